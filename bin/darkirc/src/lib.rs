@@ -1,0 +1,1 @@
+//! The darkirc chat node.
