@@ -1,0 +1,3 @@
+//! Tests of real `darkirc` processes on loopback. One crate, so that they link once.
+
+pub mod support;

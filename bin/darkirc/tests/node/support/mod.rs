@@ -1,0 +1,32 @@
+//! Runs real nodes and talks to them as their users do.
+
+mod irc;
+mod node;
+mod port;
+
+use std::time::{Duration, Instant};
+
+pub use irc::Irc;
+pub use node::{BINARY, Config, Node};
+pub use port::Port;
+
+/// How long anything may take. Generous, so that a loaded machine fails no test.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The first `Some` that `probe` returns, or `None` when patience runs out.
+pub fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let found = probe();
+        if found.is_some() || Instant::now() > deadline {
+            return found;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Waits until `condition` holds, and fails the test, naming `what`, if it never does.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    assert!(poll(|| condition().then_some(())).is_some(), "gave up waiting until {what}");
+}
