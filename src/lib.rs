@@ -1,1 +1,6 @@
-//! The network, event graph and storage of a darkirc node. Knows nothing of IRC or chat.
+//! The parts of a darkirc node that know nothing of IRC or chat.
+
+pub mod clock;
+pub mod codec;
+pub mod kvdb;
+pub mod publisher;

@@ -1,0 +1,175 @@
+//! The store on disk.
+
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use event_listener::EventListener;
+use parking_lot::RwLock;
+
+use super::commit::Committer;
+use super::{Batch, Entry, Progress, Store, StoreError, Ticket};
+
+/// The version of everything that this release keeps in the store.
+pub const FORMAT_VERSION: u32 = 1;
+
+pub(super) const META_TREE: &str = "darkirc_meta";
+pub(super) const VERSION_KEY: &[u8] = b"format_version";
+
+/// New data is refused below this much free space, because sled cannot recover from a failed
+/// write without a restart.
+const RESERVE_BYTES: u64 = 8 << 20;
+/// All writes are refused below this much.
+const LAST_RESERVE_BYTES: u64 = 2 << 20;
+/// How much may be written between two looks at the free space.
+const UNCHECKED_BYTES: usize = 16 << 10;
+const SCAN_BYTES: usize = 1 << 20;
+
+/// A sled database that only its owner can read.
+pub struct SledStore {
+    committer: Committer,
+    trees: RwLock<HashMap<String, sled::Tree>>,
+    db: sled::Db,
+    directory: File,
+    unchecked_bytes: AtomicUsize,
+}
+
+impl From<sled::Error> for StoreError {
+    fn from(error: sled::Error) -> Self {
+        match error {
+            sled::Error::Io(error) => error.into(),
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}
+
+impl SledStore {
+    /// Opens or creates the store in the directory `path`.
+    pub fn open(path: &Path, cache_bytes: u64) -> Result<Arc<Self>, StoreError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o700))?;
+        let config = sled::Config::new().path(path).cache_capacity(cache_bytes);
+        let db = config.flush_every_ms(None).open().map_err(|error| match error {
+            sled::Error::Io(io) if io.to_string().contains("could not acquire lock") => {
+                StoreError::Locked(path.to_owned())
+            }
+            other => other.into(),
+        })?;
+        check_format(&db)?;
+        let mut trees = HashMap::new();
+        for name in db.tree_names() {
+            if let Ok(text) = str::from_utf8(&name) {
+                trees.insert(text.to_owned(), db.open_tree(&name)?);
+            }
+        }
+        Ok(Arc::new(Self {
+            committer: Committer::start(db.clone(), path)?,
+            trees: RwLock::new(trees),
+            db,
+            directory: File::open(path)?,
+            unchecked_bytes: AtomicUsize::new(UNCHECKED_BYTES),
+        }))
+    }
+
+    fn existing(&self, name: &str) -> Option<sled::Tree> {
+        self.trees.read().get(name).cloned()
+    }
+
+    fn created(&self, name: &str) -> Result<sled::Tree, StoreError> {
+        if let Some(tree) = self.existing(name) {
+            return Ok(tree);
+        }
+        let tree = self.db.open_tree(name)?;
+        self.trees.write().insert(name.to_owned(), tree.clone());
+        Ok(tree)
+    }
+
+    fn require_space(&self, bytes: u64) -> Result<(), StoreError> {
+        if let Some(why) = self.progress().failed {
+            return Err(StoreError::Failed(why));
+        }
+        let disk = rustix::fs::fstatvfs(&self.directory).map_err(std::io::Error::from)?;
+        // Some file systems report no size at all.
+        let full = disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < bytes;
+        if full { Err(StoreError::Full) } else { Ok(()) }
+    }
+}
+
+fn check_format(db: &sled::Db) -> Result<(), StoreError> {
+    let meta = db.open_tree(META_TREE)?;
+    let Some(stored) = meta.get(VERSION_KEY)? else {
+        meta.insert(VERSION_KEY, &FORMAT_VERSION.to_be_bytes())?;
+        return Ok(db.flush().map(drop)?);
+    };
+    match stored.as_ref().try_into().map(u32::from_be_bytes) {
+        Ok(version) if version <= FORMAT_VERSION => Ok(()),
+        Ok(version) => Err(StoreError::NewerFormat(version)),
+        Err(_) => Err(StoreError::Failed("its format version is damaged".into())),
+    }
+}
+
+impl Store for SledStore {
+    fn get(&self, tree: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        let Some(tree) = self.existing(tree) else { return Ok(None) };
+        Ok(tree.get(key)?.map(|value| value.to_vec()))
+    }
+
+    fn scan(&self, tree: &str, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        for entry in self.existing(tree).iter().flat_map(|tree| tree.range(from..)).take(limit) {
+            let (key, value) = entry?;
+            page.push((key.to_vec(), value.to_vec()));
+            bytes += value.len();
+            if bytes > SCAN_BYTES {
+                break;
+            }
+        }
+        Ok(page)
+    }
+
+    fn write(&self, tree: &str, batch: Batch) -> Result<Ticket, StoreError> {
+        let bytes = batch.0.iter().flat_map(|(_, value)| value).map(Vec::len).sum();
+        if bytes > 0
+            && self.unchecked_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > UNCHECKED_BYTES
+        {
+            self.require_space(LAST_RESERVE_BYTES)?;
+            self.unchecked_bytes.store(0, Ordering::Relaxed);
+        }
+        let tree = self.created(tree)?;
+        // A sled batch takes a global lock, which one change can do without.
+        match <[_; 1]>::try_from(batch.0) {
+            Ok([(key, Some(value))]) => drop(tree.insert(key, value)?),
+            Ok([(key, None)]) => drop(tree.remove(key)?),
+            Err(changes) => {
+                let mut batch = sled::Batch::default();
+                for (key, value) in changes {
+                    match value {
+                        Some(value) => batch.insert(key, value),
+                        None => batch.remove(key),
+                    }
+                }
+                tree.apply_batch(batch)?;
+            }
+        }
+        Ok(self.committer.next_ticket())
+    }
+
+    fn tree_names(&self) -> Vec<String> {
+        self.trees.read().keys().cloned().collect()
+    }
+
+    fn check_space(&self) -> Result<(), StoreError> {
+        self.require_space(RESERVE_BYTES)
+    }
+
+    fn progress(&self) -> Progress {
+        self.committer.progress()
+    }
+
+    fn listen(&self) -> EventListener {
+        self.committer.listen()
+    }
+}

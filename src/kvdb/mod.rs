@@ -1,0 +1,148 @@
+//! The key-value store. This is the only module that names `sled`.
+//!
+//! A write is visible at once and returns a [`Ticket`]. It is then *flushed*, which survives the
+//! end of the process, and then *synced*, which survives a power cut. Writes reach each stage in
+//! the order they were made.
+
+mod commit;
+mod disk;
+mod memory;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use disk::{FORMAT_VERSION, SledStore};
+use event_listener::EventListener;
+pub use memory::MemoryStore;
+
+/// A write's place in the order of all writes. The default precedes them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// The last write that has reached each stage.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    /// Visible to reads.
+    pub written: Ticket,
+    /// Survives `kill -9`.
+    pub flushed: Ticket,
+    /// Survives a power cut.
+    pub synced: Ticket,
+    /// Why no more writes will reach the disk, if so.
+    pub failed: Option<String>,
+}
+
+/// Why the store could not do something.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// Too little space is left to write safely.
+    #[error("the disk is full")]
+    Full,
+    /// A later release wrote the store.
+    #[error(
+        "its format is version {0}, and this release reads up to version {FORMAT_VERSION}: upgrade darkirc"
+    )]
+    NewerFormat(u32),
+    /// Another process has the store open.
+    #[error("another process is using {0}")]
+    Locked(PathBuf),
+    /// The disk or the database failed.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<io::Error> for StoreError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+/// Changes to one tree, of which a crash keeps all or none.
+#[derive(Clone, Debug, Default)]
+pub struct Batch(Vec<(Vec<u8>, Option<Vec<u8>>)>);
+
+impl Batch {
+    /// Also sets `key` to `value`.
+    pub fn put(mut self, key: impl Into<Vec<u8>>, value: Vec<u8>) -> Self {
+        self.0.push((key.into(), Some(value)));
+        self
+    }
+
+    /// Also removes `key`.
+    pub fn remove(mut self, key: impl Into<Vec<u8>>) -> Self {
+        self.0.push((key.into(), None));
+        self
+    }
+
+    /// Whether it changes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// A key and its value.
+pub type Entry = (Vec<u8>, Vec<u8>);
+
+/// Named trees of ordered keys. Reading a tree that does not exist finds it empty.
+pub trait Store: Send + Sync {
+    /// The value of `key`.
+    fn get(&self, tree: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// Entries in order, from the key `from` on: at most `limit`, and fewer if they are large.
+    /// Only an empty result means that there are no more.
+    fn scan(&self, tree: &str, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError>;
+
+    /// Applies `batch`.
+    fn write(&self, tree: &str, batch: Batch) -> Result<Ticket, StoreError>;
+
+    /// The trees that exist.
+    fn tree_names(&self) -> Vec<String>;
+
+    /// Fails when there is no room to take on new data. Some is kept for finishing what has begun.
+    fn check_space(&self) -> Result<(), StoreError>;
+
+    /// How far the writes have come.
+    fn progress(&self) -> Progress;
+
+    /// Fires when writes are next flushed or synced, or the store fails.
+    fn listen(&self) -> EventListener;
+}
+
+/// A shared [`Store`].
+pub type StorePtr = Arc<dyn Store>;
+
+impl dyn Store + '_ {
+    /// Waits until the write with this ticket would survive a power cut.
+    pub async fn synced(&self, ticket: Ticket) -> Result<(), StoreError> {
+        loop {
+            let changed = self.listen();
+            match self.progress() {
+                Progress { synced, .. } if synced >= ticket => return Ok(()),
+                Progress { failed: Some(why), .. } => return Err(StoreError::Failed(why)),
+                _ => changed.await,
+            }
+        }
+    }
+
+    /// Visits every entry of `tree` in order, holding few in memory at once.
+    pub fn for_each<E: From<StoreError>>(
+        &self,
+        tree: &str,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut from = Vec::new();
+        loop {
+            let mut page = self.scan(tree, &from, 256)?;
+            page.iter().try_for_each(|(key, value)| visit(key, value))?;
+            let Some((last, _)) = page.pop() else { return Ok(()) };
+            from = last;
+            from.push(0);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+use std::os::unix::fs::PermissionsExt;
+
+use super::disk::{META_TREE, VERSION_KEY};
+use super::*;
+
+const CACHE: u64 = 1 << 20;
+
+fn keys(store: &dyn Store, tree: &str) -> Vec<Vec<u8>> {
+    let mut keys = Vec::new();
+    let collect = |key: &[u8], _: &[u8]| {
+        keys.push(key.to_vec());
+        Ok::<_, StoreError>(())
+    };
+    store.for_each(tree, collect).unwrap();
+    keys
+}
+
+#[test]
+fn a_synced_write_is_in_the_files_while_the_store_is_still_open() {
+    let (home, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let store: StorePtr = SledStore::open(home.path(), CACHE).unwrap();
+    let put = |batch: Batch, n: u16| batch.put(n.to_be_bytes(), vec![1]);
+    store.write("tree", (0..600).fold(Batch::default(), put)).unwrap();
+    let ticket = store.write("tree", Batch::default().remove(0u16.to_be_bytes())).unwrap();
+    smol::block_on(store.synced(ticket)).unwrap();
+
+    let mut cp = std::process::Command::new("cp");
+    assert!(cp.arg("-r").arg(home.path().join(".")).arg(copy.path()).status().unwrap().success());
+    let expected: Vec<_> = (1..600u16).map(|n| n.to_be_bytes().to_vec()).collect();
+    assert_eq!(keys(&*SledStore::open(copy.path(), CACHE).unwrap(), "tree"), expected);
+}
+
+#[test]
+fn the_store_is_private_and_has_one_user() {
+    let home = tempfile::tempdir().unwrap();
+    let path = home.path().join("a/db");
+    let store = SledStore::open(&path, CACHE).unwrap();
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    assert_eq!(SledStore::open(&path, CACHE).err(), Some(StoreError::Locked(path)));
+    assert_eq!(store.get("absent", b"key"), Ok(None));
+    assert!(!store.tree_names().contains(&"absent".to_owned()));
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let home = tempfile::tempdir().unwrap();
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    assert_eq!(store.get(META_TREE, VERSION_KEY), Ok(Some(vec![0, 0, 0, 1])));
+    store.write(META_TREE, Batch::default().put(VERSION_KEY, vec![0, 0, 0, 2])).unwrap();
+    drop(store);
+    // sled lets go of its lock a moment after it is dropped.
+    let reopen = std::iter::repeat_with(|| SledStore::open(home.path(), CACHE).err());
+    let error = reopen.take(100_000).find(|error| !matches!(error, Some(StoreError::Locked(_))));
+    assert_eq!(error, Some(Some(StoreError::NewerFormat(2))));
+}
+
+#[test]
+fn a_crash_in_memory_keeps_a_prefix_of_the_writes() {
+    let store = MemoryStore::new();
+    let write = |batch| store.write("tree", batch).unwrap();
+    write(Batch::default().put(*b"a", vec![]));
+    store.sync();
+    let kept = write(Batch::default().put(*b"b", vec![]));
+    write(Batch::default().remove(*b"a").put(*b"c", vec![]));
+    store.crash(kept);
+    assert_eq!(keys(&*store, "tree"), [b"a", b"b"]);
+}
