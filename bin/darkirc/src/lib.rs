@@ -1,1 +1,3 @@
 //! The darkirc chat node.
+
+pub mod chat;

@@ -1,0 +1,106 @@
+//! X25519 keys, written in base58.
+
+use std::fmt;
+use std::str::FromStr;
+
+use curve25519_dalek::MontgomeryPoint;
+use rand::rngs::OsRng;
+use zeroize::Zeroizing;
+
+/// Why text is not a key. It never quotes the text, which may be a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum KeyError {
+    /// It has a character outside the alphabet.
+    #[error("expected a key in base58, which has only letters and digits, without 0, O, I and l")]
+    Alphabet,
+    /// It is too short or too long.
+    #[error("expected a key of 32 bytes in base58 (43 or 44 characters)")]
+    Length,
+    /// With it, every secret key gives the same box.
+    #[error("expected a real public key: anyone could read what is encrypted for this one")]
+    LowOrder,
+}
+
+fn parse(text: &str) -> Result<Zeroizing<[u8; 32]>, KeyError> {
+    let mut bytes = Zeroizing::new([0; 32]);
+    match bs58::decode(text.trim()).onto(bytes.as_mut_slice()) {
+        Ok(32) => Ok(bytes),
+        Ok(_) | Err(bs58::decode::Error::BufferTooSmall) => Err(KeyError::Length),
+        Err(_) => Err(KeyError::Alphabet),
+    }
+}
+
+/// A channel's secret, or our half of a conversation with a contact. Wiped when dropped.
+#[derive(Clone, PartialEq, Eq)]
+pub struct SecretKey(Zeroizing<[u8; 32]>);
+
+impl SecretKey {
+    /// A new random key.
+    pub fn generate() -> Self {
+        Self(Zeroizing::new(crypto_box::SecretKey::generate(&mut OsRng).to_bytes()))
+    }
+
+    /// The key to give to a contact.
+    pub fn public_key(&self) -> PublicKey {
+        PublicKey(self.for_box().public_key())
+    }
+
+    /// The key as a config file has it.
+    pub fn to_base58(&self) -> Zeroizing<String> {
+        Zeroizing::new(bs58::encode(self.0.as_slice()).into_string())
+    }
+
+    pub(super) fn for_box(&self) -> crypto_box::SecretKey {
+        crypto_box::SecretKey::from_bytes(*self.0)
+    }
+
+    /// Names the box made with `public`, without revealing either key.
+    pub(super) fn fingerprint(&self, public: &PublicKey) -> [u8; 16] {
+        let shared = Zeroizing::new(public.point().mul_clamped(*self.0).0);
+        let mut hasher = blake3::Hasher::new_derive_key("darkirc box fingerprint");
+        let mut fingerprint = [0; 16];
+        hasher.update(shared.as_slice()).finalize_xof().fill(&mut fingerprint);
+        fingerprint
+    }
+}
+
+impl FromStr for SecretKey {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        parse(text).map(Self)
+    }
+}
+
+impl fmt::Debug for SecretKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SecretKey(..)")
+    }
+}
+
+/// A contact's public key, which is not of low order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublicKey(pub(super) crypto_box::PublicKey);
+
+impl PublicKey {
+    fn point(&self) -> MontgomeryPoint {
+        MontgomeryPoint(self.0.to_bytes())
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        let key = Self(crypto_box::PublicKey::from_bytes(*parse(text)?));
+        // A clamped scalar is a multiple of the cofactor, so it takes exactly these points to zero.
+        let low_order = key.point().mul_clamped([1; 32]).0 == [0; 32];
+        if low_order { Err(KeyError::LowOrder) } else { Ok(key) }
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&bs58::encode(self.0.as_bytes()).into_string())
+    }
+}
