@@ -3,4 +3,5 @@
 pub mod clock;
 pub mod codec;
 pub mod kvdb;
+pub mod net;
 pub mod publisher;

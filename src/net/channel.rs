@@ -1,0 +1,323 @@
+//! The handle through which protocols use one connection.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::time::Duration;
+
+use event_listener::Event;
+use parking_lot::Mutex;
+
+use super::bans::Bans;
+use super::metering::Meter;
+use super::{Address, Frame, Message, Payload};
+use crate::codec::decode;
+
+/// A peer with this much waiting to be sent to it is disconnected.
+pub(super) const MAX_BACKLOG_BYTES: usize = 16 << 20;
+
+const MAX_STRIKES: u32 = 5;
+
+/// Names a connection. Never reused within a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChannelId(pub u64);
+
+impl fmt::Display for ChannelId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "#{}", self.0)
+    }
+}
+
+/// Why a connection exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Session {
+    /// The peer dialled us.
+    Inbound,
+    /// It is one of the configured peers.
+    Manual,
+    /// It fills an outbound slot.
+    Outbound,
+    /// We are asking a seed for addresses.
+    Seed,
+    /// We are checking that an address works.
+    Probe,
+}
+
+impl Session {
+    /// Its name in the RPC and the log.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Inbound => "inbound",
+            Self::Manual => "manual",
+            Self::Outbound => "outbound",
+            Self::Seed => "seed",
+            Self::Probe => "probe",
+        }
+    }
+
+    /// Whether we will hang up at once, so that no protocol should hear of it.
+    pub(super) fn is_visit(self) -> bool {
+        matches!(self, Self::Seed | Self::Probe)
+    }
+}
+
+/// What the handshake told us.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PeerInfo {
+    /// Whether the peer dialled us.
+    pub inbound: bool,
+    /// Whether the connection may run over Tor, I2P or Nym.
+    pub anonymous: bool,
+    /// The features that the peer listed.
+    pub features: Vec<(String, u32)>,
+    /// Its clock minus ours, to within a second.
+    pub clock_offset_ms: i64,
+    /// How long it may take to answer a request.
+    pub reply_timeout: Duration,
+}
+
+impl PeerInfo {
+    /// The number listed with the feature `name`.
+    pub fn feature(&self, name: &str) -> Option<u32> {
+        self.features.iter().find(|(listed, _)| listed == name).map(|(_, value)| *value)
+    }
+}
+
+/// A payload before decoding.
+pub(super) enum RawPayload<'a> {
+    Whole(&'a [u8]),
+    Oversized(Vec<u8>),
+}
+
+type Handler = dyn Fn(&ChannelPtr, RawPayload<'_>) + Send + Sync;
+
+pub(super) struct Dispatch {
+    pub max_bytes: usize,
+    pub meter: Mutex<Meter>,
+    pub handler: Box<Handler>,
+}
+
+#[derive(Default)]
+struct Outbox {
+    frames: VecDeque<Frame>,
+    /// Includes the batch that is being written.
+    bytes: usize,
+}
+
+/// A connection whose handshake is done. No method blocks or calls back into a protocol.
+pub struct Channel {
+    id: ChannelId,
+    info: PeerInfo,
+    address: Address,
+    session: Session,
+    /// `None` if banning its address would hit others, or the policy forbids it.
+    bans: Option<Arc<Bans>>,
+    dispatches: Mutex<HashMap<&'static str, Arc<Dispatch>>>,
+    outbox: Mutex<Outbox>,
+    queued: Event,
+    strikes: AtomicU32,
+    stopped: AtomicBool,
+    stopping: Event,
+}
+
+/// A shared [`Channel`].
+pub type ChannelPtr = Arc<Channel>;
+
+impl Channel {
+    pub(super) fn new(
+        info: PeerInfo,
+        address: Address,
+        session: Session,
+        bans: Option<Arc<Bans>>,
+    ) -> ChannelPtr {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self {
+            id: ChannelId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            info,
+            address,
+            session,
+            bans,
+            dispatches: Mutex::default(),
+            outbox: Mutex::default(),
+            queued: Event::new(),
+            strikes: AtomicU32::new(0),
+            stopped: AtomicBool::new(false),
+            stopping: Event::new(),
+        })
+    }
+
+    /// Its id.
+    pub fn id(&self) -> ChannelId {
+        self.id
+    }
+
+    /// What the handshake told us.
+    pub fn info(&self) -> &PeerInfo {
+        &self.info
+    }
+
+    /// The address that we dialled, or that the peer came from. Never log it with receipt state.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Why it exists.
+    pub fn session(&self) -> Session {
+        self.session
+    }
+
+    /// Calls `handler` for each `M`, in order, on the reader task. Replaces an earlier handler,
+    /// and is dropped when the channel stops.
+    pub fn add_dispatch<M: Message>(
+        &self,
+        handler: impl Fn(&ChannelPtr, Payload<M>) + Send + Sync + 'static,
+    ) {
+        let handler = Box::new(move |channel: &ChannelPtr, raw: RawPayload<'_>| {
+            let payload = match raw {
+                RawPayload::Whole(bytes) => {
+                    decode(bytes).map_or_else(Payload::Undecodable, Payload::Whole)
+                }
+                RawPayload::Oversized(prefix) => Payload::Oversized { prefix },
+            };
+            handler(channel, payload)
+        });
+        let meter = Mutex::new(Meter::new(M::METERING));
+        let dispatch = Arc::new(Dispatch { max_bytes: M::MAX_BYTES, meter, handler });
+        let mut dispatches = self.dispatches.lock();
+        if !self.is_stopped() {
+            dispatches.insert(M::NAME, dispatch);
+        }
+    }
+
+    /// Queues `message`.
+    pub fn send(&self, message: &impl Message) {
+        self.send_frame(Frame::new(message));
+    }
+
+    /// Queues `frame`. A peer that is 16 MiB behind is disconnected instead.
+    pub fn send_frame(&self, frame: Frame) {
+        if self.is_stopped() {
+            return;
+        }
+        let mut outbox = self.outbox.lock();
+        if outbox.bytes >= MAX_BACKLOG_BYTES {
+            *outbox = Outbox::default();
+            log::warn!("Dropping peer {}: it does not read what we send", self.id);
+            return self.stop();
+        }
+        outbox.bytes += frame.wire_len();
+        outbox.frames.push_back(frame);
+        drop(outbox);
+        self.queued.notify(1);
+    }
+
+    /// How much is queued and not yet written to the socket.
+    pub fn backlog_bytes(&self) -> usize {
+        self.outbox.lock().bytes
+    }
+
+    /// Counts an offence. The fifth disconnects.
+    pub fn strike(&self, why: &str) {
+        if self.is_stopped() {
+            return;
+        }
+        let strikes = self.strikes.fetch_add(1, Ordering::SeqCst) + 1;
+        log::debug!("Strike {strikes} for peer {}: {why}", self.id);
+        if strikes >= MAX_STRIKES {
+            log::warn!("Dropping peer {} after {strikes} strikes, the last for: {why}", self.id);
+            self.stop();
+        }
+    }
+
+    /// How many strikes it has.
+    pub fn strikes(&self) -> u32 {
+        self.strikes.load(Ordering::SeqCst)
+    }
+
+    /// Disconnects, and refuses the host for an hour. An inbound peer from loopback or an
+    /// anonymity network is only disconnected: its address is everyone's.
+    pub fn ban(&self, why: &str) {
+        if let Some(bans) = &self.bans {
+            bans.ban(&self.address);
+        }
+        if !self.is_stopped() {
+            let action = if self.bans.is_some() { "Banning" } else { "Dropping" };
+            log::warn!("{action} peer {}: {why}", self.id);
+            self.stop();
+        }
+    }
+
+    /// Disconnects. No frame is left half written if the peer is still reading.
+    pub fn stop(&self) {
+        self.stopped.store(true, Ordering::SeqCst);
+        self.stopping.notify(usize::MAX);
+        self.queued.notify(1);
+    }
+
+    /// Whether it has been stopped, by either side.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::SeqCst)
+    }
+
+    /// Returns once it has been stopped.
+    pub async fn until_stopped(&self) {
+        let stopping = self.stopping.listen();
+        if !self.is_stopped() {
+            stopping.await;
+        }
+    }
+
+    pub(super) fn dispatch(&self, command: &str) -> Option<Arc<Dispatch>> {
+        self.dispatches.lock().get(command).cloned()
+    }
+
+    pub(super) fn clear_dispatches(&self) {
+        // Dropped outside the lock, since a handler may own anything.
+        let dispatches = std::mem::take(&mut *self.dispatches.lock());
+        drop(dispatches);
+    }
+
+    /// Waits for frames and joins about `bytes` of them. `None` once stopped with none left.
+    pub(super) async fn next_batch(&self, magic: [u8; 4], bytes: usize) -> Option<Vec<u8>> {
+        loop {
+            let queued = self.queued.listen();
+            let stopped = self.is_stopped();
+            match self.take_batch(magic, bytes) {
+                batch if !batch.is_empty() => return Some(batch),
+                _ if stopped => return None,
+                _ => queued.await,
+            }
+        }
+    }
+
+    fn take_batch(&self, magic: [u8; 4], bytes: usize) -> Vec<u8> {
+        let mut outbox = self.outbox.lock();
+        let mut batch = Vec::with_capacity(outbox.bytes.min(bytes));
+        while batch.len() < bytes
+            && let Some(frame) = outbox.frames.pop_front()
+        {
+            frame.append_to(magic, &mut batch);
+        }
+        if outbox.frames.is_empty() {
+            outbox.frames.shrink_to(16);
+        }
+        batch
+    }
+
+    pub(super) fn written(&self, bytes: usize) {
+        let mut outbox = self.outbox.lock();
+        outbox.bytes = outbox.bytes.saturating_sub(bytes);
+    }
+
+    pub(super) fn discard_backlog(&self) {
+        *self.outbox.lock() = Outbox::default();
+    }
+}
+
+/// Leaves out the address, so that it can't reach a log by accident.
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Channel({})", self.id)
+    }
+}

@@ -1,0 +1,107 @@
+//! What every connection does besides its protocols: pings and the exchange of addresses.
+
+use std::sync::Arc;
+
+use super::address::owner;
+use super::hosts::{Colour, Source};
+use super::state::State;
+use super::wire::{Addr, GetAddr, Ping, Pong};
+use super::{Address, Channel, ChannelPtr, Message, Payload, Session, transport};
+
+/// The most that we ask for or take as a `getaddr`'s `max`. Twice this always fits an `addr`.
+const MAX_ASKED: u32 = 100;
+
+/// darkirc 0.5.1 budgets this much for a shared URL.
+const MAX_URL_BYTES: usize = 119;
+
+/// Adds the handlers, and sends what follows a handshake.
+pub fn attach(state: &Arc<State>, channel: &ChannelPtr) {
+    on(channel, |channel, Ping { nonce }| channel.send(&Pong { nonce }));
+    // Any frame is a sign of life, so a pong needs only to be well formed.
+    on(channel, |_, _: Pong| ());
+    let shared = state.clone();
+    on(channel, move |channel, request| channel.send(&answer(&shared, &request)));
+    let shared = state.clone();
+    on(channel, move |channel, Addr { addrs }| {
+        learn(&shared, source(channel), addrs);
+        if channel.session() == Session::Seed {
+            channel.stop();
+        }
+    });
+    if channel.session() == Session::Probe {
+        return;
+    }
+    let ours = state.advertised(channel.info().anonymous);
+    if !channel.info().inbound && !ours.is_empty() {
+        let now = state.unix_secs();
+        channel.send(&Addr { addrs: ours.into_iter().map(|url| (url, now)).collect() });
+    }
+    ask(state, channel);
+}
+
+/// Asks the peer for addresses.
+pub fn ask(state: &State, channel: &Channel) {
+    let settings = &state.settings;
+    let mut schemes = [&settings.active_profiles[..], &settings.mixed_profiles].concat();
+    schemes.retain(|scheme| scheme.is_shared());
+    schemes.sort();
+    schemes.dedup();
+    let schemes = schemes.iter().map(ToString::to_string).collect();
+    channel.send(&GetAddr { max: settings.getaddrs_max.min(MAX_ASKED), schemes });
+}
+
+fn on<M: Message>(channel: &Channel, handler: impl Fn(&ChannelPtr, M) + Send + Sync + 'static) {
+    channel.add_dispatch(move |channel, payload| match payload {
+        Payload::Whole(message) => handler(channel, message),
+        Payload::Undecodable(error) => channel.strike(&format!("malformed {}: {error}", M::NAME)),
+        Payload::Oversized { .. } => channel.strike(&format!("oversized {}", M::NAME)),
+    });
+}
+
+fn answer(state: &State, request: &GetAddr) -> Addr {
+    let preferred: Vec<_> = request.schemes.iter().filter_map(|name| name.parse().ok()).collect();
+    let hosts = state.hosts.lock();
+    let shared =
+        hosts.share(request.max.min(MAX_ASKED) as usize, &preferred, &mut rand::thread_rng());
+    let shared = shared.into_iter().filter(|(address, _)| !state.bans.is_banned(address));
+    Addr { addrs: shared.map(|(address, seen)| (address.to_string(), seen)).collect() }
+}
+
+fn source(channel: &Channel) -> Source {
+    let (address, info) = (channel.address(), channel.info());
+    match address.endpoint() {
+        _ if channel.session() == Session::Seed => Source::Trusted,
+        Some(endpoint) if !(info.inbound && (info.anonymous || address.is_local())) => {
+            Source::Peer(owner(&endpoint.host), address.is_local().then_some(endpoint.port))
+        }
+        _ => Source::Unnamed,
+    }
+}
+
+fn learn(state: &State, source: Source, addrs: Vec<(String, u64)>) {
+    let now = state.unix_secs();
+    let mut news = false;
+    for (url, last_seen) in addrs.into_iter().take(2 * MAX_ASKED as usize) {
+        if let Ok(address) = url.parse()
+            && let Some(colour) = first_colour(state, &address)
+        {
+            news |= state.hosts.lock().insert(address, colour, last_seen.min(now), source.clone());
+        }
+    }
+    if news {
+        state.changed.notify(usize::MAX);
+    }
+}
+
+/// The list for an address that we are told of, or `None` if it is not to be kept.
+pub fn first_colour(state: &State, address: &Address) -> Option<Colour> {
+    let settings = &state.settings;
+    let acceptable = address.scheme().is_shared()
+        && address.endpoint().is_some_and(|endpoint| endpoint.port != 0)
+        && address.to_string().len() <= MAX_URL_BYTES
+        && (settings.localnet || address.is_public())
+        && !settings.is_blacklisted(address)
+        && !state.is_ours(address);
+    let dialable = transport::route(settings, address, false).is_ok();
+    acceptable.then_some(if dialable { Colour::Grey } else { Colour::Dark })
+}

@@ -1,0 +1,46 @@
+//! The peer-to-peer network: frames, handshake, transports, host lists and sessions.
+//!
+//! [`P2p`] makes and accepts connections. Each becomes a [`Channel`] once its handshake is done,
+//! and every registered [`Protocol`] then attaches handlers for the [`Message`]s it knows.
+
+mod address;
+mod bans;
+mod channel;
+mod connection;
+mod control;
+mod error;
+pub mod frame;
+mod handshake;
+mod hosts;
+mod message;
+mod metering;
+mod p2p;
+mod session;
+mod settings;
+mod state;
+#[cfg(test)]
+mod tests;
+mod transport;
+pub mod wire;
+
+use std::time::Duration;
+
+pub use address::{Address, AddressError, Network, Scheme};
+pub use channel::{Channel, ChannelId, ChannelPtr, PeerInfo, Session};
+pub use error::NetError;
+pub use frame::Frame;
+pub use message::{Message, Payload, Protocol};
+pub use metering::Metering;
+pub use p2p::{ChannelInfo, NetInfo, P2p, P2pPtr};
+pub use settings::{BanPolicy, BlacklistEntry, PUBLIC_MAGIC, Profile, Settings, Timeouts};
+
+pub use crate::impl_p2p_message;
+
+/// What `future` returns, or `None` if it takes longer than `limit`.
+pub async fn timeout<T>(limit: Duration, future: impl Future<Output = T>) -> Option<T> {
+    let expiry = async {
+        smol::Timer::after(limit).await;
+        None
+    };
+    smol::future::or(async { Some(future.await) }, expiry).await
+}

@@ -1,0 +1,221 @@
+//! The network's front door.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use event_listener::EventListener;
+use parking_lot::Mutex;
+use smol::Task;
+use url::Url;
+
+use super::hosts::Colour;
+use super::session::{inbound, manual, wake};
+use super::state::State;
+use super::transport::{self, Listener};
+use super::{
+    Address, ChannelId, ChannelPtr, NetError, Network, Protocol, Scheme, Session, Settings, timeout,
+};
+use crate::clock::ClockPtr;
+
+/// How long [`P2p::stop`] waits for connections to finish their frames.
+const STOP_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Keeps our `version` within what peers accept.
+const MAX_NODE_ID_BYTES: usize = 64;
+
+/// One connection, for display.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ChannelInfo {
+    /// Its id.
+    pub id: ChannelId,
+    /// The peer's address.
+    pub address: Address,
+    /// Why it exists.
+    pub session: Session,
+}
+
+/// The state of the network, for display.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NetInfo {
+    /// Every peer.
+    pub channels: Vec<ChannelInfo>,
+    /// The channel in each outbound slot.
+    pub outbound_slots: Vec<Option<ChannelId>>,
+    /// Where others reach us.
+    pub external_addrs: Vec<Address>,
+    /// The sizes of the gold, white, grey and dark lists.
+    pub hosts: [usize; 4],
+}
+
+/// A node's connections to the network. Dropping it closes them.
+pub struct P2p {
+    state: Arc<State>,
+    tasks: Mutex<Vec<Task<()>>>,
+}
+
+/// A shared [`P2p`].
+pub type P2pPtr = Arc<P2p>;
+
+fn profile_key(profile: Scheme, key: &str) -> String {
+    format!("net.profiles.\"{profile}\".{key}")
+}
+
+impl P2p {
+    /// Checks `settings`. Nothing is opened until [`P2p::start`].
+    pub fn new(settings: Settings, clock: ClockPtr) -> Result<Arc<Self>, NetError> {
+        Self::check(&settings)?;
+        Ok(Arc::new(Self { state: State::new(settings, clock), tasks: Mutex::default() }))
+    }
+
+    /// Refuses settings that contradict each other, rather than guess what was meant.
+    pub fn check(settings: &Settings) -> Result<(), NetError> {
+        if settings.node_id.len() > MAX_NODE_ID_BYTES {
+            return Err(NetError::setting("net.node_id", "expected at most 64 bytes"));
+        }
+        for &mixed in &settings.mixed_profiles {
+            if transport::carrier(settings, mixed).is_none() {
+                let problem = format!("no profile in net.active_profiles has a proxy for {mixed}");
+                return Err(NetError::setting("net.mixed_profiles", problem));
+            }
+        }
+        for (scheme, profile) in settings.active() {
+            let refuse = |key, address: &Address, why: &str| {
+                Err(NetError::setting(profile_key(scheme, key), format!("{address}: {why}")))
+            };
+            for (key, addresses) in [("seeds", &profile.seeds), ("peers", &profile.peers)] {
+                for address in addresses {
+                    if let Err(error) = transport::route(settings, address, true) {
+                        return refuse(key, address, &error.to_string());
+                    }
+                }
+            }
+            for address in &profile.inbound {
+                match address.scheme().network {
+                    Network::Tcp | Network::Unix => {}
+                    Network::Tor if address.socket_addr().is_some() && !address.is_public() => {}
+                    Network::Tor => {
+                        return refuse("inbound", address, "expected a local IP such as 127.0.0.1");
+                    }
+                    _ => {
+                        let why = "can't listen on this scheme: listen on tcp://127.0.0.1:PORT, \
+                                   and have the router forward to that";
+                        return refuse("inbound", address, why);
+                    }
+                }
+            }
+            if let Some(address) = profile.external_addrs.iter().find(|a| !a.scheme().is_shared()) {
+                return refuse("external_addrs", address, "other nodes can't use this scheme");
+            }
+        }
+        Ok(())
+    }
+
+    /// Has `protocol` take part in every connection made from now on.
+    pub fn register_protocol(&self, protocol: Arc<dyn Protocol>) {
+        self.state.protocols.lock().push(protocol);
+    }
+
+    /// Opens the listeners and starts to connect.
+    pub async fn start(&self) -> Result<(), NetError> {
+        let (state, mut tasks) = (&self.state, Vec::new());
+        let mut bound = Vec::new();
+        for (scheme, profile) in state.settings.active() {
+            for address in &profile.inbound {
+                if bound.contains(&address) {
+                    continue;
+                }
+                bound.push(address);
+                let listener = Listener::bind(address).await.map_err(|error| {
+                    let problem = format!("can't listen on {address}: {error}");
+                    NetError::setting(profile_key(scheme, "inbound"), problem)
+                })?;
+                log::info!("Listening for peers on {}", listener.address());
+                state.listening.lock().push(listener.address().clone());
+                tasks.push(smol::spawn(inbound::run(state.clone(), listener, scheme)));
+            }
+        }
+        for address in state.settings.collect(|profile| &profile.peers) {
+            tasks.push(smol::spawn(manual::run(state.clone(), address)));
+        }
+        tasks.push(smol::spawn(wake::run(state.clone())));
+        self.tasks.lock().extend(tasks);
+        Ok(())
+    }
+
+    /// Closes the listeners and all connections, for good.
+    pub async fn stop(&self) {
+        let state = &self.state;
+        state.stopping.store(true, Ordering::SeqCst);
+        let tasks = std::mem::take(&mut *self.tasks.lock());
+        for task in tasks {
+            task.cancel().await;
+        }
+        let closed = async {
+            loop {
+                let changed = state.changed.listen();
+                state.channels().iter().for_each(|channel| channel.stop());
+                if state.open.load(Ordering::SeqCst) == 0 {
+                    break;
+                }
+                changed.await;
+            }
+        };
+        timeout(STOP_PATIENCE, closed).await;
+        // Protocols usually hold this `P2p`.
+        let protocols = std::mem::take(&mut *state.protocols.lock());
+        drop(protocols);
+    }
+
+    /// Where it listens, with the ports that the system chose.
+    pub fn listen_addrs(&self) -> Vec<Url> {
+        self.state.listening.lock().iter().filter_map(|a| a.to_string().parse().ok()).collect()
+    }
+
+    /// Connects to `url` once, with no reconnection.
+    pub async fn connect(&self, url: &Url) -> Result<ChannelPtr, NetError> {
+        let (state, address) = (self.state.clone(), Address::try_from(url)?);
+        // On the executor, where every other call into a protocol is made.
+        smol::spawn(async move { state.dial(&address, Session::Manual).await }).await
+    }
+
+    /// Every peer, oldest first.
+    pub fn channels(&self) -> Vec<ChannelPtr> {
+        self.state.channels()
+    }
+
+    /// The state of the network, for display.
+    pub fn info(&self) -> NetInfo {
+        let describe = |channel: &ChannelPtr| ChannelInfo {
+            id: channel.id(),
+            address: channel.address().clone(),
+            session: channel.session(),
+        };
+        let channels: Vec<_> = self.channels().iter().map(describe).collect();
+        let outbound = channels.iter().filter(|channel| channel.session == Session::Outbound);
+        let mut outbound_slots: Vec<_> = outbound.map(|channel| Some(channel.id)).collect();
+        outbound_slots.resize(self.state.settings.outbound_connections, None);
+        let external_addrs = self.state.external.lock().clone();
+        let hosts = self.state.hosts.lock();
+        let hosts =
+            [Colour::Gold, Colour::White, Colour::Grey, Colour::Dark].map(|c| hosts.count(c));
+        NetInfo { channels, outbound_slots, external_addrs, hosts }
+    }
+
+    /// What keeps the node off the network, such as Tor not running, and how to fix it.
+    pub fn trouble(&self) -> Option<String> {
+        self.state.trouble.first()
+    }
+
+    /// Completes when [`P2p::trouble`] next changes. Take it before reading that.
+    pub fn trouble_changed(&self) -> EventListener {
+        self.state.trouble.changed.listen()
+    }
+}
+
+impl Drop for P2p {
+    fn drop(&mut self) {
+        self.state.stopping.store(true, Ordering::SeqCst);
+        self.channels().iter().for_each(|channel| channel.stop());
+    }
+}

@@ -1,0 +1,270 @@
+//! What the sessions share, and the life of a connection from dial to hang-up.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use event_listener::Event;
+use parking_lot::Mutex;
+
+use super::bans::Bans;
+use super::connection::Connection;
+use super::frame::FrameReader;
+use super::hosts::Hosts;
+use super::session::trouble::Trouble;
+use super::transport::{self, BoxStream, tls};
+use super::wire::{APP_NAME, Semver, Version};
+use super::{
+    Address, BanPolicy, Channel, ChannelId, ChannelPtr, NetError, PeerInfo, Protocol, Session,
+    Settings, Timeouts, control, handshake, timeout,
+};
+use crate::clock::ClockPtr;
+
+/// How many of its own addresses a node sends, and how many of a peer's we heed.
+const MAX_EXTERNAL_ADDRS: usize = 4;
+
+const SELF: NetError = NetError::Refused("it is this node's own address");
+
+/// A channel that protocols know of.
+pub struct Peer {
+    pub channel: ChannelPtr,
+    /// Where the peer says it listens.
+    #[expect(dead_code, reason = "read by outbound slots")]
+    pub aliases: Vec<Address>,
+}
+
+/// A stream before its handshake.
+pub struct Link {
+    pub stream: BoxStream,
+    pub address: Address,
+    pub session: Session,
+    pub anonymous: bool,
+    pub timeouts: Timeouts,
+}
+
+pub struct State {
+    pub settings: Settings,
+    pub clock: ClockPtr,
+    pub protocols: Mutex<Vec<Arc<dyn Protocol>>>,
+    pub peers: Mutex<BTreeMap<ChannelId, Peer>>,
+    pub hosts: Mutex<Hosts>,
+    pub bans: Arc<Bans>,
+    pub trouble: Trouble,
+    pub listening: Mutex<Vec<Address>>,
+    /// The configured external addresses, and onion services once published.
+    pub external: Mutex<Vec<Address>>,
+    /// Our ends of direct connections in their handshake. One that also arrives is to ourselves.
+    dialling_from: Mutex<BTreeMap<SocketAddr, Address>>,
+    /// Addresses found that way.
+    own_aliases: Mutex<HashSet<Address>>,
+    /// Connections past their handshake whose socket is still open, inbound and all.
+    pub open_inbound: AtomicUsize,
+    pub open: AtomicUsize,
+    pub stopping: AtomicBool,
+    /// Peers or host lists have changed.
+    pub changed: Event,
+    /// The machine has woken from a suspend.
+    pub woke: Event,
+}
+
+impl State {
+    pub fn new(settings: Settings, clock: ClockPtr) -> Arc<Self> {
+        Arc::new(Self {
+            external: Mutex::new(settings.collect(|profile| &profile.external_addrs)),
+            bans: Arc::new(Bans::new(clock.clone())),
+            settings,
+            clock,
+            protocols: Mutex::default(),
+            peers: Mutex::default(),
+            hosts: Mutex::default(),
+            trouble: Trouble::default(),
+            listening: Mutex::default(),
+            dialling_from: Mutex::default(),
+            own_aliases: Mutex::default(),
+            open_inbound: AtomicUsize::new(0),
+            open: AtomicUsize::new(0),
+            stopping: AtomicBool::new(false),
+            changed: Event::new(),
+            woke: Event::new(),
+        })
+    }
+
+    pub fn unix_secs(&self) -> u64 {
+        self.clock.now().wall_ms / 1000
+    }
+
+    pub fn channels(&self) -> Vec<ChannelPtr> {
+        let peers = self.peers.lock();
+        let live = peers.values().filter(|peer| !peer.channel.is_stopped());
+        live.map(|peer| peer.channel.clone()).collect()
+    }
+
+    /// Our external addresses for one connection. Hidden addresses go only over anonymous
+    /// connections and IP addresses only over direct ones, so that no peer can link the two.
+    pub fn advertised(&self, anonymous: bool) -> Vec<String> {
+        let external = self.external.lock();
+        let fitting = external.iter().filter(|a| a.scheme().network.is_proxied() == anonymous);
+        fitting.take(MAX_EXTERNAL_ADDRS).map(ToString::to_string).collect()
+    }
+
+    pub fn is_ours(&self, address: &Address) -> bool {
+        self.external.lock().contains(address)
+            || self.listening.lock().contains(address)
+            || self.own_aliases.lock().contains(address)
+    }
+
+    /// Whether a connection from `remote` is one that we are making.
+    pub fn is_dialling_from(&self, remote: &Address) -> bool {
+        let dialled = remote.socket_addr().and_then(|end| self.dialling_from.lock().remove(&end));
+        dialled.map(|address| self.own_aliases.lock().insert(address)).is_some()
+    }
+
+    /// Refuses a host that is blacklisted or banned.
+    pub fn admit(&self, address: &Address) -> Result<(), NetError> {
+        if self.settings.is_blacklisted(address) {
+            Err(NetError::Refused("it is in net.blacklist"))
+        } else if self.bans.is_banned(address) {
+            Err(NetError::Refused("it is banned"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Connects, and returns once the handshake is done.
+    pub async fn dial(
+        self: &Arc<Self>,
+        address: &Address,
+        session: Session,
+    ) -> Result<ChannelPtr, NetError> {
+        self.admit(address)?;
+        if self.is_ours(address) {
+            return Err(SELF);
+        }
+        let configured = matches!(session, Session::Manual | Session::Seed);
+        let route =
+            transport::route(&self.settings, address, configured || self.settings.localnet)?;
+        let anonymous = route.profile.network.is_proxied();
+        let timeouts = self.settings.timeouts(route.profile, anonymous);
+        let dialled = timeout(timeouts.reply, route.transport.dial(address)).await;
+        let dialled = dialled.unwrap_or(Err(NetError::TimedOut("connecting")));
+        self.trouble.dialled(route.profile.network, dialled.as_ref().err());
+        let transport::Dialled { stream, local } = dialled?;
+
+        self.dialling_from.lock().extend(local.map(|end| (end, address.clone())));
+        let link = Link { stream, address: address.clone(), session, anonymous, timeouts };
+        let channel = self.establish(link).await;
+        self.dialling_from.lock().retain(|end, _| Some(*end) != local);
+        channel.map_err(|error| if self.is_ours(address) { SELF } else { error })
+    }
+
+    /// Runs the handshake, and leaves the connection running in a task of its own.
+    pub async fn establish(self: &Arc<Self>, link: Link) -> Result<ChannelPtr, NetError> {
+        let Link { stream, address, session, anonymous, timeouts } = link;
+        let (inbound, magic) = (session == Session::Inbound, self.settings.magic_bytes);
+        let protocols = if session.is_visit() { Vec::new() } else { self.protocols.lock().clone() };
+        let handshake = async {
+            let stream = match (address.scheme().tls, inbound) {
+                (false, _) => stream,
+                (true, true) => tls::accept(stream).await?,
+                (true, false) => tls::connect(stream).await?,
+            };
+            let (reader, mut writer) = smol::io::split(stream);
+            let mut reader = FrameReader::new(reader, magic);
+            let ours = self.version(&address, inbound, anonymous, &protocols);
+            let theirs = handshake::exchange(&mut reader, &mut writer, magic, &ours).await?;
+            Ok::<_, NetError>((reader, writer, theirs))
+        };
+        let (reader, writer, theirs) = timeout(timeouts.handshake, handshake)
+            .await
+            .ok_or(NetError::TimedOut("in the handshake"))??;
+        if self.stopping.load(Ordering::SeqCst) {
+            return Err(NetError::Refused("the node is stopping"));
+        }
+        if inbound && self.is_full() {
+            return Err(NetError::Refused("net.inbound_connections is reached"));
+        }
+
+        let offset_secs = i128::from(theirs.unix_secs) - i128::from(self.unix_secs());
+        let info = PeerInfo {
+            inbound,
+            anonymous,
+            features: theirs.features,
+            // Clamped far enough from the ends that adding a timestamp can't overflow.
+            clock_offset_ms: (offset_secs * 1000).clamp(-1 << 60, 1 << 60) as i64,
+            reply_timeout: timeouts.reply,
+        };
+        let shared_address = inbound && (anonymous || address.is_local());
+        let bannable = self.settings.ban_policy == BanPolicy::Strict && !shared_address;
+        let channel = Channel::new(info, address, session, bannable.then(|| self.bans.clone()));
+        let connection = Connection::new(channel.clone(), reader, writer, magic, timeouts);
+        control::attach(self, &channel);
+        if !session.is_visit() {
+            let aliases = theirs.external_addrs.iter().filter_map(|url| url.parse().ok());
+            let aliases = aliases.take(MAX_EXTERNAL_ADDRS).collect();
+            self.peers.lock().insert(channel.id(), Peer { channel: channel.clone(), aliases });
+            log::log!(level(&channel), "Connected to {} ({})", channel.address(), session.name());
+        }
+        self.open.fetch_add(1, Ordering::SeqCst);
+        self.open_inbound.fetch_add(inbound.into(), Ordering::SeqCst);
+        for protocol in &protocols {
+            protocol.clone().init(&channel);
+        }
+        smol::spawn(self.clone().serve(channel.clone(), connection, protocols)).detach();
+        self.changed.notify(usize::MAX);
+        Ok(channel)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.open_inbound.load(Ordering::SeqCst) >= self.settings.inbound_connections
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        channel: ChannelPtr,
+        mut connection: Connection,
+        protocols: Vec<Arc<dyn Protocol>>,
+    ) {
+        let reason = connection.run(&self.woke).await;
+        if self.peers.lock().remove(&channel.id()).is_some() {
+            log::log!(level(&channel), "Disconnected from {}: {reason}", channel.address());
+        }
+        for protocol in protocols {
+            protocol.stopped(&channel);
+        }
+        self.changed.notify(usize::MAX);
+        connection.close().await;
+        self.open_inbound.fetch_sub(channel.info().inbound.into(), Ordering::SeqCst);
+        self.open.fetch_sub(1, Ordering::SeqCst);
+        self.changed.notify(usize::MAX);
+    }
+
+    fn version(
+        &self,
+        peer: &Address,
+        inbound: bool,
+        anonymous: bool,
+        protocols: &[Arc<dyn Protocol>],
+    ) -> Version {
+        let receiver = match inbound && anonymous {
+            // The real one is that of our Tor daemon or router.
+            true => "tcp://127.0.0.1:1".to_owned(),
+            false => peer.without_proxy().to_string(),
+        };
+        Version {
+            node_id: self.settings.node_id.clone(),
+            app_name: APP_NAME.into(),
+            version: Semver::OURS,
+            unix_secs: self.unix_secs(),
+            receiver,
+            receiver_resolved: None,
+            external_addrs: self.advertised(anonymous),
+            features: protocols.iter().flat_map(|protocol| protocol.features()).collect(),
+        }
+    }
+}
+
+/// Who dials us is not for the ordinary log, and would let anyone fill it.
+fn level(channel: &Channel) -> log::Level {
+    if channel.info().inbound { log::Level::Debug } else { log::Level::Info }
+}

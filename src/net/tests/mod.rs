@@ -1,0 +1,4 @@
+//! Nodes and scripted peers on loopback.
+
+mod connections;
+mod support;

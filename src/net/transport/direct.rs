@@ -1,0 +1,55 @@
+//! Connections without a proxy.
+
+use std::io;
+use std::net::SocketAddr;
+
+use async_trait::async_trait;
+use smol::net::TcpStream;
+use smol::net::unix::UnixStream;
+
+use super::{Dialled, Transport};
+use crate::net::address::{Endpoint, is_public_ip};
+use crate::net::{Address, NetError};
+
+pub struct Tcp {
+    /// Without it, a peer could aim us at our own network through a name of its choosing.
+    pub allow_private: bool,
+}
+
+pub struct Unix;
+
+/// The only DNS lookup in the program.
+pub async fn resolve(endpoint: &Endpoint) -> io::Result<Vec<SocketAddr>> {
+    match endpoint.ip() {
+        Some(ip) => Ok(vec![(ip, endpoint.port).into()]),
+        None => smol::net::resolve((endpoint.host.to_string(), endpoint.port)).await,
+    }
+}
+
+pub async fn connect(sockets: &[SocketAddr]) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(sockets).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+#[async_trait]
+impl Transport for Tcp {
+    async fn dial(&self, address: &Address) -> Result<Dialled, NetError> {
+        let endpoint = address.endpoint().ok_or(NetError::Refused("it has no host"))?;
+        let mut sockets = resolve(endpoint).await?;
+        sockets.retain(|socket| self.allow_private || is_public_ip(socket.ip()));
+        if sockets.is_empty() {
+            return Err(NetError::Refused("it has no public IP address, and net.localnet is off"));
+        }
+        let stream = connect(&sockets).await?;
+        Ok(Dialled { local: stream.local_addr().ok(), stream: Box::new(stream) })
+    }
+}
+
+#[async_trait]
+impl Transport for Unix {
+    async fn dial(&self, address: &Address) -> Result<Dialled, NetError> {
+        let path = address.path().ok_or(NetError::Refused("it has no path"))?;
+        Ok(Dialled { stream: Box::new(UnixStream::connect(path).await?), local: None })
+    }
+}
