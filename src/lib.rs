@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod codec;
+pub mod event_graph;
 pub mod kvdb;
 pub mod net;
 pub mod publisher;

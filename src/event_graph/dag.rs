@@ -1,0 +1,345 @@
+//! The shape of one DAG, in memory. Contents stay in the journal.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+
+use super::event::{CARRIER_CONTENT, Fault, MAX_PARENTS};
+use super::proto::{Cursor, MAX_HEADERS, MAX_TIPS};
+use super::{DagId, Event, EventId, Header};
+
+/// A node's position in its DAG. Parents come before their children; the genesis is 0.
+pub(super) type Index = u32;
+
+const NO_PARENT: Index = Index::MAX;
+
+pub(super) struct Node {
+    pub timestamp: u64,
+    /// Its key in the journal.
+    pub seq: u64,
+    content_hash: [u8; 32],
+    parents: [Index; MAX_PARENTS],
+    pub layer: u32,
+    /// Some peer is known to hold it. Then so are its ancestors.
+    pub witnessed: bool,
+    /// We made it and took it back. Then so are its descendants.
+    pub withdrawn: bool,
+    /// Only its header is held.
+    pub hollow: bool,
+    /// It or an ancestor is hollow, so we cannot serve its ancestry.
+    pub tainted: bool,
+    pub carrier: bool,
+}
+
+impl Node {
+    pub fn parents(&self) -> impl Iterator<Item = Index> + use<> {
+        self.parents.into_iter().filter(|&parent| parent != NO_PARENT)
+    }
+}
+
+/// Which events we admit to holding. Every view includes the ancestors of what it includes.
+#[derive(Clone, Copy)]
+pub(super) struct View {
+    /// In a closed slot our own events without evidence are withheld, as they may be recreated.
+    pub closed: bool,
+    /// A legacy peer must never hear of what we cannot serve.
+    pub legacy: bool,
+}
+
+impl View {
+    pub fn shows(self, node: &Node) -> bool {
+        !(node.withdrawn || (self.closed && !node.witnessed) || (self.legacy && node.tainted))
+    }
+}
+
+/// A set of nodes that includes the ancestors of each.
+#[derive(Default)]
+pub(super) struct Ancestry(Vec<bool>);
+
+impl Ancestry {
+    pub fn contains(&self, index: Index) -> bool {
+        index == 0 || self.0.get(index as usize) == Some(&true)
+    }
+
+    pub fn add(&mut self, dag: &Dag, index: Index) {
+        self.0.resize(dag.nodes.len(), false);
+        let mut stack = vec![index];
+        while let Some(index) = stack.pop() {
+            if let Some(member @ false) = self.0.get_mut(index as usize) {
+                *member = true;
+                stack.extend(dag.at(index).into_iter().flat_map(|(_, node)| node.parents()));
+            }
+        }
+    }
+}
+
+/// Why an event cannot join a DAG as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Unfit {
+    Orphan,
+    Malformed(Fault),
+}
+
+pub(super) struct Dag {
+    pub id: DagId,
+    nodes: IndexMap<EventId, Node>,
+    /// The tips of what is not withdrawn, highest layer first.
+    tips: BTreeSet<(Reverse<u32>, Index)>,
+    /// Every node that was hollow when it came, in order.
+    pub hollows: Vec<Index>,
+    /// The journal entries of hollow events whose content came later. Descendants load after them.
+    filled_seqs: Vec<u64>,
+    /// The size of the contents and blobs.
+    pub bytes: usize,
+}
+
+impl Dag {
+    pub fn new(id: DagId) -> Self {
+        let (nodes, tips, hollows, filled_seqs) = Default::default();
+        let mut dag = Self { id, nodes, tips, hollows, filled_seqs, bytes: 0 };
+        let genesis = id.genesis();
+        dag.insert(genesis.id(), &genesis, 0);
+        dag.witness(0);
+        dag
+    }
+
+    /// How many events it has besides the genesis.
+    pub fn len(&self) -> usize {
+        self.nodes.len() - 1
+    }
+
+    pub fn find(&self, id: &EventId) -> Option<(Index, &Node)> {
+        self.nodes.get_full(id).map(|(index, _, node)| (index as Index, node))
+    }
+
+    pub fn contains(&self, id: &EventId) -> bool {
+        self.nodes.contains_key(id)
+    }
+
+    /// Whether it holds the event with its content.
+    pub fn holds(&self, id: &EventId) -> bool {
+        self.nodes.get(id).is_some_and(|node| !node.hollow)
+    }
+
+    pub fn at(&self, index: Index) -> Option<(EventId, &Node)> {
+        self.nodes.get_index(index as usize).map(|(&id, node)| (id, node))
+    }
+
+    /// Every event but the genesis, parents first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Index, EventId, &Node)> {
+        self.nodes.iter().enumerate().skip(1).map(|(index, (&id, node))| (index as Index, id, node))
+    }
+
+    /// The keys of its entries in the journal.
+    pub fn seqs(&self) -> impl Iterator<Item = u64> {
+        self.iter().map(|(.., node)| node.seq).chain(self.filled_seqs.iter().copied())
+    }
+
+    pub fn top_layer(&self) -> u64 {
+        self.tips.first().map_or(0, |&(Reverse(layer), _)| layer.into())
+    }
+
+    pub fn header(&self, node: &Node) -> Header {
+        let parents = node.parents.map(|index| self.at(index).map_or(EventId::NULL, |(id, _)| id));
+        let &Node { timestamp, layer, content_hash, .. } = node;
+        Header { timestamp, parents, layer: layer.into(), content_hash }
+    }
+
+    /// Whether `header` fits here. `pending` knows the layers of events that will join before it.
+    pub fn check(
+        &self,
+        header: &Header,
+        pending: impl Fn(&EventId) -> Option<u64>,
+    ) -> Result<(), Unfit> {
+        let mut highest = 0;
+        for parent in header.links() {
+            let layer = self.nodes.get(&parent).map(|node| node.layer.into());
+            highest = layer.or_else(|| pending(&parent)).ok_or(Unfit::Orphan)?.max(highest);
+        }
+        if header.layer != highest + 1 {
+            return Err(Unfit::Malformed(Fault::Layer));
+        }
+        let in_time = self.id.slot().is_none_or(|slot| slot.admits(header.timestamp));
+        in_time.then_some(()).ok_or(Unfit::Malformed(Fault::Timestamp))
+    }
+
+    /// Adds an event that passed [`Dag::check`], or gives a hollow one its content.
+    pub fn insert(&mut self, id: EventId, event: &Event, seq: u64) -> Index {
+        let Header { timestamp, parents, layer, content_hash } = event.header;
+        let (hollow, carrier) = (event.is_hollow(), event.content == CARRIER_CONTENT);
+        if let Some((index, _, node)) = self.nodes.get_full_mut(&id) {
+            self.filled_seqs.push(node.seq);
+            (node.seq, node.hollow, node.carrier) = (seq, hollow, carrier);
+            self.inherit(|node| &mut node.tainted, |node| node.hollow);
+            return index as Index;
+        }
+        let index = self.nodes.len() as Index;
+        let mut node = Node {
+            timestamp,
+            seq,
+            content_hash,
+            parents: [NO_PARENT; MAX_PARENTS],
+            layer: layer as u32,
+            witnessed: false,
+            withdrawn: false,
+            hollow,
+            tainted: hollow,
+            carrier,
+        };
+        for (place, id) in
+            node.parents.iter_mut().zip(parents).filter(|(_, id)| *id != EventId::NULL)
+        {
+            if let Some((index, parent)) = self.find(&id) {
+                *place = index;
+                node.tainted |= parent.tainted;
+                node.withdrawn |= parent.withdrawn;
+            }
+        }
+        if !node.withdrawn {
+            for parent in node.parents() {
+                let layer = self.at(parent).map_or(0, |(_, parent)| parent.layer);
+                self.tips.remove(&(Reverse(layer), parent));
+            }
+            self.tips.insert((Reverse(node.layer), index));
+        }
+        self.hollows.extend(hollow.then_some(index));
+        self.nodes.insert(id, node);
+        index
+    }
+
+    /// Notes that a peer holds this event, and returns it and its ancestors that had no witness.
+    pub fn witness(&mut self, index: Index) -> Vec<EventId> {
+        let (mut news, mut stack, mut revived) = (Vec::new(), vec![index], false);
+        while let Some(index) = stack.pop() {
+            let Some((&id, node)) = self.nodes.get_index_mut(index as usize) else { continue };
+            if !std::mem::replace(&mut node.witnessed, true) {
+                revived |= std::mem::take(&mut node.withdrawn);
+                news.push(id);
+                stack.extend(node.parents());
+            }
+        }
+        if revived {
+            self.find_tips_anew();
+        }
+        news
+    }
+
+    /// Hides an event that has no witness, and its descendants.
+    pub fn withdraw(&mut self, id: &EventId) {
+        if let Some(node) = self.nodes.get_mut(id).filter(|node| !node.witnessed && !node.withdrawn)
+        {
+            node.withdrawn = true;
+            self.inherit(|node| &mut node.withdrawn, |node| node.withdrawn);
+            self.find_tips_anew();
+        }
+    }
+
+    /// Sets `flag` on exactly the nodes that are a `source` or descend from one.
+    fn inherit(&mut self, flag: fn(&mut Node) -> &mut bool, source: fn(&Node) -> bool) {
+        let mut set = Vec::with_capacity(self.nodes.len());
+        for node in self.nodes.values_mut() {
+            let value =
+                source(node) || node.parents().any(|at| set.get(at as usize) == Some(&true));
+            *flag(node) = value;
+            set.push(value);
+        }
+    }
+
+    fn find_tips_anew(&mut self) {
+        self.tips = self.tips_among(|_, node| !node.withdrawn);
+    }
+
+    /// The members of a set that have no child in it.
+    fn tips_among(&self, member: impl Fn(Index, &Node) -> bool) -> BTreeSet<(Reverse<u32>, Index)> {
+        let (mut tips, mut has_child) = (BTreeSet::new(), vec![false; self.nodes.len()]);
+        for (index, node) in self.nodes.values().enumerate().rev() {
+            if member(index as Index, node) {
+                if has_child.get(index) == Some(&false) {
+                    tips.insert((Reverse(node.layer), index as Index));
+                }
+                for parent in node.parents() {
+                    has_child.get_mut(parent as usize).into_iter().for_each(|flag| *flag = true);
+                }
+            }
+        }
+        tips
+    }
+
+    fn name(&self, tips: &BTreeSet<(Reverse<u32>, Index)>, limit: usize) -> Vec<(u64, EventId)> {
+        let nodes = tips.iter().take(limit).filter_map(|&(_, index)| self.at(index));
+        nodes.map(|(id, node)| (node.layer.into(), id)).collect()
+    }
+
+    /// The highest `limit` tips in `view`.
+    pub fn tips(&self, view: View, limit: usize) -> Vec<(u64, EventId)> {
+        let shown =
+            |&(_, index): &(_, Index)| self.at(index).is_some_and(|(_, node)| view.shows(node));
+        if self.tips.iter().take(limit).all(shown) {
+            return self.name(&self.tips, limit);
+        }
+        self.tips_of(|_, node| view.shows(node), limit)
+    }
+
+    /// The highest `limit` members of a set that have no child in it.
+    pub fn tips_of(
+        &self,
+        member: impl Fn(Index, &Node) -> bool,
+        limit: usize,
+    ) -> Vec<(u64, EventId)> {
+        self.name(&self.tips_among(member), limit)
+    }
+
+    /// Our tips and ever older events, so that a peer that lacks the tips still knows some.
+    pub fn locator(&self, view: View) -> Vec<(u64, EventId)> {
+        let mut known = self.tips(view, MAX_TIPS / 4);
+        let ages = std::iter::successors(Some(1usize), |age| Some(age + age.div_ceil(2)));
+        for index in ages.map_while(|age| self.len().checked_sub(age)) {
+            let shown = self.at(index as Index).filter(|(_, node)| view.shows(node));
+            known.extend(shown.map(|(id, node)| (node.layer.into(), id)));
+        }
+        known
+    }
+
+    /// The set of `ids` that are here, with their ancestors.
+    pub fn ancestry(&self, ids: impl IntoIterator<Item = EventId>) -> Ancestry {
+        let mut ancestry = Ancestry::default();
+        for (index, _) in ids.into_iter().filter_map(|id| self.find(&id)) {
+            ancestry.add(self, index);
+        }
+        ancestry
+    }
+
+    /// The first page of headers in `view` that are not in `known`, by layer and id.
+    pub fn headers_beyond(&self, known: &Ancestry, view: View) -> Vec<Header> {
+        let beyond =
+            self.iter().filter(|&(index, _, node)| view.shows(node) && !known.contains(index));
+        let page = least(beyond.map(|(index, id, node)| (node.layer, id, index)), MAX_HEADERS);
+        page.into_iter()
+            .filter_map(|(.., index)| self.at(index))
+            .map(|(_, node)| self.header(node))
+            .collect()
+    }
+
+    /// The `limit` events in `view` that follow `cursor` in time, or precede it.
+    pub fn range(&self, cursor: Cursor, backward: bool, limit: usize, view: View) -> Vec<Cursor> {
+        let shown = self.iter().filter(|(.., node)| view.shows(node));
+        let places = shown.map(|(_, id, node)| (node.timestamp, id));
+        if backward {
+            let page = least(places.filter(|&place| place < cursor).map(Reverse), limit);
+            return page.into_iter().map(|Reverse(place)| place).collect();
+        }
+        least(places.filter(|&place| place > cursor), limit)
+    }
+}
+
+/// The `count` least items, in order.
+fn least<T: Ord>(items: impl Iterator<Item = T>, count: usize) -> Vec<T> {
+    let mut items: Vec<_> = items.collect();
+    if items.len() > count {
+        items.select_nth_unstable(count);
+        items.truncate(count);
+    }
+    items.sort_unstable();
+    items
+}

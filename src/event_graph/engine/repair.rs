@@ -1,0 +1,297 @@
+//! Comparing tips with a peer and pulling what we lack. The first sync is the first such round.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use log::info;
+use rand::Rng;
+
+use super::peer::Peer;
+use super::transfer::{Job, Outcome};
+use super::{Engine, Signal};
+use crate::event_graph::proto::{GraphMessage, MAX_IDS, TipReq, Tips};
+use crate::event_graph::{DagId, EventId, Slot};
+
+const REPAIR_MS: std::ops::Range<u64> = 25_000..35_000;
+/// Late enough for peers with slightly slow clocks to have rotated too.
+const AFTER_ROTATION_MS: std::ops::Range<u64> = 3000..6000;
+/// For this long after a rotation the slot that closed is compared as often as the open one.
+const STRAGGLER_MS: u64 = 10 * 60_000;
+/// The wait before trying again with a peer that did not answer.
+const RETRY_MS: u64 = 5000;
+/// The wait between sending a peer something and asking whether it arrived.
+const CONFIRM_MS: u64 = 2000;
+/// While one peer is supplying a DAG the others wait, unless it stalls or takes this long in all.
+const STALL_MS: u64 = 5000;
+const PATIENCE_MS: u64 = 60_000;
+const POLL_MS: u64 = 50;
+
+/// A peer's tips for one DAG.
+pub(super) struct Comparison {
+    pub dag: DagId,
+    pub tips: Vec<EventId>,
+    /// Events of which we have only the header, on another peer's word that they are too large.
+    pub hollows: Vec<EventId>,
+    pub asked_ms: u64,
+}
+
+/// Where a comparison of every DAG stands.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Survey {
+    /// Asking for tips, newest first, because a legacy peer is silent about slots it has dropped.
+    #[default]
+    Asking,
+    /// Pulling, oldest first, so that history arrives in order.
+    Pulling,
+    Done,
+    Failed,
+}
+
+#[derive(Default)]
+pub(super) struct Repair {
+    survey: Survey,
+    wanted: BTreeSet<DagId>,
+    /// DAGs to ask about later, and when.
+    planned: BTreeMap<DagId, u64>,
+    /// The request that is outstanding, and when it was sent.
+    asked: Option<(DagId, u64)>,
+    pulls: BTreeMap<DagId, Comparison>,
+    /// How many of each DAG's hollow events it has been asked for.
+    hollows_asked: BTreeMap<DagId, usize>,
+    /// It was silent about this slot, so it has dropped it and all before.
+    dropped: Option<DagId>,
+    next_round_ms: u64,
+    rounds: u32,
+}
+
+impl Repair {
+    pub fn want(&mut self, dag: DagId) {
+        self.wanted.insert(dag);
+    }
+
+    /// How many DAGs its survey has yet to finish.
+    pub fn dags_left(&self) -> u32 {
+        match self.survey {
+            Survey::Pulling => self.pulls.len() as u32 + 1,
+            Survey::Done => 0,
+            Survey::Asking | Survey::Failed => u32::MAX,
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn start_survey(&mut self, peer: &mut Peer) {
+        let repair = &mut peer.repair;
+        repair.wanted.extend((0..self.sync_slots()).map(|age| DagId::from(self.open.back(age))));
+        repair.want(DagId::Static);
+        (repair.survey, repair.dropped) = (Survey::Asking, None);
+        repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(REPAIR_MS);
+        repair.rounds = self.rng.gen_range(0..self.sync_slots());
+    }
+
+    pub(super) fn on_rotation(&mut self, peer: &mut Peer) {
+        peer.push.rotate(self.open);
+        peer.behind = false;
+        let repair = &mut peer.repair;
+        repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(AFTER_ROTATION_MS);
+        repair.hollows_asked.retain(|&dag, _| self.graph.dag(dag).is_some());
+    }
+
+    /// Asks for the peer's tips once it has had time to take in what was just sent.
+    pub(super) fn compare_soon(&mut self, peer: &mut Peer, dag: impl Into<DagId>) {
+        let (dag, at_ms) = (dag.into(), self.now.mono_ms + CONFIRM_MS);
+        if self.is_repaired(dag) {
+            peer.wake_at(at_ms);
+            peer.repair.planned.entry(dag).or_insert(at_ms);
+        }
+    }
+
+    /// Whether we hold this DAG and keep it complete.
+    pub(super) fn is_repaired(&self, dag: DagId) -> bool {
+        dag.slot()
+            .is_none_or(|slot| (self.open.back(self.sync_slots() - 1)..=self.open).contains(&slot))
+    }
+
+    /// The newest slot that both of us have opened.
+    fn newest_shared(&self, peer: &Peer) -> Slot {
+        if peer.profile.is_legacy() {
+            self.open.min(Slot::at(peer.clock(self.now)))
+        } else {
+            self.open
+        }
+    }
+
+    pub(super) fn drive_repair(&mut self, peer: &mut Peer) {
+        if let Some((dag, asked_ms)) = peer.repair.asked
+            && peer.due(asked_ms + peer.profile.reply_timeout_ms, self.now)
+        {
+            self.on_silence(peer, dag);
+        }
+        if peer.repair.next_round_ms <= self.now.mono_ms {
+            self.start_round(peer);
+        }
+        let Repair { planned, wanted, next_round_ms, .. } = &mut peer.repair;
+        wanted.extend(
+            planned.extract_if(.., |_, at_ms| *at_ms <= self.now.mono_ms).map(|(dag, _)| dag),
+        );
+        let next_ms = planned.values().copied().fold(*next_round_ms, u64::min);
+        peer.wake_at(next_ms);
+        if peer.repair.asked.is_none() {
+            self.ask_next(peer);
+        }
+        if peer.repair.survey == Survey::Asking && peer.repair.asked.is_none() {
+            peer.repair.survey = Survey::Pulling;
+            self.drive_transfers(peer);
+        }
+        if peer.repair.survey == Survey::Pulling
+            && peer.repair.pulls.is_empty()
+            && peer.job.is_none()
+        {
+            peer.repair.survey = Survey::Done;
+            self.finish_first_sync(peer);
+        }
+    }
+
+    fn start_round(&mut self, peer: &mut Peer) {
+        if peer.repair.survey == Survey::Failed {
+            return self.start_survey(peer);
+        }
+        let newest = self.newest_shared(peer);
+        let repair = &mut peer.repair;
+        repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(REPAIR_MS);
+        repair.rounds = (repair.rounds + 1) % self.sync_slots();
+        repair.want(newest.into());
+        repair.want(if repair.rounds == 0 {
+            DagId::Static
+        } else {
+            self.open.back(repair.rounds).into()
+        });
+        if self.now.wall_ms - self.open.start_ms() < STRAGGLER_MS {
+            repair.want(self.open.back(1).into());
+        }
+    }
+
+    fn ask_next(&mut self, peer: &mut Peer) {
+        let newest = self.newest_shared(peer);
+        while let Some(dag) = peer.repair.wanted.pop_last() {
+            let shared =
+                Some(dag) > peer.repair.dropped && dag.slot().is_none_or(|slot| slot <= newest);
+            if shared && self.is_repaired(dag) {
+                peer.repair.asked = Some((dag, self.now.mono_ms));
+                peer.wake_at(self.now.mono_ms + peer.profile.reply_timeout_ms);
+                return self.send(peer, GraphMessage::TipReq(TipReq { dag: dag.to_string() }));
+            }
+        }
+    }
+
+    fn on_silence(&mut self, peer: &mut Peer, dag: DagId) {
+        peer.repair.asked = None;
+        // The slot that has just closed may have been the open one when we asked.
+        let newest = self.newest_shared(peer).back((peer.repair.survey != Survey::Asking).into());
+        if dag < newest.into() {
+            peer.repair.dropped = Some(dag);
+        } else {
+            // It is syncing, and will say nothing and take nothing until it has finished.
+            peer.repair.wanted.clear();
+            peer.push.answers = false;
+            self.fail_survey(peer);
+        }
+    }
+
+    fn fail_survey(&mut self, peer: &mut Peer) {
+        peer.repair.survey = Survey::Failed;
+        peer.repair.next_round_ms = self.now.mono_ms + RETRY_MS;
+    }
+
+    fn finish_first_sync(&mut self, peer: &mut Peer) {
+        if !std::mem::replace(&mut self.synced, true) {
+            info!("Synced with the network");
+            self.signal(Signal::Synced);
+            // Whatever was put while we were syncing was refused.
+            let (open, now_ms) = (self.open, self.now.mono_ms);
+            for peer in self.peers.values_mut().map(|peer| &mut **peer).chain([peer]) {
+                peer.repair.want(open.into());
+                peer.wake_at(now_ms);
+            }
+        }
+    }
+
+    pub(super) fn on_tips(&mut self, peer: &mut Peer, tips: &Tips) {
+        let Some((dag_id, asked_ms)) = peer.repair.asked else { return };
+        let Some(dag) = self.graph.dag(dag_id) else { return peer.repair.asked = None };
+        let unknown: Vec<_> = tips.0.iter().filter(|(_, id)| !dag.contains(id)).collect();
+        if unknown.iter().any(|(layer, id)| *layer == 0 || self.graph.locate(id).is_some()) {
+            // The late answer to a request that timed out.
+            return;
+        }
+        (peer.repair.asked, peer.round_trip_ms) = (None, self.now.mono_ms - asked_ms);
+        peer.push.answers = true;
+        if tips.0.is_empty() {
+            return;
+        }
+        let mut hollows = Vec::new();
+        if !peer.profile.is_legacy() && !dag.hollows.is_empty() {
+            let asked = peer.repair.hollows_asked.entry(dag_id).or_default();
+            let unasked = dag.hollows.iter().skip(*asked).take(MAX_IDS);
+            hollows.extend(unasked.filter_map(|&index| dag.at(index)).map(|(id, _)| id));
+            *asked += hollows.len();
+        }
+        let complete = unknown.is_empty() && hollows.is_empty();
+        let comparison = Comparison { dag: dag_id, tips: tips.ids().collect(), hollows, asked_ms };
+        if complete {
+            peer.repair.pulls.remove(&dag_id);
+            return self.conclude_pull(peer, comparison, Outcome::Done);
+        }
+        comparison.tips.iter().for_each(|id| self.note_held(peer, dag_id, id));
+        peer.repair.pulls.insert(dag_id, comparison);
+    }
+
+    /// The job for the next DAG in which the peer has something that we lack.
+    pub(super) fn next_pull(&mut self, peer: &mut Peer) -> Option<Job> {
+        let pulls = &peer.repair.pulls;
+        // The static DAG says whose events to refuse, so it comes first.
+        let dag = *pulls.get_key_value(&DagId::Static).or(pulls.first_key_value())?.0;
+        let now_ms = self.now.mono_ms;
+        let supplies = |job: &Job| {
+            job.dag == dag && now_ms < (job.asked_ms + STALL_MS).min(job.started_ms + PATIENCE_MS)
+        };
+        if peer.repair.survey == Survey::Asking {
+            return None;
+        }
+        let taken = self.peers.values().filter_map(|other| other.job.as_ref()).any(supplies);
+        if taken || !self.may_fetch(peer, dag, self.reveal_slot(peer)) {
+            peer.wake_at(now_ms + POLL_MS + peer.round_trip_ms);
+            return None;
+        }
+        let comparison = peer.repair.pulls.remove(&dag)?;
+        Some(self.job_for_tips(peer, comparison))
+    }
+
+    pub(super) fn conclude_pull(
+        &mut self,
+        peer: &mut Peer,
+        comparison: Comparison,
+        outcome: Outcome,
+    ) {
+        let Comparison { dag, ref tips, asked_ms, .. } = comparison;
+        if outcome == Outcome::Postponed {
+            peer.repair.pulls.entry(dag).or_insert(comparison);
+            return;
+        }
+        tips.iter().for_each(|id| self.note_held(peer, dag, id));
+        let complete =
+            self.graph.dag(dag).is_some_and(|dag| tips.iter().all(|id| dag.contains(id)));
+        if outcome != Outcome::Done
+            && dag == self.open.into()
+            && !self.synced
+            && !self.graph.is_full(dag)
+        {
+            self.fail_survey(peer);
+        }
+        if complete && peer.profile.is_legacy() {
+            if let Some(slot) = dag.slot() {
+                self.signal(Signal::Compared { peer: peer.id, slot, asked_ms });
+            }
+            self.on_legacy_tips(peer, &comparison);
+        }
+    }
+}

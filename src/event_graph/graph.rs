@@ -1,0 +1,166 @@
+//! The retained DAGs, kept in step with the journal.
+
+use std::collections::BTreeMap;
+
+use log::warn;
+
+use super::dag::{Dag, Index, Unfit};
+use super::journal::{Entry, Journal, Origin};
+use super::proto::{Blob, EventPut};
+use super::{AdmissionPtr, DagId, EventId, Settings, Slot};
+use crate::kvdb::{StoreError, StorePtr};
+
+/// An expired slot stays this long, for a peer that was given its headers just before.
+pub(super) const PRUNE_GRACE_MS: u64 = 5 * 60_000;
+
+/// Why an event was not stored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InsertError {
+    /// Its slot is not retained, or it does not fit there.
+    #[error("the event does not fit into a retained slot")]
+    Unfit,
+    /// Its DAG has reached its limit.
+    #[error("this hour's event graph is full")]
+    Full,
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub(super) struct Graph {
+    dags: BTreeMap<DagId, Dag>,
+    pub journal: Journal,
+    pub settings: Settings,
+    /// Slots before this one have been dropped.
+    pruned_before: Slot,
+}
+
+impl Graph {
+    pub fn open(
+        store: StorePtr,
+        settings: Settings,
+        admission: Option<&AdmissionPtr>,
+        wall_ms: u64,
+    ) -> Result<Self, StoreError> {
+        let pruned_before = Self::oldest_kept(&settings, wall_ms);
+        let mut dags = BTreeMap::from([(DagId::Static, Dag::new(DagId::Static))]);
+        let mut stale = Vec::new();
+        let journal = Journal::open(store, |seq, Entry { dag, origin, put }| {
+            if dag < pruned_before.into() {
+                stale.extend((!settings.archive_mode).then_some(seq));
+                return;
+            }
+            let dag = dags.entry(dag).or_insert_with(|| Dag::new(dag));
+            let (id, is_foreign) = (put.event.id(), origin == Origin::Foreign);
+            if dag.holds(&id) || dag.check(&put.event.header, |_| None).is_err() {
+                // An ancestor was pruned or damaged; a peer will supply both again.
+                stale.push(seq);
+                return;
+            }
+            let index = Self::link(dag, id, &put, seq);
+            if is_foreign {
+                dag.witness(index);
+            }
+            admission.inspect(|admission| admission.recall(dag.id, &put));
+        })?;
+        journal.remove(stale)?;
+        Ok(Self { dags, journal, settings, pruned_before })
+    }
+
+    fn oldest_kept(settings: &Settings, wall_ms: u64) -> Slot {
+        Slot::at(wall_ms.saturating_sub(PRUNE_GRACE_MS))
+            .back(settings.retention_slots.saturating_sub(1))
+    }
+
+    fn link(dag: &mut Dag, id: EventId, put: &EventPut, seq: u64) -> Index {
+        dag.bytes += put.event.content.len() + put.blob.0.len();
+        dag.insert(id, &put.event, seq)
+    }
+
+    /// Makes a DAG for each slot retained while `open` is the open one.
+    pub fn open_slots(&mut self, open: Slot) {
+        for age in 0..self.settings.retention_slots.max(1) {
+            let id = open.back(age).into();
+            self.dags.entry(id).or_insert_with(|| Dag::new(id));
+        }
+    }
+
+    /// Drops the slots that have expired.
+    pub fn prune(&mut self, wall_ms: u64) {
+        let oldest = Self::oldest_kept(&self.settings, wall_ms);
+        if std::mem::replace(&mut self.pruned_before, oldest) >= oldest {
+            return;
+        }
+        let kept = self.dags.split_off(&oldest.into());
+        let expired = std::mem::replace(&mut self.dags, kept);
+        if !self.settings.archive_mode {
+            let removed = self.journal.remove(expired.values().flat_map(Dag::seqs));
+            if let Err(error) = removed {
+                warn!("Cannot remove expired events: {error}");
+            }
+        }
+    }
+
+    /// The oldest slot whose events can be read, or `None` if all are archived.
+    pub fn history_floor(&self) -> Option<Slot> {
+        (!self.settings.archive_mode).then_some(self.pruned_before)
+    }
+
+    pub fn dag(&self, id: impl Into<DagId>) -> Option<&Dag> {
+        self.dags.get(&id.into())
+    }
+
+    pub fn dag_mut(&mut self, id: impl Into<DagId>) -> Option<&mut Dag> {
+        self.dags.get_mut(&id.into())
+    }
+
+    /// Newest first.
+    pub fn dags(&self) -> impl Iterator<Item = &Dag> {
+        self.dags.values().rev()
+    }
+
+    /// The DAG that has this event.
+    pub fn locate(&self, id: &EventId) -> Option<&Dag> {
+        self.dags().find(|dag| dag.contains(id))
+    }
+
+    /// Reads an event back with its blob.
+    pub fn load(&self, dag: &Dag, id: &EventId) -> Option<EventPut> {
+        match dag.find(id)? {
+            (0, _) => Some(EventPut { event: dag.id.genesis(), blob: Blob::default() }),
+            (_, node) => match self.journal.reader.entry(node.seq) {
+                Ok(entry) => entry.map(|entry| entry.put),
+                Err(error) => {
+                    warn!("Cannot read an event from the datastore: {error}");
+                    None
+                }
+            },
+        }
+    }
+
+    /// Whether a DAG takes no more events from peers.
+    pub fn is_full(&self, id: DagId) -> bool {
+        let Settings { max_slot_events, max_slot_mib, .. } = self.settings;
+        self.dag(id).is_some_and(|dag| {
+            dag.len() >= max_slot_events as usize || dag.bytes >> 20 >= max_slot_mib as usize
+        })
+    }
+
+    /// Stores an event that is not held yet. Our own are exempt from the limits, so that a flood
+    /// cannot silence the user.
+    pub fn insert(
+        &mut self,
+        dag: DagId,
+        id: EventId,
+        put: &EventPut,
+        origin: &Origin,
+    ) -> Result<Index, InsertError> {
+        if *origin == Origin::Foreign && self.is_full(dag) {
+            return Err(InsertError::Full);
+        }
+        let dag = self.dags.get_mut(&dag).ok_or(InsertError::Unfit)?;
+        dag.check(&put.event.header, |_| None).map_err(|_: Unfit| InsertError::Unfit)?;
+        let seq = self.journal.append(dag.id, origin, put)?;
+        Ok(Self::link(dag, id, put, seq))
+    }
+}

@@ -1,0 +1,158 @@
+//! Every stored event, in the order of arrival.
+
+use log::warn;
+
+use super::proto::EventPut;
+use super::{DagId, Event, EventId, Slot};
+use crate::codec::record::{self, RecordError};
+use crate::kvdb::{Batch, StoreError, StorePtr, Ticket};
+
+const TREE: &str = "darkirc_events";
+const STATE_TREE: &str = "darkirc_events_state";
+/// Keeps sequence numbers rising after the newest entries are pruned.
+const NEXT_SEQ_KEY: &[u8] = b"next_seq";
+const RECORD_VERSION: u8 = 1;
+
+/// Where an event came from.
+#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub enum Origin {
+    /// A peer sent it first.
+    Foreign,
+    /// This node made it.
+    Local {
+        /// What the publisher wanted remembered with it. It never leaves the node.
+        label: Vec<u8>,
+    },
+}
+
+/// An event of an hourly DAG, as the application reads it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    /// Its place in the order of arrival: from 1, rising, with gaps, and never used twice.
+    /// An event arrives after its parents.
+    pub seq: u64,
+    /// Its id.
+    pub id: EventId,
+    /// Its slot.
+    pub slot: Slot,
+    /// The event.
+    pub event: Event,
+    /// Where it came from.
+    pub origin: Origin,
+}
+
+#[derive(bincode::Decode)]
+pub(super) struct Entry {
+    pub dag: DagId,
+    pub origin: Origin,
+    pub put: EventPut,
+}
+
+impl Entry {
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
+        record::decode(RECORD_VERSION, bytes)
+    }
+
+    fn into_arrival(self, seq: u64) -> Option<Arrival> {
+        let Self { dag, origin, put: EventPut { event, .. } } = self;
+        let slot = dag.slot().filter(|_| !event.is_hollow())?;
+        Some(Arrival { seq, id: event.id(), slot, event, origin })
+    }
+}
+
+fn seq_of(key: &[u8]) -> Option<u64> {
+    key.try_into().ok().map(u64::from_be_bytes)
+}
+
+/// Reads the journal. It needs no lock on the engine.
+#[derive(Clone)]
+pub struct JournalReader(pub(super) StorePtr);
+
+impl JournalReader {
+    pub(super) fn entry(&self, seq: u64) -> Result<Option<Entry>, StoreError> {
+        Ok(self.0.get(TREE, &seq.to_be_bytes())?.and_then(|bytes| Entry::decode(&bytes).ok()))
+    }
+
+    /// The arrival with this number, unless it has been pruned.
+    pub fn arrival(&self, seq: u64) -> Result<Option<Arrival>, StoreError> {
+        Ok(self.entry(seq)?.and_then(|entry| entry.into_arrival(seq)))
+    }
+
+    /// Up to `limit` arrivals that follow number `after`. An empty result means there are no more.
+    pub fn arrivals(&self, mut after: u64, limit: usize) -> Result<Vec<Arrival>, StoreError> {
+        let mut found = Vec::new();
+        while found.is_empty() && after < u64::MAX {
+            let page = self.0.scan(TREE, &(after + 1).to_be_bytes(), limit)?;
+            if page.is_empty() {
+                break;
+            }
+            for (key, bytes) in page {
+                after = seq_of(&key).unwrap_or(u64::MAX);
+                found
+                    .extend(Entry::decode(&bytes).ok().and_then(|entry| entry.into_arrival(after)));
+            }
+        }
+        Ok(found)
+    }
+}
+
+pub(super) struct Journal {
+    pub reader: JournalReader,
+    next_seq: u64,
+    /// Of the last append.
+    pub ticket: Ticket,
+}
+
+impl Journal {
+    /// Opens the journal, passing each entry to `visit` in order.
+    pub fn open(store: StorePtr, mut visit: impl FnMut(u64, Entry)) -> Result<Self, StoreError> {
+        let kept = store.get(STATE_TREE, NEXT_SEQ_KEY)?;
+        let (mut next_seq, mut damaged) = (kept.and_then(|bytes| seq_of(&bytes)).unwrap_or(1), 0);
+        store.for_each(TREE, |key, bytes| {
+            let seq = seq_of(key).filter(|&seq| seq < u64::MAX / 2);
+            next_seq = next_seq.max(seq.unwrap_or(0) + 1);
+            match (seq, Entry::decode(bytes)) {
+                (Some(seq), Ok(entry)) => visit(seq, entry),
+                _ => damaged += 1,
+            }
+            Ok::<_, StoreError>(())
+        })?;
+        if damaged > 0 {
+            warn!(
+                "Skipped {damaged} damaged events in the datastore; peers will supply them again"
+            );
+        }
+        Ok(Self { reader: JournalReader(store), next_seq, ticket: Ticket::default() })
+    }
+
+    pub fn store(&self) -> &StorePtr {
+        &self.reader.0
+    }
+
+    pub fn last_seq(&self) -> u64 {
+        self.next_seq.saturating_sub(1)
+    }
+
+    pub fn append(
+        &mut self,
+        dag: DagId,
+        origin: &Origin,
+        put: &EventPut,
+    ) -> Result<u64, StoreError> {
+        let (seq, bytes) = (self.next_seq, record::encode(RECORD_VERSION, &(dag, origin, put)));
+        self.ticket = self.store().write(TREE, Batch::default().put(seq.to_be_bytes(), bytes))?;
+        self.next_seq = seq.saturating_add(1);
+        Ok(seq)
+    }
+
+    pub fn remove(&self, seqs: impl IntoIterator<Item = u64>) -> Result<(), StoreError> {
+        let mut seqs = seqs.into_iter().peekable();
+        if seqs.peek().is_some() {
+            let next_seq = self.next_seq.to_be_bytes().to_vec();
+            self.store().write(STATE_TREE, Batch::default().put(NEXT_SEQ_KEY, next_seq))?;
+        }
+        seqs.try_for_each(|seq| {
+            self.store().write(TREE, Batch::default().remove(seq.to_be_bytes())).map(drop)
+        })
+    }
+}

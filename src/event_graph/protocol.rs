@@ -1,0 +1,145 @@
+//! Connects the event graph to the network's channels.
+
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use log::warn;
+use parking_lot::Mutex;
+
+use super::proto::{
+    EventPut, EventPutStatus, EventRep, GraphMessage, LIMIT_FEATURE, STATUS_FEATURE, StaticPut,
+};
+use super::{Engine, EventGraph, Header, PeerId, PeerProfile};
+use crate::codec::Reader;
+use crate::net::{Channel, ChannelPtr, Message, Payload, Protocol};
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The event graph as the network sees it.
+pub struct ProtocolEventGraph {
+    graph: Arc<EventGraph>,
+    last_warning: Mutex<Option<Instant>>,
+}
+
+impl From<&ChannelPtr> for PeerId {
+    fn from(channel: &ChannelPtr) -> Self {
+        Self(channel.id().0)
+    }
+}
+
+pub(super) fn send(channel: &Channel, message: &GraphMessage) {
+    match message {
+        GraphMessage::EventPut(message) => channel.send(&**message),
+        GraphMessage::StaticPut(message) => channel.send(&**message),
+        GraphMessage::EventPutStatus(message) => channel.send(message),
+        GraphMessage::TipReq(message) => channel.send(message),
+        GraphMessage::TipRep(message) => channel.send(message),
+        GraphMessage::HeaderReq(message) => channel.send(message),
+        GraphMessage::HeaderRep(message) => channel.send(message),
+        GraphMessage::EventReq(message) => channel.send(message),
+        GraphMessage::EventRep(message) => channel.send(message),
+        GraphMessage::RangeReq(message) => channel.send(message),
+        GraphMessage::RangeRep(message) => channel.send(message),
+    }
+}
+
+/// What to do with the start of a message that was too large. `None` if it is the peer's fault.
+type Salvage = fn(&mut Engine, PeerId, Reader<'_>) -> Option<()>;
+
+impl ProtocolEventGraph {
+    pub(super) fn new(graph: Arc<EventGraph>) -> Arc<Self> {
+        Arc::new(Self { graph, last_warning: Mutex::default() })
+    }
+
+    fn dispatch<M: Message>(
+        &self,
+        channel: &ChannelPtr,
+        wrap: fn(M) -> GraphMessage,
+        salvage: Salvage,
+    ) {
+        let graph = self.graph.clone();
+        channel.add_dispatch(move |channel, payload| match payload {
+            Payload::Whole(message) => {
+                graph.with_engine(|engine| engine.receive(channel.into(), wrap(message)))
+            }
+            Payload::Undecodable(error) => channel.strike(&format!("{}: {error}", M::NAME)),
+            Payload::Oversized { prefix } => {
+                if graph
+                    .with_engine(|engine| salvage(engine, channel.into(), Reader::new(&prefix)))
+                    .is_none()
+                {
+                    channel.strike(&format!("{} is too large", M::NAME));
+                }
+            }
+        });
+    }
+
+    /// Attaches everything that darkirc 0.5.1 knows too. `HeaderPut` is reserved, and is skipped
+    /// like any unknown command.
+    pub(super) fn init_without_statuses(&self, channel: &ChannelPtr) {
+        // Legacy peers relay events of any size, so a large one is not its relayer's fault.
+        let (blame, forgive): (Salvage, Salvage) = (|_, _, _| None, |_, _, _| Some(()));
+        self.dispatch(
+            channel,
+            |put: EventPut| GraphMessage::EventPut(put.into()),
+            |engine, peer, mut start| {
+                start.read().ok().map(|header| engine.receive_oversized_put(peer, header))
+            },
+        );
+        self.dispatch::<EventRep>(channel, GraphMessage::EventRep, |engine, peer, mut start| {
+            let first: Header = start.varint().and_then(|_| start.read()).ok()?;
+            engine.receive_oversized_events(peer, first);
+            Some(())
+        });
+        self.dispatch(channel, |put: StaticPut| GraphMessage::StaticPut(put.into()), forgive);
+        self.dispatch(channel, GraphMessage::RangeRep, forgive);
+        self.dispatch(channel, GraphMessage::TipReq, blame);
+        self.dispatch(channel, GraphMessage::TipRep, blame);
+        self.dispatch(channel, GraphMessage::HeaderReq, blame);
+        self.dispatch(channel, GraphMessage::HeaderRep, blame);
+        self.dispatch(channel, GraphMessage::EventReq, blame);
+        self.dispatch(channel, GraphMessage::RangeReq, blame);
+
+        let info = channel.info();
+        let profile = PeerProfile {
+            features: info.features.clone(),
+            inbound: info.inbound,
+            anonymous: info.anonymous,
+            clock_offset_ms: info.clock_offset_ms,
+            reply_timeout_ms: info.reply_timeout.as_millis().min(u32::MAX.into()) as u64,
+        };
+        self.graph.attach(channel.into(), channel.clone(), profile);
+    }
+
+    /// A status that we cannot read may come from a later release, so it costs the peer nothing.
+    fn on_status(&self, channel: &ChannelPtr, payload: Payload<EventPutStatus>) {
+        if let Payload::Whole(status) = payload {
+            let message = GraphMessage::EventPutStatus(status);
+            self.graph.receipt_pub.notify((status, channel.clone()));
+            return self.graph.with_engine(|engine| engine.receive(channel.into(), message));
+        }
+        let mut last_warning = self.last_warning.lock();
+        if last_warning.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            *last_warning = Some(Instant::now());
+            warn!("Dropped a delivery status that is malformed or of an unknown kind");
+        }
+    }
+}
+
+impl Protocol for ProtocolEventGraph {
+    fn features(&self) -> Vec<(String, u32)> {
+        let features = [STATUS_FEATURE, (LIMIT_FEATURE, self.graph.settings.flood_limit)];
+        features.map(|(name, number)| (name.to_owned(), number)).into()
+    }
+
+    fn init(self: Arc<Self>, channel: &ChannelPtr) {
+        self.init_without_statuses(channel);
+        channel.add_dispatch(move |channel, payload| self.on_status(channel, payload));
+    }
+
+    fn stopped(&self, channel: &ChannelPtr) {
+        self.graph.detach(channel.into());
+    }
+}

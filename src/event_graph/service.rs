@@ -1,0 +1,239 @@
+//! The shell that runs the [`Engine`] in a node.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use event_listener::{Event as Notifier, EventListener};
+use log::warn;
+use parking_lot::Mutex;
+use smol::Task;
+
+use super::proto::{EventPut, EventPutStatus};
+use super::protocol::{ProtocolEventGraph, send};
+use super::{
+    Action, AdmissionPtr, Arrival, DagId, Engine, JournalReader, PeerId, PeerProfile, Route,
+    Settings, Signal, Status,
+};
+use crate::clock::ClockPtr;
+use crate::kvdb::{StoreError, StorePtr};
+use crate::net::{ChannelPtr, P2p};
+use crate::publisher::{Publisher, Subscription};
+
+/// The longest sleep. No timer fires for a suspend, so the wall clock has to be looked at.
+const WATCH_MS: u64 = 2000;
+/// How far a subscriber may fall behind.
+const SUBSCRIBER_BACKLOG: usize = 2048;
+/// How many events [`EventGraph::info`] lists.
+const INFO_EVENTS: usize = 1000;
+const INFO_BYTES: usize = 4 << 20;
+
+/// A node's event graph.
+pub struct EventGraph {
+    /// Every status from every peer, for our own and for relayed events alike.
+    pub receipt_pub: Publisher<(EventPutStatus, ChannelPtr)>,
+    signal_pub: Publisher<Signal>,
+    state: Mutex<State>,
+    pub(super) settings: Settings,
+    journal: JournalReader,
+    store: StorePtr,
+    clock: ClockPtr,
+    admission: Option<AdmissionPtr>,
+    changed: Notifier,
+    deadline_moved: Notifier,
+    tasks: Mutex<Vec<Task<()>>>,
+    this: Weak<Self>,
+}
+
+struct State {
+    engine: Engine,
+    channels: HashMap<PeerId, ChannelPtr>,
+    sleeping_until: u64,
+}
+
+impl EventGraph {
+    /// Loads the graph from `store`. `admission` is for a rate-limited network.
+    pub fn open(
+        settings: Settings,
+        store: StorePtr,
+        clock: ClockPtr,
+        admission: Option<AdmissionPtr>,
+    ) -> Result<Arc<Self>, StoreError> {
+        let engine = Engine::open(
+            settings.clone(),
+            store.clone(),
+            admission.clone(),
+            clock.now(),
+            rand::random(),
+        )?;
+        Ok(Arc::new_cyclic(|this| Self {
+            receipt_pub: Publisher::new(SUBSCRIBER_BACKLOG),
+            signal_pub: Publisher::new(SUBSCRIBER_BACKLOG),
+            journal: engine.journal().clone(),
+            state: Mutex::new(State { engine, channels: HashMap::new(), sleeping_until: 0 }),
+            settings,
+            store,
+            clock,
+            admission,
+            changed: Notifier::new(),
+            deadline_moved: Notifier::new(),
+            tasks: Mutex::default(),
+            this: this.clone(),
+        }))
+    }
+
+    /// Joins `p2p`, which must not have started yet, and runs until [`EventGraph::stop`].
+    pub fn start(self: &Arc<Self>, p2p: &P2p) {
+        p2p.register_protocol(ProtocolEventGraph::new(self.clone()));
+        self.spawn_tasks();
+    }
+
+    pub(super) fn spawn_tasks(self: &Arc<Self>) {
+        let tasks =
+            [smol::spawn(self.clone().watch_clock()), smol::spawn(self.clone().watch_store())];
+        self.tasks.lock().extend(tasks);
+    }
+
+    /// Ends its tasks.
+    pub fn stop(&self) {
+        self.tasks.lock().clear();
+    }
+
+    /// Receives every status that a peer sends from now on.
+    pub fn receipt_subscribe(&self) -> Subscription<(EventPutStatus, ChannelPtr)> {
+        self.receipt_pub.subscribe()
+    }
+
+    /// Receives every [`Signal`] from now on.
+    pub fn signal_subscribe(&self) -> Subscription<Signal> {
+        self.signal_pub.subscribe()
+    }
+
+    /// Fires when there are new arrivals, or the sync or the set of peers changes.
+    pub fn listen(&self) -> EventListener {
+        self.changed.listen()
+    }
+
+    /// Reads stored events.
+    pub fn journal(&self) -> &JournalReader {
+        &self.journal
+    }
+
+    /// The number of the newest entry in the journal.
+    pub fn last_seq(&self) -> u64 {
+        self.state.lock().engine.last_seq()
+    }
+
+    /// How the node is doing.
+    pub fn status(&self) -> Status {
+        self.state.lock().engine.status()
+    }
+
+    /// The newest events of the open slot, newest first: at most 1,000, and about 4 MiB.
+    pub fn info(&self) -> Vec<Arrival> {
+        let (seqs, mut bytes) = (self.state.lock().engine.newest_seqs(INFO_EVENTS), 0);
+        let arrivals = seqs.into_iter().filter_map(|seq| self.journal.arrival(seq).ok()?);
+        let fits = |arrival: &Arrival| {
+            bytes += arrival.event.content.len();
+            bytes <= INFO_BYTES
+        };
+        arrivals.take_while(fits).collect()
+    }
+
+    /// Gives the engine the time, runs `input` on it, and carries out what it decides.
+    pub fn with_engine<T>(&self, input: impl FnOnce(&mut Engine) -> T) -> T {
+        let mut state = self.state.lock();
+        let last_seq = state.engine.last_seq();
+        state.engine.set_time(self.clock.now());
+        let result = input(&mut state.engine);
+        let mut changed = state.engine.last_seq() != last_seq;
+        for action in state.engine.take_actions() {
+            changed |= matches!(
+                action,
+                Action::Signal(
+                    Signal::PeerUp(_) | Signal::PeerDown(_) | Signal::Synced | Signal::Rotated
+                )
+            );
+            self.carry_out(&state.channels, action);
+        }
+        let deadline = state.engine.next_deadline();
+        if deadline < state.sleeping_until {
+            state.sleeping_until = deadline;
+            self.deadline_moved.notify(1);
+        }
+        if changed {
+            self.changed.notify(usize::MAX);
+        }
+        result
+    }
+
+    pub(super) fn attach(&self, id: PeerId, channel: ChannelPtr, profile: PeerProfile) {
+        self.state.lock().channels.insert(id, channel);
+        self.with_engine(|engine| engine.connect(id, profile));
+    }
+
+    pub(super) fn detach(&self, id: PeerId) {
+        self.state.lock().channels.remove(&id);
+        self.with_engine(|engine| engine.disconnect(id));
+    }
+
+    fn carry_out(&self, channels: &HashMap<PeerId, ChannelPtr>, action: Action) {
+        let on = |peer, act: &dyn Fn(&ChannelPtr)| channels.get(&peer).into_iter().for_each(act);
+        match action {
+            Action::Send(peer, message) => on(peer, &|channel| send(channel, &message)),
+            Action::Strike(peer, fault) => on(peer, &|channel| channel.strike(&fault.to_string())),
+            Action::Ban(peer) => {
+                on(peer, &|channel| channel.ban("it sent more events a minute than flood_limit"))
+            }
+            Action::Disconnect(peer) => on(peer, &|channel| channel.stop()),
+            Action::Verify(peer, dag, events) => {
+                smol::spawn(Self::verify(self.this.clone(), peer, dag, events)).detach()
+            }
+            Action::Signal(signal) => self.signal_pub.notify(signal),
+        }
+    }
+
+    async fn verify(
+        this: Weak<Self>,
+        peer: PeerId,
+        dag: DagId,
+        events: Vec<(Arc<EventPut>, Route)>,
+    ) {
+        let Some(this) = this.upgrade() else { return };
+        let Some(admission) = this.admission.clone() else { return };
+        let check =
+            move || events.iter().map(|(put, route)| admission.check(dag, put, *route)).collect();
+        let verdicts: Vec<_> = smol::unblock(check).await;
+        let admitted: Vec<_> = verdicts.iter().map(|verdict| verdict.admit).collect();
+        this.with_engine(|engine| {
+            engine.verified(peer, &admitted);
+            for content in verdicts.into_iter().filter_map(|verdict| verdict.announce) {
+                if let Err(error) = engine.publish_static(content) {
+                    warn!("Cannot publish on the static DAG: {error}");
+                }
+            }
+        });
+    }
+
+    async fn watch_clock(self: Arc<Self>) {
+        loop {
+            self.with_engine(Engine::tick);
+            let moved = self.deadline_moved.listen();
+            let until = {
+                let mut state = self.state.lock();
+                let watch = state.engine.now().mono_ms + WATCH_MS;
+                state.sleeping_until = state.engine.next_deadline().min(watch);
+                state.sleeping_until
+            };
+            smol::future::or(self.clock.sleep_until(until), moved).await;
+            smol::future::yield_now().await;
+        }
+    }
+
+    async fn watch_store(self: Arc<Self>) {
+        loop {
+            let progressed = self.store.listen();
+            self.with_engine(Engine::store_progressed);
+            progressed.await;
+        }
+    }
+}
