@@ -5,4 +5,5 @@ pub mod codec;
 pub mod event_graph;
 pub mod kvdb;
 pub mod net;
+pub mod private_file;
 pub mod publisher;

@@ -196,6 +196,11 @@ impl Address {
         self.endpoint().and_then(|endpoint| Some((endpoint.ip()?, endpoint.port).into()))
     }
 
+    /// `host:port`, unless it is a `unix` address.
+    pub fn host_and_port(&self) -> Option<String> {
+        self.endpoint().map(ToString::to_string)
+    }
+
     pub(super) fn endpoint(&self) -> Option<&Endpoint> {
         match &self.place {
             Place::Host(endpoint) | Place::Proxied { target: endpoint, .. } => Some(endpoint),

@@ -6,7 +6,7 @@ use super::address::owner;
 use super::hosts::{Colour, Source};
 use super::state::State;
 use super::wire::{Addr, GetAddr, Ping, Pong};
-use super::{Address, Channel, ChannelPtr, Message, Payload, Session, transport};
+use super::{Address, Channel, ChannelPtr, Message, Payload, Session};
 
 /// The most that we ask for or take as a `getaddr`'s `max`. Twice this always fits an `addr`.
 const MAX_ASKED: u32 = 100;
@@ -93,15 +93,19 @@ fn learn(state: &State, source: Source, addrs: Vec<(String, u64)>) {
     }
 }
 
-/// The list for an address that we are told of, or `None` if it is not to be kept.
-pub fn first_colour(state: &State, address: &Address) -> Option<Colour> {
-    let settings = &state.settings;
-    let acceptable = address.scheme().is_shared()
+/// Whether `address` may be in the host lists, and so be dialled and passed on.
+pub fn is_shareable(state: &State, address: &Address) -> bool {
+    address.scheme().is_shared()
         && address.endpoint().is_some_and(|endpoint| endpoint.port != 0)
         && address.to_string().len() <= MAX_URL_BYTES
-        && (settings.localnet || address.is_public())
-        && !settings.is_blacklisted(address)
-        && !state.is_ours(address);
-    let dialable = transport::route(settings, address, false).is_ok();
-    acceptable.then_some(if dialable { Colour::Grey } else { Colour::Dark })
+        && (state.settings.localnet || address.is_public())
+        && !state.settings.is_blacklisted(address)
+        && !state.is_ours(address)
+}
+
+/// The list for an address that we are told of, or `None` if it is not to be kept.
+pub fn first_colour(state: &State, address: &Address) -> Option<Colour> {
+    let dialable = state.settings.can_dial(address);
+    let kept = is_shareable(state, address) && !state.seeds.contains(address);
+    kept.then_some(if dialable { Colour::Grey } else { Colour::Dark })
 }

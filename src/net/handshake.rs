@@ -18,6 +18,7 @@ pub async fn exchange(
     writer: &mut (impl AsyncWrite + Unpin),
     magic: [u8; 4],
     ours: &Version,
+    is_ourselves: impl Fn() -> bool,
 ) -> Result<Version, NetError> {
     send(writer, magic, ours).await?;
     let (mut theirs, mut acknowledged, mut early) = (None, false, Vec::new());
@@ -27,6 +28,9 @@ pub async fn exchange(
             Version::NAME if theirs.is_none() => {
                 let version: Version = receive(reader, header.len).await?;
                 check(&version.app_name, &version.version)?;
+                if is_ourselves() {
+                    return Err(NetError::Refused("it is this node"));
+                }
                 let verack = Verack { version: Semver::OURS, app_name: APP_NAME.into() };
                 send(writer, magic, &verack).await?;
                 theirs = Some(version);

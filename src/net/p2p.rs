@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use smol::Task;
 use url::Url;
 
-use super::hosts::Colour;
-use super::session::{inbound, manual, wake};
+use super::hosts::{self, Colour};
+use super::session::{discovery, inbound, manual, onion, outbound, refinery, wake};
 use super::state::State;
 use super::transport::{self, Listener};
 use super::{
@@ -132,9 +132,23 @@ impl P2p {
                 })?;
                 log::info!("Listening for peers on {}", listener.address());
                 state.listening.lock().push(listener.address().clone());
+                if address.scheme().network == Network::Tor {
+                    let service =
+                        onion::Service::load(&state.settings, address, listener.address().clone())?;
+                    tasks.push(smol::spawn(service.run(state.clone())));
+                }
                 tasks.push(smol::spawn(inbound::run(state.clone(), listener, scheme)));
             }
         }
+        if let Some(path) = &state.settings.hostlist {
+            hosts::file::load(state, path)?;
+            tasks.push(smol::spawn(hosts::file::keep_saved(state.clone())));
+        }
+        if state.settings.outbound_connections > 0 {
+            tasks.push(smol::spawn(outbound::run(state.clone())));
+        }
+        tasks.push(smol::spawn(discovery::run(state.clone())));
+        tasks.push(smol::spawn(refinery::run(state.clone())));
         for address in state.settings.collect(|profile| &profile.peers) {
             tasks.push(smol::spawn(manual::run(state.clone(), address)));
         }
@@ -162,6 +176,7 @@ impl P2p {
             }
         };
         timeout(STOP_PATIENCE, closed).await;
+        hosts::file::save(state).await;
         // Protocols usually hold this `P2p`.
         let protocols = std::mem::take(&mut *state.protocols.lock());
         drop(protocols);

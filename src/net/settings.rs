@@ -8,7 +8,7 @@ use std::time::Duration;
 use url::Host;
 
 use super::address::parse_host;
-use super::{Address, AddressError, Scheme};
+use super::{Address, AddressError, Scheme, transport};
 
 /// The magic bytes of the public network.
 pub const PUBLIC_MAGIC: [u8; 4] = [251, 229, 199, 181];
@@ -98,7 +98,8 @@ pub struct Settings {
     /// The Nym client's SOCKS port, as a `tcp` address.
     pub nym_socks5_proxy: Address,
     /// Tor's control port, as a `tcp` or `unix` address. Only an onion service needs it.
-    pub tor_control: Address,
+    /// If unset, Debian's socket is tried, and then port 9051.
+    pub tor_control: Option<Address>,
     /// The control port's password, if it has one.
     pub tor_control_password: Option<String>,
     /// How many discovered peers to stay connected to.
@@ -125,7 +126,7 @@ pub struct Settings {
     pub greylist_refinery_interval: Duration,
     /// Probes pause once we have had no peer for this long, so that an outage costs no addresses.
     pub time_with_no_connections: Duration,
-    /// The longest first wait between searches for addresses; it grows while they find nothing.
+    /// The longest wait between searches for addresses while we have no peer.
     pub outbound_peer_discovery_cooloff_time: Duration,
     /// How long peers get to send addresses before the seeds are asked.
     pub outbound_peer_discovery_attempt_time: Duration,
@@ -146,7 +147,7 @@ impl Default for Settings {
             tor_socks5_proxy: local(9050),
             i2p_socks5_proxy: local(4447),
             nym_socks5_proxy: local(1080),
-            tor_control: local(9051),
+            tor_control: None,
             tor_control_password: None,
             outbound_connections: 8,
             inbound_connections: 8,
@@ -197,6 +198,11 @@ impl Settings {
         all.sort();
         all.dedup();
         all
+    }
+
+    /// Whether an active profile can reach `address`.
+    pub fn can_dial(&self, address: &Address) -> bool {
+        transport::route(self, address, false).is_ok()
     }
 
     pub(super) fn is_blacklisted(&self, address: &Address) -> bool {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Instant;
 
 use event_listener::Event;
 use parking_lot::Mutex;
@@ -11,8 +12,8 @@ use parking_lot::Mutex;
 use super::bans::Bans;
 use super::connection::Connection;
 use super::frame::FrameReader;
-use super::hosts::Hosts;
-use super::session::trouble::Trouble;
+use super::hosts::{Colour, Hosts};
+use super::session::trouble::{Part, Trouble};
 use super::transport::{self, BoxStream, tls};
 use super::wire::{APP_NAME, Semver, Version};
 use super::{
@@ -30,7 +31,6 @@ const SELF: NetError = NetError::Refused("it is this node's own address");
 pub struct Peer {
     pub channel: ChannelPtr,
     /// Where the peer says it listens.
-    #[expect(dead_code, reason = "read by outbound slots")]
     pub aliases: Vec<Address>,
 }
 
@@ -49,6 +49,9 @@ pub struct State {
     pub protocols: Mutex<Vec<Arc<dyn Protocol>>>,
     pub peers: Mutex<BTreeMap<ChannelId, Peer>>,
     pub hosts: Mutex<Hosts>,
+    pub seeds: Vec<Address>,
+    /// When a handshake last succeeded.
+    last_contact: Mutex<Option<Instant>>,
     pub bans: Arc<Bans>,
     pub trouble: Trouble,
     pub listening: Mutex<Vec<Address>>,
@@ -72,6 +75,8 @@ impl State {
     pub fn new(settings: Settings, clock: ClockPtr) -> Arc<Self> {
         Arc::new(Self {
             external: Mutex::new(settings.collect(|profile| &profile.external_addrs)),
+            seeds: settings.collect(|profile| &profile.seeds),
+            last_contact: Mutex::default(),
             bans: Arc::new(Bans::new(clock.clone())),
             settings,
             clock,
@@ -100,6 +105,39 @@ impl State {
         live.map(|peer| peer.channel.clone()).collect()
     }
 
+    /// The addresses of our peers, as dialled and as they give them.
+    pub fn connected(&self) -> HashSet<Address> {
+        let peers = self.peers.lock();
+        let addresses = peers.values().flat_map(|p| p.aliases.iter().chain([p.channel.address()]));
+        addresses.cloned().collect()
+    }
+
+    /// Whether our own connection seems to work, so that a failure says something about a host.
+    pub fn is_online(&self) -> bool {
+        let recent = |at: Instant| at.elapsed() < self.settings.time_with_no_connections;
+        !self.peers.lock().is_empty() || self.last_contact.lock().is_some_and(recent)
+    }
+
+    /// Records a handshake with an address from the host lists.
+    pub fn reached(&self, address: &Address, colour: Colour) {
+        self.hosts.lock().reached(address, colour, self.unix_secs());
+        self.changed.notify(usize::MAX);
+    }
+
+    /// Records a failure to reach an address from the host lists.
+    pub fn missed(&self, address: &Address, error: &NetError) {
+        log::debug!("Can't connect to {address}: {error}");
+        let (ours, online) = (self.is_ours(address), self.is_online());
+        let mut hosts = self.hosts.lock();
+        hosts.postpone(address, Instant::now(), &mut rand::thread_rng());
+        if ours {
+            hosts.remove(address);
+        } else if online {
+            hosts.blame(address);
+        }
+        self.changed.notify(usize::MAX);
+    }
+
     /// Our external addresses for one connection. Hidden addresses go only over anonymous
     /// connections and IP addresses only over direct ones, so that no peer can link the two.
     pub fn advertised(&self, anonymous: bool) -> Vec<String> {
@@ -115,7 +153,7 @@ impl State {
     }
 
     /// Whether a connection from `remote` is one that we are making.
-    pub fn is_dialling_from(&self, remote: &Address) -> bool {
+    fn is_dialling_from(&self, remote: &Address) -> bool {
         let dialled = remote.socket_addr().and_then(|end| self.dialling_from.lock().remove(&end));
         dialled.map(|address| self.own_aliases.lock().insert(address)).is_some()
     }
@@ -172,7 +210,9 @@ impl State {
             let (reader, mut writer) = smol::io::split(stream);
             let mut reader = FrameReader::new(reader, magic);
             let ours = self.version(&address, inbound, anonymous, &protocols);
-            let theirs = handshake::exchange(&mut reader, &mut writer, magic, &ours).await?;
+            let is_ourselves = || inbound && self.is_dialling_from(&address);
+            let theirs =
+                handshake::exchange(&mut reader, &mut writer, magic, &ours, is_ourselves).await?;
             Ok::<_, NetError>((reader, writer, theirs))
         };
         let (reader, writer, theirs) = timeout(timeouts.handshake, handshake)
@@ -200,11 +240,12 @@ impl State {
         let connection = Connection::new(channel.clone(), reader, writer, magic, timeouts);
         control::attach(self, &channel);
         if !session.is_visit() {
-            let aliases = theirs.external_addrs.iter().filter_map(|url| url.parse().ok());
-            let aliases = aliases.take(MAX_EXTERNAL_ADDRS).collect();
+            let aliases = aliases(&channel, &theirs.external_addrs);
             self.peers.lock().insert(channel.id(), Peer { channel: channel.clone(), aliases });
             log::log!(level(&channel), "Connected to {} ({})", channel.address(), session.name());
         }
+        *self.last_contact.lock() = Some(Instant::now());
+        self.trouble.set(Part::Seeds, None);
         self.open.fetch_add(1, Ordering::SeqCst);
         self.open_inbound.fetch_add(inbound.into(), Ordering::SeqCst);
         for protocol in &protocols {
@@ -267,4 +308,16 @@ impl State {
 /// Who dials us is not for the ordinary log, and would let anyone fill it.
 fn level(channel: &Channel) -> log::Level {
     if channel.info().inbound { log::Level::Debug } else { log::Level::Info }
+}
+
+/// The addresses that a peer claims, as far as we heed them. We don't dial these, so a peer may
+/// claim only one that is not at the IP address that we see it at.
+fn aliases(channel: &Channel, claims: &[String]) -> Vec<Address> {
+    let ip = |address: &Address| address.socket_addr().map(|socket| socket.ip());
+    let seen = ip(channel.address());
+    let claims = claims.iter().take(MAX_EXTERNAL_ADDRS).filter_map(|url| url.parse().ok());
+    let (mut proven, unproven): (Vec<_>, Vec<_>) =
+        claims.partition(|claim| seen.is_some() && ip(claim) == seen);
+    proven.extend(unproven.into_iter().take(1));
+    proven
 }

@@ -1,12 +1,16 @@
 //! The addresses that we know, and which to try next. No I/O: time and randomness are passed in.
 
+pub mod file;
+
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rand::Rng;
-use rand::seq::SliceRandom;
+use rand::seq::{IteratorRandom, SliceRandom};
 use url::Host;
 
+use super::session::backoff;
 use super::{Address, Scheme};
 
 /// How many addresses of each colour are kept.
@@ -17,6 +21,15 @@ pub const MAX_PER_SOURCE: usize = 64;
 
 /// Other nodes hear when an address was last seen only to the hour, which hides who our peers are.
 const SHARED_PRECISION_SECS: u64 = 3600;
+
+/// After this many failures a proven address turns grey, and after twice as many it is dropped.
+const MAX_FAILURES: u32 = 3;
+
+/// A proven address is probed again once it has not been seen for this long.
+const STALE_SECS: u64 = 3600;
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(600);
 
 /// What we know of an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,15 +60,36 @@ struct Entry {
     colour: Colour,
     last_seen: u64,
     source: Source,
+    /// Failures in a row while our own connection was working.
     failures: u32,
-    #[expect(dead_code, reason = "read by outbound slots")]
+    /// Tries since it last served us well, whoever's fault they were.
+    tries: u32,
     retry_at: Option<Instant>,
+}
+
+impl Entry {
+    fn is_ready(&self, now: Instant) -> bool {
+        self.retry_at.is_none_or(|at| at <= now)
+    }
 }
 
 /// The four lists.
 #[derive(Default)]
 pub struct Hosts {
     entries: BTreeMap<Address, Entry>,
+    unsaved: bool,
+}
+
+/// What an outbound slot is looking for.
+pub struct Wanted<'a> {
+    /// The source of the address in each of the other slots.
+    pub in_use: Vec<&'a Source>,
+    /// How many slots one untrusted source may fill.
+    pub most_per_source: usize,
+    /// The lowest colour that will do.
+    pub least: Colour,
+    /// Whether to take the best colour on offer rather than any.
+    pub prefer_known: bool,
 }
 
 impl Hosts {
@@ -77,8 +111,11 @@ impl Hosts {
             return false;
         }
         self.make_room(colour, &source);
-        self.entries
-            .insert(address, Entry { colour, last_seen, source, failures: 0, retry_at: None });
+        self.unsaved = true;
+        self.entries.insert(
+            address,
+            Entry { colour, last_seen, source, failures: 0, tries: 0, retry_at: None },
+        );
         true
     }
 
@@ -103,10 +140,123 @@ impl Hosts {
         };
         let worst = list()
             .filter(|(_, entry)| Some(&entry.source) == crowded)
-            .min_by_key(|(_, entry)| (std::cmp::Reverse(entry.failures), entry.last_seen));
+            .min_by_key(|(_, entry)| (Reverse(entry.failures), entry.last_seen));
         if let Some(address) = worst.map(|(address, _)| address.clone()) {
             self.entries.remove(&address);
         }
+    }
+
+    /// Records a handshake with `address`, which earns it at least `colour`.
+    pub fn reached(&mut self, address: &Address, colour: Colour, unix_secs: u64) {
+        self.update(address, |entry| {
+            (entry.colour, entry.last_seen, entry.failures) =
+                (entry.colour.max(colour), unix_secs, 0);
+        });
+    }
+
+    /// Records a failure that was not ours.
+    pub fn blame(&mut self, address: &Address) {
+        self.update(address, |entry| {
+            entry.failures += 1;
+            if entry.failures >= MAX_FAILURES {
+                entry.colour = entry.colour.min(Colour::Grey);
+            }
+        });
+        if self.entries.get(address).is_some_and(|entry| entry.failures >= 2 * MAX_FAILURES) {
+            self.remove(address);
+        }
+    }
+
+    /// Changes an entry, and keeps the list that it moves to within bounds.
+    fn update(&mut self, address: &Address, change: impl FnOnce(&mut Entry)) {
+        if let Some(mut entry) = self.entries.remove(address) {
+            change(&mut entry);
+            self.make_room(entry.colour, &entry.source);
+            self.entries.insert(address.clone(), entry);
+            self.unsaved = true;
+        }
+    }
+
+    pub fn remove(&mut self, address: &Address) {
+        self.unsaved |= self.entries.remove(address).is_some();
+    }
+
+    /// Leaves `address` alone for a while, about four times as long with each try.
+    pub fn postpone(&mut self, address: &Address, now: Instant, rng: &mut impl Rng) {
+        if let Some(entry) = self.entries.get_mut(address) {
+            let wait = backoff(FIRST_RETRY, entry.tries.saturating_mul(2), LONGEST_RETRY, rng);
+            (entry.retry_at, entry.tries) = (Some(now + wait), entry.tries.saturating_add(1));
+        }
+    }
+
+    /// Makes the next wait for `address` a short one again.
+    pub fn forgive(&mut self, address: &Address) {
+        if let Some(entry) = self.entries.get_mut(address) {
+            entry.tries = 0;
+        }
+    }
+
+    /// Ends every wait no later than `deadline`.
+    pub fn retry_by(&mut self, deadline: Instant) {
+        for entry in self.entries.values_mut() {
+            entry.retry_at = entry.retry_at.map(|at| at.min(deadline));
+        }
+    }
+
+    /// When the next wait ends.
+    pub fn next_retry(&self, now: Instant) -> Option<Instant> {
+        self.entries.values().filter_map(|entry| entry.retry_at).filter(|at| *at > now).min()
+    }
+
+    /// Whether some address that we can dial has not let us down.
+    pub fn has_untried(&self) -> bool {
+        self.entries.values().any(|entry| entry.colour > Colour::Dark && entry.tries == 0)
+    }
+
+    /// An address for a slot, from one of the sources that fill the fewest so far. Choosing the
+    /// source first means that sending more addresses wins a peer no more slots.
+    pub fn pick(
+        &self,
+        wanted: &Wanted<'_>,
+        usable: impl Fn(&Address) -> bool,
+        now: Instant,
+        rng: &mut impl Rng,
+    ) -> Option<(Address, Source)> {
+        let load = |source: &Source| wanted.in_use.iter().filter(|used| **used == source).count();
+        let mut by_source = BTreeMap::<&Source, Vec<_>>::new();
+        for (address, entry) in &self.entries {
+            let has_room =
+                entry.source == Source::Trusted || load(&entry.source) < wanted.most_per_source;
+            if entry.colour >= wanted.least && entry.is_ready(now) && has_room && usable(address) {
+                by_source.entry(&entry.source).or_default().push((address, entry));
+            }
+        }
+        let mut sources: Vec<_> = by_source.into_iter().collect();
+        sources.shuffle(rng);
+        let (source, mut offers) = sources.into_iter().min_by_key(|(source, _)| load(source))?;
+        offers.shuffle(rng);
+        let rank =
+            |entry: &Entry| (Reverse(entry.tries), wanted.prefer_known.then_some(entry.colour));
+        let (address, _) = offers.into_iter().max_by_key(|(_, entry)| rank(entry))?;
+        Some((address.clone(), source.clone()))
+    }
+
+    /// Up to `count` addresses to probe: grey ones, and proven ones that are stale or have failed.
+    pub fn due(
+        &self,
+        count: usize,
+        usable: impl Fn(&Address) -> bool,
+        now: Instant,
+        unix_secs: u64,
+        rng: &mut impl Rng,
+    ) -> Vec<Address> {
+        let in_doubt = |entry: &Entry| match entry.colour {
+            Colour::Dark => false,
+            Colour::Grey => true,
+            _ => entry.failures > 0 || unix_secs.saturating_sub(entry.last_seen) > STALE_SECS,
+        };
+        let due = self.entries.iter().filter(|(a, e)| in_doubt(e) && e.is_ready(now) && usable(a));
+        due.map(|(address, _)| address).choose_multiple(rng, count).into_iter().cloned().collect()
     }
 
     /// The answer to a `getaddr`: up to `max` addresses with a `preferred` scheme and `max` more,

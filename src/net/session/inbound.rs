@@ -62,9 +62,6 @@ fn admit<'a>(
     handshaking: impl Iterator<Item = &'a Address>,
 ) -> Result<(), NetError> {
     state.admit(address)?;
-    if state.is_dialling_from(address) {
-        return Err(NetError::Refused("it is this node"));
-    }
     if state.is_full() {
         return Err(NetError::Refused("net.inbound_connections is reached"));
     }

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::backoff;
+use super::{STABLE, backoff};
 use crate::net::state::State;
 use crate::net::{Address, Session, timeout};
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
-
-/// A shorter connection counts as a failure, so that a peer who drops us at once isn't hammered.
-const STABLE: Duration = Duration::from_secs(5);
 
 pub async fn run(state: Arc<State>, address: Address) {
     let (mut failures, mut last_error) = (0, String::new());

@@ -1,16 +1,19 @@
 //! Problems on this machine that keep us off the network, in words for the user.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use event_listener::Event;
 use parking_lot::Mutex;
 
 use crate::net::{NetError, Network};
 
-/// What can be in trouble.
+/// What can be in trouble, the most pressing first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Proxy(Network),
+    Seeds,
+    Onion(Option<SocketAddr>),
 }
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Notices that the machine has been suspended.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use smol::Timer;
 
@@ -21,7 +21,9 @@ pub async fn run(state: Arc<State>) {
         let expected = before.wall_ms + (now.mono_ms - before.mono_ms);
         if now.wall_ms >= expected + JUMP_MS {
             log::info!("The clock jumped ahead, as after a suspend: checking all connections");
+            state.hosts.lock().retry_by(Instant::now());
             state.woke.notify(usize::MAX);
+            state.changed.notify(usize::MAX);
         }
         before = now;
     }

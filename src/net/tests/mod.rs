@@ -1,4 +1,9 @@
-//! Nodes and scripted peers on loopback.
+//! Nodes and scripted peers on loopback. An address elsewhere is only ever given to a mock proxy.
 
 mod connections;
+mod discovery;
+mod host_lists;
+mod limits;
+mod privacy;
 mod support;
+mod wire_format;

@@ -4,6 +4,7 @@ mod direct;
 mod listener;
 mod socks;
 pub mod tls;
+pub mod tor_control;
 
 use std::net::SocketAddr;
 

@@ -59,7 +59,7 @@ pub async fn accept(stream: BoxStream) -> io::Result<BoxStream> {
     Ok(Box::new(TlsAcceptor::from(Arc::new(config)).accept(stream).await?))
 }
 
-#[allow(deprecated, reason = "for lacking post-quantum key exchange; TLS keeps no secret here")]
+#[allow(deprecated, reason = "ring builds everywhere, but has no post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
