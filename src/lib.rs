@@ -7,3 +7,4 @@ pub mod kvdb;
 pub mod net;
 pub mod private_file;
 pub mod publisher;
+pub mod rln;
