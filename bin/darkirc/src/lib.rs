@@ -1,3 +1,4 @@
 //! The darkirc chat node.
 
 pub mod chat;
+pub mod delivery;

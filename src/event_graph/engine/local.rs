@@ -108,10 +108,17 @@ impl Engine {
     /// those that owe an answer with the time each may need. A peer answers with a status or, if
     /// it is a legacy peer, with [`Signal::Compared`](super::Signal::Compared).
     pub fn offer(&mut self, outgoing: &Outgoing) -> Vec<(PeerId, u64)> {
+        self.offer_to(outgoing, None)
+    }
+
+    /// The same to one peer `only`, if that is given.
+    pub fn offer_to(&mut self, outgoing: &Outgoing, only: Option<PeerId>) -> Vec<(PeerId, u64)> {
         let own = Candidate { id: outgoing.put.event.id(), put: Arc::new(outgoing.put.clone()) };
         let (slot, mut asked) = (outgoing.slot, Vec::new());
         self.for_each_other(|engine, peer| {
-            if !peer.profile.is_legacy() {
+            if only.is_some_and(|only| only != peer.id) {
+                return;
+            } else if !peer.profile.is_legacy() {
                 if !engine.put(peer, &own.put) {
                     return engine.fall_behind(peer);
                 }

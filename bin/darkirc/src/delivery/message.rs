@@ -1,0 +1,93 @@
+//! A message as its author typed it.
+
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
+
+use darkirc_core::codec::record;
+use darkirc_core::event_graph::EventId;
+
+/// Short enough to type.
+const MSGID_RADIX: u32 = 36;
+const LABEL_VERSION: u8 = 1;
+
+/// Names a message across all its generations. Ids rise, are never reused, and stay on this node.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, bincode::Encode, bincode::Decode,
+)]
+pub struct MsgId(pub u64);
+
+impl fmt::Display for MsgId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let radix = u64::from(MSGID_RADIX);
+        let rests =
+            std::iter::successors(Some(self.0), |rest| Some(rest / radix).filter(|&rest| rest > 0));
+        let digits: Vec<_> =
+            rests.filter_map(|rest| char::from_digit((rest % radix) as u32, MSGID_RADIX)).collect();
+        f.write_str(&digits.iter().rev().collect::<String>())
+    }
+}
+
+impl FromStr for MsgId {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        u64::from_str_radix(text, MSGID_RADIX).map(Self)
+    }
+}
+
+impl serde::Serialize for MsgId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// One message to send.
+#[derive(Clone, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct Submission {
+    /// The IRC user who is told what becomes of it.
+    pub user: String,
+    /// The nick that it is sent under.
+    pub nick: String,
+    /// A channel as it is on the wire, or a contact's name.
+    pub target: String,
+    /// What it says, in at most 512 bytes.
+    pub text: String,
+    /// Whether the target had a key when it was typed. If so it never leaves in the clear.
+    pub sealed: bool,
+}
+
+/// Leaves out what it says, so that it cannot reach a log by accident.
+impl fmt::Debug for Submission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Submission").finish_non_exhaustive()
+    }
+}
+
+/// Turns messages into the content of events.
+pub trait Composer: Send + Sync {
+    /// The content, with fresh nonces and, for a recreation, a trailer that names the `first`
+    /// generation. An error says in plain words why the message cannot be sent.
+    fn compose(&self, message: &Submission, first: Option<EventId>) -> Result<Vec<u8>, String>;
+}
+
+/// What the event graph remembers with an event of our own.
+#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct Label {
+    /// The message that the event was made for.
+    pub msgid: MsgId,
+    /// Who typed it.
+    pub user: String,
+}
+
+impl Label {
+    /// The label in a local origin. A carrier has none.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        record::decode(LABEL_VERSION, bytes).ok()
+    }
+
+    /// The bytes to publish an event with.
+    pub fn encode(&self) -> Vec<u8> {
+        record::encode(LABEL_VERSION, self)
+    }
+}

@@ -1,0 +1,25 @@
+//! Sees every accepted message through to delivery, or to a failure that its author is told of.
+//!
+//! The [`Outbox`] makes every decision and has no sockets, timers or threads. [`Delivery`] runs it
+//! in a node.
+
+mod limiter;
+mod message;
+mod monitor;
+mod notices;
+mod outbox;
+mod policy;
+mod record;
+mod service;
+mod settings;
+mod tracker;
+mod wording;
+
+pub use limiter::{Permit, Prover, RateLimiter, Refusal};
+pub use message::{Composer, Label, MsgId, Submission};
+pub use monitor::{Delivery, Parts};
+pub use notices::Notice;
+pub use outbox::{Accepted, Graph, Outbox, ProofJob, SubmitError, Undelivered};
+pub use record::{Record, Report, State};
+pub use settings::Settings;
+pub use tracker::TREE;

@@ -1,0 +1,220 @@
+//! The shell that runs the [`Outbox`] in a node.
+
+use std::sync::Arc;
+
+use darkirc_core::clock::ClockPtr;
+use darkirc_core::event_graph::proto::EventPutStatus;
+use darkirc_core::event_graph::{Engine, EventGraph, Signal};
+use darkirc_core::kvdb::{StoreError, StorePtr};
+use darkirc_core::net::ChannelPtr;
+use darkirc_core::publisher::{Publisher, Subscription};
+use event_listener::{Event, EventListener};
+use log::warn;
+use parking_lot::Mutex;
+use smol::Task;
+use smol::future::{or, yield_now};
+
+use super::tracker::Tracker;
+use super::{
+    Accepted, Composer, MsgId, Notice, Outbox, ProofJob, RateLimiter, Report, Settings, Submission,
+    SubmitError, Undelivered, wording,
+};
+
+/// How far a subscriber may fall behind.
+const SUBSCRIBER_BACKLOG: usize = 4096;
+/// The longest sleep, so that records are pruned on a node that sends nothing.
+const IDLE_MS: u64 = 10 * 60_000;
+
+/// What a [`Delivery`] is made of.
+pub struct Parts {
+    /// The `[delivery]` table.
+    pub settings: Settings,
+    /// Where the records are kept. The graph must use the same store.
+    pub store: StorePtr,
+    /// Where events go.
+    pub graph: Arc<EventGraph>,
+    /// The graph's clock.
+    pub clock: ClockPtr,
+    /// Makes events' content.
+    pub composer: Arc<dyn Composer>,
+    /// Present on a rate-limited network.
+    pub limiter: Option<Arc<dyn RateLimiter>>,
+}
+
+/// A node's outbound tracker and the monitor that works through it.
+pub struct Delivery {
+    outbox: Mutex<Outbox>,
+    graph: Arc<EventGraph>,
+    store: StorePtr,
+    clock: ClockPtr,
+    reports: Publisher<Report>,
+    noticed: Event,
+    work_changed: Event,
+    tasks: Mutex<Vec<Task<()>>>,
+}
+
+impl Delivery {
+    /// Loads the records. Call it before the network starts, so that no withdrawn event is offered.
+    pub fn open(parts: Parts) -> Result<Arc<Self>, StoreError> {
+        let Parts { settings, store, graph, clock, composer, limiter } = parts;
+        let outbox = graph.with_engine(|engine| {
+            Outbox::open(settings, store.clone(), composer, limiter, engine)
+        })?;
+        Ok(Arc::new(Self {
+            outbox: Mutex::new(outbox),
+            graph,
+            store,
+            clock,
+            reports: Publisher::new(SUBSCRIBER_BACKLOG),
+            noticed: Event::new(),
+            work_changed: Event::new(),
+            tasks: Mutex::default(),
+        }))
+    }
+
+    /// Starts the aggregation and monitor tasks.
+    pub fn start(self: &Arc<Self>) {
+        self.tasks.lock().extend([
+            smol::spawn(self.clone().aggregate_receipts(self.graph.receipt_subscribe())),
+            smol::spawn(self.clone().follow_signals(self.graph.signal_subscribe())),
+            smol::spawn(self.clone().monitor()),
+        ]);
+    }
+
+    /// Ends the tasks. What is undelivered is taken up at the next start.
+    pub fn stop(&self) {
+        self.tasks.lock().clear();
+    }
+
+    /// Accepts all the `parts` of a line, or none.
+    pub fn submit(&self, parts: Vec<Submission>) -> Result<Accepted, SubmitError> {
+        self.input(|outbox, engine| outbox.submit(engine, parts))
+    }
+
+    /// Keys or identities have changed, so parked messages are tried again.
+    pub fn wake(&self) {
+        self.input(|outbox, _| outbox.unpark());
+    }
+
+    /// `DeliveryServ`'s replies to a line from `user`.
+    pub fn service(&self, user: &str, line: &str) -> Vec<String> {
+        self.input(|outbox, engine| outbox.service(engine, user, line))
+    }
+
+    /// What `user` has yet to be told, oldest first.
+    pub fn notices(&self, user: &str) -> Vec<Notice> {
+        self.outbox.lock().notices(user)
+    }
+
+    /// Forgets a notice that a client has received.
+    pub fn dismiss(&self, id: u64) {
+        self.outbox.lock().dismiss(id);
+    }
+
+    /// Fires when there is a new notice.
+    pub fn listen(&self) -> EventListener {
+        self.noticed.listen()
+    }
+
+    /// Every record, by message and generation.
+    pub fn list(&self) -> Result<Vec<Report>, StoreError> {
+        Tracker(self.store.clone()).list()
+    }
+
+    /// Receives every change to a record from now on.
+    pub fn subscribe(&self) -> Subscription<Report> {
+        self.reports.subscribe()
+    }
+
+    /// The messages that are queued, parked or pending, each with the time it was accepted.
+    pub fn unsent(&self) -> Vec<(MsgId, u64, Submission)> {
+        self.outbox.lock().unsent()
+    }
+
+    /// The messages that are open or have failed, with the reasons.
+    pub fn undelivered(&self) -> Result<Vec<Undelivered>, StoreError> {
+        self.with_outbox(|outbox, engine| outbox.undelivered(engine))
+    }
+
+    fn with_outbox<T>(&self, work: impl FnOnce(&mut Outbox, &mut Engine) -> T) -> T {
+        let mut outbox = self.outbox.lock();
+        let result = self.graph.with_engine(|engine| work(&mut outbox, engine));
+        outbox.take_reports().into_iter().for_each(|report| self.reports.notify(report));
+        if outbox.take_has_new_notice() {
+            self.noticed.notify(usize::MAX);
+        }
+        result
+    }
+
+    /// Gives the outbox an input, and has the monitor act on it.
+    fn input<T>(&self, input: impl FnOnce(&mut Outbox, &mut Engine) -> T) -> T {
+        let result = self.with_outbox(input);
+        self.work_changed.notify(1);
+        result
+    }
+
+    async fn aggregate_receipts(
+        self: Arc<Self>,
+        receipts: Subscription<(EventPutStatus, ChannelPtr)>,
+    ) {
+        while let Some((status, channel)) = receipts.receive().await {
+            if self.outbox.lock().tracks(&status.id) {
+                self.input(|outbox, engine| outbox.on_status(engine, (&channel).into(), status));
+            }
+        }
+    }
+
+    async fn follow_signals(self: Arc<Self>, signals: Subscription<Signal>) {
+        let mut warned_of_skew = false;
+        while let Some(signal) = signals.receive().await {
+            if signals.take_missed() {
+                self.input(|outbox, engine| outbox.rescan(engine));
+            }
+            self.input(|outbox, engine| outbox.on_signal(engine, signal));
+            if let Signal::PeerUp(_) = signal {
+                let skew = wording::clock_skew(self.graph.status().clock_skew_ms);
+                if !std::mem::replace(&mut warned_of_skew, skew.is_some()) {
+                    skew.inspect(|skew| {
+                        warn!("Check the system time: {skew}. Messages are still sent")
+                    });
+                }
+            }
+        }
+    }
+
+    async fn monitor(self: Arc<Self>) {
+        let mut _proof = None;
+        loop {
+            let (changed, progressed) = (self.work_changed.listen(), self.store.listen());
+            let (deadline_ms, awaits_disk, job) = self.with_outbox(|outbox, engine| {
+                outbox.poll(engine);
+                let deadline_ms = outbox.deadline().min(engine.now().mono_ms + IDLE_MS);
+                (deadline_ms, outbox.awaits_disk(), outbox.take_proof_job())
+            });
+            if let Some(job) = job {
+                _proof = Some(smol::spawn(self.clone().prove(job)));
+            }
+            let idle = or(changed, self.clock.sleep_until(deadline_ms));
+            if awaits_disk {
+                or(progressed, idle).await
+            } else {
+                idle.await
+            }
+            yield_now().await;
+        }
+    }
+
+    async fn prove(self: Arc<Self>, ProofJob { permit, mut outgoing }: ProofJob) {
+        let proved = match self.store.synced(permit.ticket).await {
+            Err(error) => Err(format!("its rate-limit slot cannot be saved: {error}")),
+            Ok(()) => {
+                let prove = move || {
+                    outgoing.put.blob = (permit.prove)(&outgoing.put.event)?;
+                    Ok(outgoing)
+                };
+                smol::unblock(prove).await
+            }
+        };
+        self.input(|outbox, engine| outbox.on_proof(engine, proved));
+    }
+}

@@ -1,0 +1,76 @@
+//! What users have yet to be told. A notice stays, across restarts, until a client has it.
+
+use std::collections::BTreeMap;
+
+use darkirc_core::codec::record;
+use darkirc_core::kvdb::{Batch, StoreError, StorePtr};
+use log::warn;
+
+const TREE: &str = "darkirc_notices";
+const VERSION: u8 = 1;
+const MAX_NOTICES: usize = 10_000;
+
+/// A line for a user, in one of their conversations.
+#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct Notice {
+    /// Ids rise.
+    pub id: u64,
+    /// Who it is for.
+    pub user: String,
+    /// The channel or contact.
+    pub target: String,
+    /// What it says. It quotes the start of a message, so it must not be logged.
+    pub text: String,
+    /// Whether it reports a failure. Those are the last to be dropped when there are too many.
+    pub is_failure: bool,
+}
+
+pub(super) struct Notices {
+    store: StorePtr,
+    waiting: BTreeMap<u64, Notice>,
+    /// Whether one was added since this was last cleared.
+    pub fresh: bool,
+}
+
+impl Notices {
+    pub fn open(store: StorePtr) -> Result<Self, StoreError> {
+        let mut waiting = BTreeMap::new();
+        store.for_each(TREE, |_, bytes| {
+            match record::decode::<Notice>(VERSION, bytes) {
+                Ok(notice) => drop(waiting.insert(notice.id, notice)),
+                Err(error) => warn!("Skipped a delivery notice: {error}"),
+            }
+            Ok::<_, StoreError>(())
+        })?;
+        Ok(Self { store, waiting, fresh: false })
+    }
+
+    pub fn last_id(&self) -> u64 {
+        self.waiting.keys().next_back().copied().unwrap_or(0)
+    }
+
+    pub fn add(&mut self, notice: Notice) -> Result<(), StoreError> {
+        if self.waiting.len() >= MAX_NOTICES {
+            let least = self.waiting.values().min_by_key(|notice| (notice.is_failure, notice.id));
+            least.map(|notice| notice.id).into_iter().for_each(|id| self.dismiss(id));
+        }
+        self.store.write(
+            TREE,
+            Batch::default().put(notice.id.to_be_bytes(), record::encode(VERSION, &notice)),
+        )?;
+        self.waiting.insert(notice.id, notice);
+        self.fresh = true;
+        Ok(())
+    }
+
+    pub fn of(&self, user: &str) -> Vec<Notice> {
+        self.waiting.values().filter(|notice| notice.user == user).cloned().collect()
+    }
+
+    pub fn dismiss(&mut self, id: u64) {
+        if self.waiting.remove(&id).is_some() {
+            // At worst it is shown again after a restart.
+            let _ = self.store.write(TREE, Batch::default().remove(id.to_be_bytes()));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! `DeliveryServ`: the commands and their replies.
+
+use super::record::{Record, State};
+use super::{Graph, MsgId, Outbox, SubmitError, Undelivered, wording};
+
+/// How many messages STATUS lists.
+const MAX_LISTED: usize = 20;
+
+const HELP: [&str; 6] = [
+    "DeliveryServ follows your messages until a peer holds them.",
+    "STATUS [id]: your messages that are not delivered, and why",
+    "RETRY <id|ALL>: send a failed message again, or a pending one now",
+    "CANCEL <id|ALL>: stop sending a message, and erase its text",
+    "HELP: this text",
+    "\"Delivered\" means that a peer says it holds a message, not that anyone has read it.",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verb {
+    Retry,
+    Cancel,
+}
+
+impl Outbox {
+    /// Carries out a line that `user` sent to `DeliveryServ`, and returns the replies.
+    pub fn service(&mut self, graph: &mut dyn Graph, user: &str, line: &str) -> Vec<String> {
+        let line = line.to_ascii_lowercase();
+        let replies = match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [] | ["help", ..] => Ok(HELP.map(String::from).into()),
+            ["status"] => self.status(graph, user, None),
+            ["status", id] => self.status(graph, user, Some(id)),
+            ["retry", which] => self.act(graph, user, Verb::Retry, which),
+            ["cancel", which] => self.act(graph, user, Verb::Cancel, which),
+            ["retry" | "cancel", ..] => {
+                Ok(vec!["Give one message id, or ALL. STATUS lists the ids.".into()])
+            }
+            _ => Ok(vec!["Unknown command. Try STATUS, RETRY, CANCEL or HELP.".into()]),
+        };
+        replies.unwrap_or_else(|error| vec![format!("That did not work: {error}.")])
+    }
+
+    fn undelivered_of(
+        &mut self,
+        graph: &mut dyn Graph,
+        user: &str,
+    ) -> Result<Vec<Undelivered>, SubmitError> {
+        Ok(self
+            .undelivered(graph)?
+            .into_iter()
+            .filter(|entry| entry.message.user == user)
+            .collect())
+    }
+
+    fn named(
+        &mut self,
+        graph: &mut dyn Graph,
+        user: &str,
+        id: &str,
+    ) -> Result<Option<Record>, SubmitError> {
+        Ok(id.parse().ok().map(|msgid| self.find(graph, user, msgid)).transpose()?.flatten())
+    }
+
+    fn status(
+        &mut self,
+        graph: &mut dyn Graph,
+        user: &str,
+        id: Option<&str>,
+    ) -> Result<Vec<String>, SubmitError> {
+        let mut entries = self.undelivered_of(graph, user)?;
+        entries.retain(|entry| id.is_none_or(|id| id.parse() == Ok(entry.msgid)));
+        let wall_ms = graph.engine().now().wall_ms;
+        let describe =
+            |Undelivered { msgid, target, state, reason, created_ms, message }: &Undelivered| {
+                let (quote, age) = (
+                    wording::quote(&message.text, 0),
+                    wording::span(wall_ms.saturating_sub(*created_ms)),
+                );
+                format!("{msgid} {} to {target}, {age} old: {quote} ({reason})", state.name())
+            };
+        let mut lines: Vec<_> = entries.iter().take(MAX_LISTED).map(describe).collect();
+        match (id, entries.len()) {
+            (Some(id), 0) => lines.push(closed_or_unknown(self.named(graph, user, id)?.as_ref())),
+            (None, 0) => lines.push("None of your messages is waiting.".into()),
+            (_, all) if all > MAX_LISTED => {
+                lines.push(format!("... and {} more.", all - MAX_LISTED))
+            }
+            _ => {}
+        }
+        Ok(lines)
+    }
+
+    fn act(
+        &mut self,
+        graph: &mut dyn Graph,
+        user: &str,
+        verb: Verb,
+        which: &str,
+    ) -> Result<Vec<String>, SubmitError> {
+        let is_undelivered =
+            |record: &Record| record.state.is_open() || record.state == State::Failed;
+        let mut msgids: Vec<MsgId> = match which {
+            "all" => self.undelivered_of(graph, user)?.iter().map(|entry| entry.msgid).collect(),
+            id => match self.named(graph, user, id)? {
+                Some(record) if is_undelivered(&record) => vec![record.key.msgid],
+                other => return Ok(vec![closed_or_unknown(other.as_ref())]),
+            },
+        };
+        if verb == Verb::Cancel {
+            // Newest first, or each would have those built on it made again.
+            msgids.reverse();
+        }
+        let (mut done, mut has_left) = (0, false);
+        for msgid in msgids {
+            let Some(record) = self.find(graph, user, msgid)?.filter(is_undelivered) else {
+                continue;
+            };
+            match verb {
+                Verb::Retry => self.retry(graph, &record)?,
+                Verb::Cancel => self.cancel(graph, &record)?,
+            }
+            done += 1;
+            has_left |= record.link.is_some() || record.first.is_some();
+        }
+        let messages = wording::count(done, "message");
+        Ok(vec![match verb {
+            Verb::Retry => format!("Trying {messages} again."),
+            Verb::Cancel if has_left => format!(
+                "Cancelled {messages}. What has already reached a peer cannot be called back."
+            ),
+            Verb::Cancel => format!("Cancelled {messages}."),
+        }])
+    }
+}
+
+fn closed_or_unknown(record: Option<&Record>) -> String {
+    let Some(Record { key, state, holders, .. }) = record else {
+        return "You have no message with that id. STATUS lists the ids.".into();
+    };
+    match state {
+        State::Cancelled => format!("{} was cancelled.", key.msgid),
+        _ => format!(
+            "{} is delivered (held by {}).",
+            key.msgid,
+            wording::count((*holders).max(1).into(), "peer")
+        ),
+    }
+}
