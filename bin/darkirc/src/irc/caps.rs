@@ -1,0 +1,51 @@
+//! IRCv3 capabilities.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cap {
+    Batch,
+    ChatHistory,
+    EchoMessage,
+    LabeledResponse,
+    MessageTags,
+    MultiPrefix,
+    NoAutojoin,
+    NoHistory,
+    ReadMarker,
+    Sasl,
+    ServerTime,
+    StandardReplies,
+}
+
+pub(super) const OFFERED: [(Cap, &str); 12] = [
+    (Cap::Batch, "batch"),
+    (Cap::ChatHistory, "draft/chathistory"),
+    (Cap::ReadMarker, "draft/read-marker"),
+    (Cap::EchoMessage, "echo-message"),
+    (Cap::LabeledResponse, "labeled-response"),
+    (Cap::MessageTags, "message-tags"),
+    (Cap::MultiPrefix, "multi-prefix"),
+    (Cap::NoAutojoin, "no-autojoin"),
+    (Cap::NoHistory, "no-history"),
+    (Cap::Sasl, "sasl"),
+    (Cap::ServerTime, "server-time"),
+    (Cap::StandardReplies, "standard-replies"),
+];
+
+/// The capabilities that a client has enabled.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Caps(u16);
+
+impl Caps {
+    pub fn has(self, cap: Cap) -> bool {
+        self.0 & 1 << cap as u16 != 0
+    }
+
+    /// These with the changes of a `CAP REQ`, unless it names one that is not offered.
+    pub fn after(self, request: &str) -> Option<Self> {
+        request.split_whitespace().try_fold(self, |Self(bits), word| {
+            let name = word.strip_prefix('-').unwrap_or(word);
+            let bit = 1 << OFFERED.iter().find(|offer| offer.1 == name)?.0 as u16;
+            Some(Self(if name == word { bits | bit } else { bits & !bit }))
+        })
+    }
+}

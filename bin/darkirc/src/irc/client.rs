@@ -1,0 +1,190 @@
+//! What the server knows of one connection.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use darkirc_core::kvdb::{Progress, Ticket};
+use smol::channel::Sender;
+
+use super::caps::{Cap, Caps};
+use super::feed::Feed;
+use super::said::format_time;
+use super::text::{split, visible};
+use super::{Line, SERVER_NAME};
+
+/// With this much unsent, the client's own commands wait.
+const PAUSE_BYTES: usize = 1 << 20;
+/// With this much unsent, it is disconnected.
+const MAX_QUEUED_BYTES: usize = 4 << 20;
+/// What a queued reply costs beyond its text.
+const REPLY_OVERHEAD_BYTES: usize = 48;
+
+pub(super) type ClientId = u64;
+
+/// How far a connection has come with registering.
+#[derive(Default)]
+pub(super) struct Login {
+    pub negotiating: bool,
+    pub password: Option<String>,
+    /// The base64 received so far in a SASL exchange.
+    pub sasl: Option<String>,
+    pub authenticated: bool,
+    pub failures: u8,
+}
+
+struct Reply {
+    /// It is held until this write is on the disk.
+    ticket: Option<Ticket>,
+    text: String,
+}
+
+pub(super) struct Client {
+    pub nick: String,
+    /// The user name, to which cursors and delivery notices belong. Nobody else is shown it.
+    pub user: String,
+    pub caps: Caps,
+    pub login: Login,
+    pub registered: Option<Instant>,
+    pub away: Option<String>,
+    pub invisible: bool,
+    pub feed: Feed,
+    pub last_input: Instant,
+    /// Set when only the queued replies remain to be written.
+    pub closing: Option<Instant>,
+    replies: VecDeque<Reply>,
+    queued_bytes: usize,
+    /// How many queued replies have no ticket.
+    plain_replies: usize,
+    batches: u64,
+    writer: Sender<()>,
+}
+
+impl Client {
+    pub fn new(writer: Sender<()>) -> Self {
+        Self {
+            nick: String::new(),
+            user: String::new(),
+            caps: Caps::default(),
+            login: Login::default(),
+            registered: None,
+            away: None,
+            invisible: false,
+            feed: Feed::default(),
+            last_input: Instant::now(),
+            closing: None,
+            replies: VecDeque::new(),
+            queued_bytes: 0,
+            plain_replies: 0,
+            batches: 0,
+            writer,
+        }
+    }
+
+    /// Whether other clients can see it.
+    pub fn is_present(&self) -> bool {
+        self.registered.is_some() && self.closing.is_none()
+    }
+
+    /// How replies address it.
+    pub fn name(&self) -> &str {
+        if self.nick.is_empty() { "*" } else { &self.nick }
+    }
+
+    pub fn has_nick(&self, nick: &str) -> bool {
+        self.nick.eq_ignore_ascii_case(nick)
+    }
+
+    /// Makes its writer look for output.
+    pub fn wake(&self) {
+        let _ = self.writer.try_send(());
+    }
+
+    /// Notices from `source` that carry all of `text`.
+    pub fn notices(&self, source: &str, target: &str, text: &str) -> Vec<Line> {
+        let start = Line::new(Some(source), "NOTICE", &[target]);
+        let wrap = |line| {
+            split(&visible(line), start.room())
+                .map(|piece| start.clone().text(piece))
+                .collect::<Vec<_>>()
+        };
+        text.lines().flat_map(wrap).collect()
+    }
+
+    /// Notices from the server.
+    pub fn server_notices(&self, text: &str) -> Vec<Line> {
+        self.notices(SERVER_NAME, self.name(), text)
+    }
+
+    /// Wraps `lines` in a batch of this kind, if the client understands batches.
+    pub fn batch(&mut self, kind: &[&str], lines: Vec<Line>) -> Vec<Line> {
+        if !self.caps.has(Cap::Batch) {
+            return lines;
+        }
+        self.batches += 1;
+        let name = self.batches.to_string();
+        let start = Line::from_server("BATCH", &[&[format!("+{name}").as_str()], kind].concat());
+        let end = Line::from_server("BATCH", &[&format!("-{name}")]);
+        let join = |line: Line| {
+            if line.tag("batch").is_some() { line } else { line.tagged("batch", &name) }
+        };
+        [start].into_iter().chain(lines.into_iter().map(join)).chain([end]).collect()
+    }
+
+    /// Queues lines that tell of something that happened at `now_ms`.
+    pub fn announce(&mut self, lines: impl IntoIterator<Item = Line>, now_ms: u64) {
+        let stamp = self.caps.has(Cap::ServerTime);
+        let lines = lines.into_iter();
+        self.queue(
+            lines.map(|line| if stamp { line.tagged("time", format_time(now_ms)) } else { line }),
+            None,
+        );
+        if self.queued_bytes > MAX_QUEUED_BYTES {
+            self.close("You are not reading what the server sends");
+        }
+    }
+
+    /// Queues lines behind all earlier ones. With a ticket, they wait until that write is durable.
+    pub fn queue(&mut self, lines: impl IntoIterator<Item = Line>, ticket: Option<Ticket>) {
+        let mut text = String::new();
+        lines.into_iter().for_each(|line| line.write_to(&mut text));
+        if self.closing.is_none() && (ticket.is_some() || !text.is_empty()) {
+            self.queued_bytes += text.len() + REPLY_OVERHEAD_BYTES;
+            self.plain_replies += usize::from(ticket.is_none());
+            self.replies.push_back(Reply { ticket, text });
+            self.wake();
+        }
+    }
+
+    /// Says why, and hangs up once the queue is written.
+    pub fn close(&mut self, why: &str) {
+        self.queue([Line::new(None, "ERROR", &[]).text(why)], None);
+        self.closing.get_or_insert_with(Instant::now);
+    }
+
+    /// Moves the replies that may go to `out`, and returns the ticket that the next waits for.
+    pub fn take_replies(&mut self, store: &Progress, out: &mut String) -> Option<Ticket> {
+        while let Some(Reply { ticket, text }) = self.replies.front() {
+            match (ticket.filter(|&ticket| ticket > store.synced), &store.failed) {
+                (None, _) => out.push_str(text),
+                (Some(ticket), None) => return Some(ticket),
+                (Some(_), Some(why)) => {
+                    let warning = format!("Your message could not be saved and may be lost: {why}");
+                    self.server_notices(&warning).iter().for_each(|line| line.write_to(out));
+                }
+            }
+            self.queued_bytes -= text.len() + REPLY_OVERHEAD_BYTES;
+            self.plain_replies -= usize::from(ticket.is_none());
+            self.replies.pop_front();
+        }
+        None
+    }
+
+    /// Whether chat lines may pass the queue: only echoes can be in it, and no `JOIN`, say.
+    pub fn may_be_fed(&self) -> bool {
+        self.is_present() && self.plain_replies == 0
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.queued_bytes > PAUSE_BYTES
+    }
+}

@@ -1,0 +1,169 @@
+//! Joining channels, and what can be asked about them.
+
+use std::collections::BTreeMap;
+
+use super::{Context, history, people};
+use crate::chat::{Conversation, fold, is_channel};
+use crate::irc::caps::Cap;
+use crate::irc::hub::{Room, Topic};
+use crate::irc::{Line, SERVER_NAME};
+
+pub(super) const MAX_CHANNELS: usize = 256;
+pub(super) const MAX_TOPIC_BYTES: usize = 390;
+/// The most channels that one `NAMES` answers for.
+pub(super) const MAX_NAMES_TARGETS: usize = 10;
+
+/// The channel called `name`. If no channel can be, the client is told.
+pub(super) fn lookup(context: &mut Context<'_>, name: &str) -> Option<Conversation> {
+    let found = context.hub.history.keyring.conversation(name).filter(|_| is_channel(name));
+    if found.is_none() {
+        context.numeric(403, &[name], "No such channel: a name is # and 1 to 23 ASCII characters");
+    }
+    found
+}
+
+/// The channel called `name`, if the client is in it. Otherwise it is told.
+fn joined(context: &mut Context<'_>, name: &str) -> Option<Conversation> {
+    let channel = lookup(context, name)?;
+    if !context.client.is_in(&channel.name) {
+        context.numeric(442, &[name], "You're not on that channel");
+        return None;
+    }
+    Some(channel)
+}
+
+/// How this node spells the channel or contact that a client called `name`.
+pub(super) fn spelling(context: &Context<'_>, name: &str) -> String {
+    let room = context.hub.rooms.get(&fold(name)).map(|room| room.name.as_str());
+    room.or(context.hub.history.keyring.spelling(name)).unwrap_or(name).to_owned()
+}
+
+pub(super) fn join(context: &mut Context<'_>, line: &Line) {
+    if line.param(0) == "0" {
+        return context.client.channels().iter().for_each(|name| part_one(context, name, None));
+    }
+    line.param(0).split(',').for_each(|name| join_one(context, name));
+}
+
+pub(super) fn join_one(context: &mut Context<'_>, name: &str) {
+    let Some(channel) = lookup(context, name).filter(|c| !context.client.is_in(&c.name)) else {
+        return;
+    };
+    if context.client.channels().len() >= MAX_CHANNELS {
+        return context.numeric(405, &[name], "You have joined too many channels");
+    }
+    let name = spelling(context, name);
+    let room = Room { name: name.clone(), topic: None };
+    context.hub.rooms.entry(channel.name.clone()).or_insert(room);
+    context.hub.tell_move(&channel.name, &context.client.nick, "JOIN", None, context.now_ms);
+    context.client.follow(&name, channel.clone(), &context.hub.history);
+    context.reply(Line::from_nick(&context.client.nick, "JOIN", &[&name]));
+    show_topic(context, &name);
+    if context.client.caps.has(Cap::ReadMarker) {
+        context.reply(history::read_marker(context, &name, &channel));
+    }
+    show_names(context, &name);
+}
+
+pub(super) fn part(context: &mut Context<'_>, line: &Line) {
+    let why = line.params.get(1).map(String::as_str);
+    line.param(0).split(',').for_each(|name| part_one(context, name, why));
+}
+
+fn part_one(context: &mut Context<'_>, name: &str, why: Option<&str>) {
+    let Some(channel) = joined(context, name) else { return };
+    let line = Line::from_nick(&context.client.nick, "PART", &[&spelling(context, name)]);
+    context.reply(why.into_iter().fold(line, Line::text));
+    context.client.unfollow(&channel.name);
+    context.hub.tell_move(&channel.name, &context.client.nick, "PART", why, context.now_ms);
+    context.hub.close_if_empty(&channel.name);
+}
+
+/// The text, who set it, and when.
+fn topic_of(context: &Context<'_>, name: &str) -> Option<(String, String, u64)> {
+    let topic = match context.hub.rooms.get(&fold(name)).and_then(|room| room.topic.as_ref()) {
+        Some(Topic { text, setter, time_ms }) => (text.as_str(), setter.as_str(), *time_ms),
+        None => (context.hub.history.keyring.topic(name)?, SERVER_NAME, context.server.started_ms),
+    };
+    (!topic.0.is_empty()).then(|| (topic.0.replace(['\r', '\n'], " "), topic.1.to_owned(), topic.2))
+}
+
+/// Tells whether there is one.
+fn show_topic(context: &mut Context<'_>, name: &str) -> bool {
+    let Some((text, setter, time_ms)) = topic_of(context, name) else { return false };
+    context.numeric(332, &[name], &text);
+    context.bare_numeric(333, &[name, &setter, &(time_ms / 1000).to_string()]);
+    true
+}
+
+pub(super) fn topic(context: &mut Context<'_>, line: &Line) {
+    let name = spelling(context, line.param(0));
+    let Some(text) = line.params.get(1) else {
+        if lookup(context, &name).is_some() && !show_topic(context, &name) {
+            context.numeric(331, &[&name], "No topic is set");
+        }
+        return;
+    };
+    let Some(channel) = joined(context, &name) else { return };
+    let text = text[..text.floor_char_boundary(MAX_TOPIC_BYTES)].to_owned();
+    let change = Line::from_nick(&context.client.nick, "TOPIC", &[&name]).text(&text);
+    if let Some(room) = context.hub.rooms.get_mut(&channel.name) {
+        room.topic =
+            Some(Topic { text, setter: context.client.nick.clone(), time_ms: context.now_ms });
+    }
+    context.hub.tell(&[channel.name], &change, context.now_ms);
+    context.reply(change);
+}
+
+fn show_names(context: &mut Context<'_>, name: &str) {
+    let nicks: Vec<_> =
+        people::members(context, name).into_iter().map(|person| person.nick).collect();
+    let secret =
+        context.hub.history.keyring.conversation(name).is_some_and(|c| c.fingerprint.is_some());
+    context.numeric_list(353, &[if secret { "@" } else { "=" }, name], &nicks);
+    context.numeric(366, &[name], "End of /NAMES list");
+}
+
+pub(super) fn names(context: &mut Context<'_>, line: &Line) {
+    for name in line.params.first().map_or("*", String::as_str).split(',').take(MAX_NAMES_TARGETS) {
+        show_names(context, &spelling(context, name));
+    }
+}
+
+/// The channels that are joined on this node or named in its config.
+pub(super) fn list(context: &mut Context<'_>, line: &Line) {
+    let configured = context.hub.history.keyring.conversations().map(|channel| channel.name);
+    let joined = context.hub.rooms.keys().chain(&context.hub.autojoin).cloned();
+    let wanted = |name: &String| {
+        line.params.is_empty()
+            || line.param(0).split(',').any(|asked| asked.eq_ignore_ascii_case(name))
+    };
+    let known = configured.chain(joined).filter(|name| is_channel(name)).filter(wanted);
+    let known: BTreeMap<_, _> = known.map(|name| (fold(&name), spelling(context, &name))).collect();
+    context.numeric(321, &["Channel"], "Users  Name");
+    for name in known.values() {
+        let count = people::members(context, name).len().to_string();
+        let topic = topic_of(context, name).map(|topic| topic.0).unwrap_or_default();
+        context.numeric(322, &[name, &count], &topic);
+    }
+    context.numeric(323, &[], "End of /LIST");
+}
+
+pub(super) fn mode(context: &mut Context<'_>, line: &Line) {
+    if !line.param(0).starts_with('#') {
+        return people::user_mode(context, line);
+    }
+    let name = spelling(context, line.param(0));
+    let Some(channel) = lookup(context, &name) else { return };
+    match line.param(1).trim_start_matches('+') {
+        "" => {
+            context.bare_numeric(
+                324,
+                &[&name, if channel.fingerprint.is_some() { "+ns" } else { "+n" }],
+            );
+            context.bare_numeric(329, &[&name, &(context.server.started_ms / 1000).to_string()]);
+        }
+        "b" if line.params.len() == 2 => context.numeric(368, &[&name], "End of channel ban list"),
+        _ => context.numeric(482, &[&name], "This network has no channel operators"),
+    }
+}

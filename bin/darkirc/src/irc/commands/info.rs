@@ -1,0 +1,109 @@
+//! What the server says about itself.
+
+use std::collections::HashSet;
+
+use super::{Context, channels, history, login, messages, people};
+use crate::chat::{MAX_NAME_BYTES, fold};
+use crate::irc::caps::Cap;
+use crate::irc::line::mask;
+use crate::irc::said::format_time;
+use crate::irc::{Line, SERVER_NAME};
+
+const VERSION: &str = concat!("darkirc-", env!("CARGO_PKG_VERSION"));
+const MAX_TOKENS_PER_LINE: usize = 13;
+
+const MOTD: [&str; 4] = [
+    "This server is your own node of an anonymous peer-to-peer chat network.",
+    "Anyone can read a channel that has no secret, and anyone can use any nick.",
+    "If a message of yours does not reach a peer, you are told where you wrote it.",
+    "To see what is on its way: /msg DeliveryServ STATUS",
+];
+
+pub(super) fn welcome(context: &mut Context<'_>) {
+    context.numeric(
+        1,
+        &[],
+        &format!("Welcome to the DarkIRC network, {}", mask(&context.client.nick)),
+    );
+    context.numeric(2, &[], &format!("Your host is {SERVER_NAME}, running version {VERSION}"));
+    context.numeric(
+        3,
+        &[],
+        &format!("This server was started {}", format_time(context.server.started_ms)),
+    );
+    context.bare_numeric(4, &[SERVER_NAME, VERSION, "i", "bns"]);
+    isupport(context);
+    lusers(context);
+    motd(context);
+    context.server.update_phase(context.hub);
+    context.notice(&context.hub.phase.describe());
+}
+
+fn isupport(context: &mut Context<'_>) {
+    let (names, targets) = (channels::MAX_NAMES_TARGETS, messages::MAX_TARGETS);
+    let tokens = format!(
+        "AWAYLEN={} CASEMAPPING=ascii CHANLIMIT=#:{} CHANMODES=b,,,ns CHANNELLEN={MAX_NAME_BYTES} CHANTYPES=# \
+         CHATHISTORY={} CLIENTTAGDENY=* MSGREFTYPES=msgid,timestamp NETWORK=DarkIRC NICKLEN={MAX_NAME_BYTES} \
+         PREFIX= TARGMAX=JOIN:,PART:,NAMES:{names},PRIVMSG:{targets},NOTICE:{targets},WHOIS:1 TOPICLEN={} USERLEN={}",
+        people::MAX_AWAY_BYTES,
+        channels::MAX_CHANNELS,
+        history::MAX_MESSAGES,
+        channels::MAX_TOPIC_BYTES,
+        login::MAX_USER_BYTES,
+    );
+    for tokens in tokens.split(' ').collect::<Vec<_>>().chunks(MAX_TOKENS_PER_LINE) {
+        context.numeric(5, tokens, "are supported by this server");
+    }
+}
+
+pub(super) fn lusers(context: &mut Context<'_>) {
+    let locals = || context.hub.present().chain([&*context.client]);
+    let nicks = locals().map(|client| fold(&client.nick)).collect::<HashSet<_>>().len();
+    let (clients, peers) = (locals().count(), context.server.graph.status().peers);
+    context.numeric(251, &[], &format!("There are {nicks} users and 0 invisible on 1 servers"));
+    context.numeric(254, &[&context.hub.rooms.len().to_string()], "channels formed");
+    context.numeric(255, &[], &format!("I have {clients} clients and {peers} servers"));
+}
+
+pub(super) fn motd(context: &mut Context<'_>) {
+    context.numeric(375, &[], &format!("- {SERVER_NAME} Message of the day -"));
+    MOTD.iter().for_each(|text| context.numeric(372, &[], &format!("- {text}")));
+    context.numeric(376, &[], "End of /MOTD command");
+}
+
+pub(super) fn time(context: &mut Context<'_>, _: &Line) {
+    context.numeric(391, &[SERVER_NAME], &format_time(context.now_ms));
+}
+
+pub(super) fn version(context: &mut Context<'_>, _: &Line) {
+    context.numeric(351, &[VERSION, SERVER_NAME], "Speaks the darkirc 0.5 protocol");
+    isupport(context);
+}
+
+pub(super) fn info(context: &mut Context<'_>, _: &Line) {
+    context.numeric(371, &[], &format!("{VERSION}: {}", env!("CARGO_PKG_DESCRIPTION")));
+    context.numeric(
+        371,
+        &[],
+        concat!("Free software under the licence ", env!("CARGO_PKG_LICENSE")),
+    );
+    context.numeric(374, &[], "End of INFO list");
+}
+
+pub(super) fn admin(context: &mut Context<'_>, _: &Line) {
+    context.numeric(256, &[SERVER_NAME], "Administrative info");
+    context.numeric(257, &[], "This node is run by whoever started it.");
+    context.numeric(258, &[], "The network has no operators.");
+    context.numeric(259, &[], "There is no contact address.");
+}
+
+pub(super) fn rehash(context: &mut Context<'_>, _: &Line) {
+    match context.server.rehash_locked(context.hub) {
+        Ok(()) => context.numeric(382, &["config"], "Reloaded the channels, contacts and password"),
+        Err(why) if context.client.caps.has(Cap::StandardReplies) => {
+            let why = why.split_whitespace().collect::<Vec<_>>().join(" ");
+            context.fail(&["REHASH", "INVALID_CONFIG"], &format!("Keeping the old config: {why}"));
+        }
+        Err(why) => context.notice(&format!("Keeping the old config: {why}")),
+    }
+}

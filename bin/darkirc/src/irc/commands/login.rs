@@ -1,0 +1,200 @@
+//! Registration, passwords, and keeping or ending the connection.
+
+use std::time::Instant;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::{Context, channels, info};
+use crate::chat::{PasswordHash, is_nick, is_reserved};
+use crate::irc::caps::{Cap, OFFERED};
+use crate::irc::line::mask;
+use crate::irc::{Line, SERVER_NAME};
+
+pub(super) const MAX_USER_BYTES: usize = 64;
+const MAX_SASL_FAILURES: u8 = 3;
+const SASL_CHUNK_BYTES: usize = 400;
+const MAX_SASL_BYTES: usize = 3 * SASL_CHUNK_BYTES;
+
+/// A password to verify off the async thread, and what to do with the outcome.
+pub(super) struct Check {
+    pub hash: PasswordHash,
+    pub password: String,
+    pub then: fn(&mut Context<'_>, bool),
+}
+
+/// Without a configured password, any is right.
+fn check(context: &mut Context<'_>, password: Option<String>, then: fn(&mut Context<'_>, bool)) {
+    match (context.hub.password.clone(), password) {
+        (Some(hash), Some(password)) => {
+            context.response.check = Some(Check { hash, password, then })
+        }
+        (hash, _) => then(context, hash.is_none()),
+    }
+}
+
+fn try_register(context: &mut Context<'_>) {
+    let client = &mut *context.client;
+    if client.registered.is_some()
+        || client.login.negotiating
+        || client.nick.is_empty()
+        || client.user.is_empty()
+    {
+        return;
+    }
+    let password = client.login.password.take();
+    if client.login.sasl.take().is_some() {
+        context.numeric(906, &[], "SASL authentication aborted");
+    }
+    if context.client.login.authenticated {
+        register(context, true)
+    } else {
+        check(context, password, register)
+    }
+}
+
+fn register(context: &mut Context<'_>, admitted: bool) {
+    if !admitted {
+        context.numeric(464, &[], "Password incorrect");
+        return context.close("This node needs its password, with PASS or SASL PLAIN");
+    }
+    context.client.registered = Some(Instant::now());
+    context.client.feed.notices_due = true;
+    info::welcome(context);
+    context.client.follow_keyring(&context.hub.history);
+    if !context.client.caps.has(Cap::NoAutojoin) {
+        context.hub.autojoin.clone().iter().for_each(|name| channels::join_one(context, name));
+    }
+}
+
+pub(super) fn cap(context: &mut Context<'_>, line: &Line) {
+    let subcommand = line.param(0).to_ascii_uppercase();
+    let client = &mut *context.client;
+    let (verb, text) = match subcommand.as_str() {
+        "LS" => {
+            let with_values = line.param(1).parse().is_ok_and(|version: u32| version >= 302);
+            let offer =
+                |(cap, name)| if cap == Cap::Sasl && with_values { "sasl=PLAIN" } else { name };
+            ("LS", OFFERED.map(offer).join(" "))
+        }
+        "LIST" => {
+            let enabled = OFFERED.iter().filter(|offer| client.caps.has(offer.0));
+            ("LIST", enabled.map(|offer| offer.1).collect::<Vec<_>>().join(" "))
+        }
+        "REQ" => {
+            let changed = client.caps.after(line.param(1));
+            client.caps = changed.unwrap_or(client.caps);
+            (if changed.is_some() { "ACK" } else { "NAK" }, line.param(1).to_owned())
+        }
+        "END" => {
+            client.login.negotiating = false;
+            return try_register(context);
+        }
+        _ => return context.numeric(410, &[line.param(0)], "Invalid CAP command"),
+    };
+    client.login.negotiating |= verb != "LIST";
+    let reply = Line::from_server("CAP", &[client.name(), verb]).text(text);
+    context.reply(reply);
+}
+
+pub(super) fn pass(context: &mut Context<'_>, line: &Line) {
+    // Some clients send a password with spaces and no colon.
+    context.client.login.password = Some(line.params.join(" "));
+}
+
+pub(super) fn authenticate(context: &mut Context<'_>, line: &Line) {
+    let (client, word) = (&mut *context.client, line.param(0));
+    if client.login.authenticated || client.registered.is_some() {
+        return context.numeric(907, &[], "You have already authenticated");
+    }
+    match client.login.sasl.take() {
+        _ if !client.caps.has(Cap::Sasl) => {
+            context.numeric(904, &[], "Request the sasl capability first")
+        }
+        _ if word == "*" => context.numeric(906, &[], "SASL authentication aborted"),
+        None if word.eq_ignore_ascii_case("PLAIN") => {
+            client.login.sasl = Some(String::new());
+            context.reply(Line::new(None, "AUTHENTICATE", &["+"]));
+        }
+        None => {
+            context.numeric(908, &["PLAIN"], "are available SASL mechanisms");
+            context.numeric(904, &[], "SASL authentication failed");
+        }
+        Some(earlier) if word.len() > SASL_CHUNK_BYTES || earlier.len() >= MAX_SASL_BYTES => {
+            context.numeric(905, &[], "SASL message too long");
+        }
+        Some(earlier) if word.len() == SASL_CHUNK_BYTES => client.login.sasl = Some(earlier + word),
+        Some(earlier) => match plain_password(&(earlier + if word == "+" { "" } else { word })) {
+            Some(password) => check(context, Some(password), sasl_done),
+            None => sasl_done(context, false),
+        },
+    }
+}
+
+/// The node has one password and no accounts, so the two names before it are not looked at.
+fn plain_password(base64: &str) -> Option<String> {
+    let fields = String::from_utf8(BASE64_STANDARD.decode(base64).ok()?).ok()?;
+    fields.splitn(3, '\0').nth(2).map(str::to_owned)
+}
+
+fn sasl_done(context: &mut Context<'_>, right: bool) {
+    if right {
+        context.client.login.authenticated = true;
+        let nick = context.client.name().to_owned();
+        context.numeric(900, &[&mask(&nick), &nick], "You are now logged in");
+        return context.numeric(903, &[], "SASL authentication successful");
+    }
+    context.numeric(904, &[], "SASL authentication failed");
+    context.client.login.failures += 1;
+    if context.client.login.failures >= MAX_SASL_FAILURES {
+        context.close("Too many wrong passwords");
+    }
+}
+
+pub(super) fn nick(context: &mut Context<'_>, line: &Line) {
+    let nick = line.param(0);
+    if nick.is_empty() {
+        context.numeric(431, &[], "No nickname given");
+    } else if !is_nick(nick) {
+        context.numeric(432, &[nick], "A nick has 1 to 24 letters, digits or -_[]\\^{}|`");
+    } else if is_reserved(nick) {
+        context.numeric(432, &[nick], "That nick is reserved for a service");
+    } else if context.client.registered.is_none() {
+        context.client.nick = nick.to_owned();
+        try_register(context);
+    } else if context.client.nick != nick {
+        context.hub.tell_rename(context.client, nick, context.now_ms);
+        let old = std::mem::replace(&mut context.client.nick, nick.to_owned());
+        context.reply(Line::from_nick(&old, "NICK", &[nick]));
+    }
+}
+
+pub(super) fn user(context: &mut Context<'_>, line: &Line) {
+    let user = line.param(0);
+    context.client.user = user[..user.floor_char_boundary(MAX_USER_BYTES)].to_owned();
+    try_register(context);
+}
+
+pub(super) fn ping(context: &mut Context<'_>, line: &Line) {
+    context.reply(Line::from_server("PONG", &[SERVER_NAME]).text(line.param(0)));
+}
+
+pub(super) fn pong(context: &mut Context<'_>, line: &Line) {
+    let client = &mut *context.client;
+    for token in &line.params {
+        for notice in client.feed.pong(token, &client.user, &context.hub.history) {
+            context.server.delivery().dismiss(notice);
+        }
+    }
+    // More may have been sent since, and need a `PING` of its own.
+    client.wake();
+}
+
+pub(super) fn quit(context: &mut Context<'_>, line: &Line) {
+    let why = format!("Quit: {}", line.param(0));
+    context.hub.quit(context.client, why.trim_end_matches([':', ' ']), context.now_ms);
+    context.close("Goodbye");
+}
+
+pub(super) fn refuse_http(context: &mut Context<'_>, _: &Line) {
+    context.close("This is an IRC server, not a web server");
+}

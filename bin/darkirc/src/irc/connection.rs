@@ -1,0 +1,192 @@
+//! One client's socket: a reader, a writer and a watchdog, none of which waits for another's I/O.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use darkirc_core::kvdb::Ticket;
+use event_listener::Event;
+use futures_rustls::TlsAcceptor;
+use log::error;
+use smol::Timer;
+use smol::channel::{Receiver, bounded};
+use smol::future::{FutureExt, pending, yield_now};
+use smol::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use smol::net::TcpStream;
+
+use super::client::{Client, ClientId};
+use super::hub::Hub;
+use super::reader::LineReader;
+use super::{IrcServer, Line, SERVER_NAME, commands};
+
+const WATCHDOG_PERIOD: Duration = Duration::from_secs(3);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
+const REGISTRATION_TIME: Duration = Duration::from_secs(60);
+/// How long a new client gets to join its channels before their notices go to it privately.
+const SETTLING_TIME: Duration = Duration::from_secs(5);
+const IDLE_BEFORE_PING: Duration = Duration::from_secs(120);
+const IDLE_BEFORE_CLOSE: Duration = Duration::from_secs(300);
+/// How long a closing client gets to read its last lines.
+const CLOSING_TIME: Duration = Duration::from_secs(10);
+/// How long its last `PONG` is then waited for.
+const LINGER: Duration = Duration::from_millis(300);
+const LINES_PER_TURN: u32 = 32;
+
+/// Serves the client `id`'s socket until either side hangs up.
+pub(super) async fn serve(
+    server: Arc<IrcServer>,
+    id: ClientId,
+    socket: TcpStream,
+    tls: Option<TlsAcceptor>,
+    wake: Receiver<()>,
+) {
+    let _ = socket.set_nodelay(true);
+    let connection = Connection { server: &server, id, wake, drained: Event::new() };
+    match tls {
+        None => connection.run(socket.clone(), socket).await,
+        Some(tls) => {
+            let handshake = async { tls.accept(socket).await.ok() };
+            if let Some(stream) = handshake.or(after(HANDSHAKE_TIME, None)).await {
+                let (reader, writer) = smol::io::split(stream);
+                connection.run(reader, writer).await;
+            }
+        }
+    }
+    server.remove_client(id);
+}
+
+/// A client, and what its connection waits on for output.
+pub(super) fn new_client() -> (Box<Client>, Receiver<()>) {
+    let (sender, receiver) = bounded(1);
+    (Box::new(Client::new(sender)), receiver)
+}
+
+/// Returns `value` after `delay`.
+pub(super) async fn after<T>(delay: Duration, value: T) -> T {
+    Timer::after(delay).await;
+    value
+}
+
+/// What the writer does after writing.
+enum Next {
+    Continue,
+    /// Until it is woken, or this write is durable.
+    Wait(Option<Ticket>),
+    HangUp,
+}
+
+struct Connection<'a> {
+    server: &'a IrcServer,
+    id: ClientId,
+    wake: Receiver<()>,
+    /// Fires when the writer has taken from the queue.
+    drained: Event,
+}
+
+impl Connection<'_> {
+    fn with_client<T>(&self, act: impl FnOnce(&mut Client) -> T) -> Option<T> {
+        self.server.hub.lock().clients.get_mut(&self.id).map(|client| act(client))
+    }
+
+    async fn run(&self, reader: impl AsyncRead + Unpin, writer: impl AsyncWrite + Unpin) {
+        let reading = async {
+            self.read(LineReader::new(reader)).await;
+            // It may have shut only its sending half, and still want the replies.
+            self.with_client(|client| client.close("Connection closed"));
+            pending().await
+        };
+        reading.or(self.write(writer)).or(self.watch()).await;
+    }
+
+    async fn read(&self, mut reader: LineReader<impl AsyncRead + Unpin>) {
+        for count in (0..LINES_PER_TURN).cycle() {
+            let Some(input) = reader.next().await else { return };
+            commands::handle(self.server, self.id, input).await;
+            while self.with_client(|client| client.is_backed_up()) == Some(true) {
+                // The writer is part of this task, so it cannot run between the check and here.
+                self.drained.listen().await;
+            }
+            if count == LINES_PER_TURN - 1 {
+                yield_now().await;
+            }
+        }
+    }
+
+    async fn write(&self, mut writer: impl AsyncWrite + Unpin) {
+        // After a failed write the reader goes on, since lines that were typed may be unread.
+        let mut broken = false;
+        loop {
+            let mut out = String::new();
+            let next = self.next_output(&mut out);
+            self.drained.notify(1);
+            if !broken && !out.is_empty() {
+                broken = writer.write_all(out.as_bytes()).await.is_err()
+                    || writer.flush().await.is_err();
+            }
+            drop(out);
+            let woken = async { self.wake.recv().await.unwrap_or_default() };
+            match next {
+                Next::Continue => yield_now().await,
+                Next::Wait(None) => woken.await,
+                Next::Wait(Some(ticket)) => {
+                    woken.or(async { drop(self.server.store.synced(ticket).await) }).await
+                }
+                Next::HangUp => break,
+            }
+        }
+        let _ = writer.close().await;
+        Timer::after(LINGER).await;
+    }
+
+    fn next_output(&self, out: &mut String) -> Next {
+        let Hub { clients, history, .. } = &mut *self.server.hub.lock();
+        let Some(client) = clients.get_mut(&self.id) else { return Next::HangUp };
+        let awaited = client.take_replies(&self.server.store.progress(), out);
+        if client.closing.is_some() && awaited.is_none() {
+            return Next::HangUp;
+        }
+        if !client.may_be_fed() || !history.ready {
+            return Next::Wait(awaited);
+        }
+        let more = match client.feed_messages(history, out) {
+            Ok(more) => more,
+            Err(why) => {
+                error!("Cannot read history from the datastore: {why}");
+                client.close(&format!("Cannot read history from the datastore: {why}"));
+                return Next::Continue;
+            }
+        };
+        // A notice follows the history before it, and the echo of the message it is about.
+        if !more && awaited.is_none() && std::mem::take(&mut client.feed.notices_due) {
+            client.feed_notices(self.server.delivery().notices(&client.user), out);
+        }
+        client.feed.ping(out);
+        if more { Next::Continue } else { Next::Wait(awaited) }
+    }
+
+    /// Returns when the connection must be dropped as it is.
+    async fn watch(&self) {
+        let (connected, mut pinged) = (Instant::now(), None);
+        let mut check = |client: &mut Client| {
+            let idle = client.last_input.elapsed();
+            match client.registered {
+                None if connected.elapsed() > REGISTRATION_TIME => {
+                    client.close("Registration timed out")
+                }
+                _ if idle > IDLE_BEFORE_CLOSE => client.close("Ping timeout"),
+                _ if idle > IDLE_BEFORE_PING && pinged != Some(client.last_input) => {
+                    pinged = Some(client.last_input);
+                    client.queue([Line::new(None, "PING", &[]).text(SERVER_NAME)], None);
+                }
+                Some(since) if !client.feed.settled && since.elapsed() > SETTLING_TIME => {
+                    (client.feed.settled, client.feed.notices_due) = (true, true);
+                    client.wake();
+                }
+                _ => {}
+            }
+            client.closing.is_none_or(|since| since.elapsed() < CLOSING_TIME)
+        };
+        while self.with_client(&mut check) == Some(true) {
+            Timer::after(WATCHDOG_PERIOD).await;
+        }
+    }
+}

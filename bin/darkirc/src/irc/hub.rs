@@ -1,0 +1,127 @@
+//! The state that all connections share.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::Line;
+use super::client::{Client, ClientId};
+use super::history::History;
+use super::status::Phase;
+use crate::chat::PasswordHash;
+
+pub(super) struct Topic {
+    pub text: String,
+    pub setter: String,
+    pub time_ms: u64,
+}
+
+/// A channel that a client of this node is in.
+pub(super) struct Room {
+    /// As it goes on the wire: the config's spelling, or else that of the first to join.
+    pub name: String,
+    /// Set by a client. It takes the place of the config's, and never leaves the node.
+    pub topic: Option<Topic>,
+}
+
+pub(super) struct Hub {
+    /// All but the one whose command is being handled.
+    pub clients: BTreeMap<ClientId, Box<Client>>,
+    /// By folded name.
+    pub rooms: HashMap<String, Room>,
+    pub history: History,
+    pub password: Option<PasswordHash>,
+    pub autojoin: Vec<String>,
+    pub phase: Phase,
+}
+
+impl Client {
+    /// Whether it has joined the channel with this folded name.
+    pub fn is_in(&self, channel: &str) -> bool {
+        channel.starts_with('#') && self.feed.follows.contains_key(channel)
+    }
+
+    /// The folded names of its channels.
+    pub fn channels(&self) -> Vec<String> {
+        self.feed.follows.keys().filter(|name| name.starts_with('#')).cloned().collect()
+    }
+}
+
+/// Clients may share a nick, so others are told of a nick's coming and going, not a connection's.
+impl Hub {
+    pub fn present(&self) -> impl Iterator<Item = &Client> {
+        self.clients.values().map(|client| &**client).filter(|client| client.is_present())
+    }
+
+    pub fn present_mut(&mut self) -> impl Iterator<Item = &mut Client> {
+        self.clients.values_mut().map(|client| &mut **client).filter(|client| client.is_present())
+    }
+
+    pub fn wake_all(&self) {
+        self.present().for_each(Client::wake);
+    }
+
+    fn has_nick(&self, nick: &str) -> bool {
+        self.present().any(|client| client.has_nick(nick))
+    }
+
+    /// Sends `line` to everyone who is in one of `channels`.
+    pub fn tell(&mut self, channels: &[String], line: &Line, now_ms: u64) {
+        let shares = |client: &&mut Client| channels.iter().any(|channel| client.is_in(channel));
+        self.present_mut()
+            .filter(shares)
+            .for_each(|client| client.announce([line.clone()], now_ms));
+    }
+
+    /// Tells a channel that `nick` joins or parts, unless another client keeps that nick in it.
+    pub fn tell_move(
+        &mut self,
+        channel: &str,
+        nick: &str,
+        verb: &str,
+        why: Option<&str>,
+        now_ms: u64,
+    ) {
+        let stays = self.present().any(|client| client.has_nick(nick) && client.is_in(channel));
+        if let Some(room) = self.rooms.get(channel).filter(|_| !stays) {
+            let line = why.into_iter().fold(Line::from_nick(nick, verb, &[&room.name]), Line::text);
+            self.tell(&[channel.to_owned()], &line, now_ms);
+        }
+    }
+
+    /// Tells `client`'s channels that it will be called `nick`.
+    pub fn tell_rename(&mut self, client: &Client, nick: &str, now_ms: u64) {
+        if !self.has_nick(&client.nick) && !self.has_nick(nick) {
+            let line = Line::from_nick(&client.nick, "NICK", &[nick]);
+            return self.tell(&client.channels(), &line, now_ms);
+        }
+        for channel in client.channels() {
+            self.tell_move(
+                &channel,
+                &client.nick,
+                "PART",
+                Some(&format!("Now known as {nick}")),
+                now_ms,
+            );
+            self.tell_move(&channel, nick, "JOIN", None, now_ms);
+        }
+    }
+
+    /// Takes `client` out of all its channels.
+    pub fn quit(&mut self, client: &mut Client, why: &str, now_ms: u64) {
+        let channels = client.channels();
+        if !self.has_nick(&client.nick) {
+            self.tell(&channels, &Line::from_nick(&client.nick, "QUIT", &[]).text(why), now_ms);
+        } else {
+            channels
+                .iter()
+                .for_each(|name| self.tell_move(name, &client.nick, "PART", Some(why), now_ms));
+        }
+        client.feed.follows.clear();
+        channels.iter().for_each(|channel| self.close_if_empty(channel));
+    }
+
+    pub fn close_if_empty(&mut self, channel: &str) {
+        if !self.clients.values().any(|client| client.is_in(channel)) {
+            self.rooms.remove(channel);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Nicks that are answered by the node itself.
+
+use std::sync::Arc;
+
+use super::SERVER_NAME;
+use crate::delivery::Delivery;
+
+pub(super) const DELIVERY_SERV: &str = "DeliveryServ";
+pub(super) const SERVICE_USER: &str = "service";
+
+/// A nick that takes commands. What is said to it never reaches the network.
+pub trait Service: Send + Sync {
+    /// Its nick, which must be one that [`crate::chat::is_reserved`] keeps from people.
+    fn name(&self) -> &'static str;
+
+    /// The lines that answer `user`'s command.
+    fn answer(&self, user: &str, command: &str) -> Vec<String>;
+}
+
+pub(super) struct DeliveryServ(pub Arc<Delivery>);
+
+impl Service for DeliveryServ {
+    fn name(&self) -> &'static str {
+        DELIVERY_SERV
+    }
+
+    fn answer(&self, user: &str, command: &str) -> Vec<String> {
+        self.0.service(user, command)
+    }
+}
+
+/// The source of a service's lines. No peer's line has this host.
+pub(super) fn service_mask(nick: &str) -> String {
+    format!("{nick}!{SERVICE_USER}@{SERVER_NAME}")
+}
