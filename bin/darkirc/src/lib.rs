@@ -3,3 +3,4 @@
 pub mod chat;
 pub mod delivery;
 pub mod irc;
+pub mod nickserv;
