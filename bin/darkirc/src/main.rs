@@ -1,5 +1,75 @@
 //! The `darkirc` program.
 
-fn main() {
-    clap::Command::new("darkirc").version(env!("CARGO_PKG_VERSION")).get_matches();
+use std::error::Error;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use async_signal::{Signal, Signals};
+use clap::Parser;
+use darkirc::cli::{Cli, Command};
+use darkirc::config::{Config, Source};
+use darkirc::node::Node;
+use darkirc::{logging, rpc, tools};
+use log::{info, warn};
+use smol::stream::StreamExt;
+
+fn main() -> ExitCode {
+    match run(&Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "darkirc: {}", logging::printable(&error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: &Cli) -> Result<(), Box<dyn Error>> {
+    if let Some(output) = tools::run(cli)? {
+        return print(&output);
+    }
+    let source = Source::new(cli)?;
+    if let Some(Command::Status) = cli.command {
+        return print(&rpc::status::report(&source.load_or_default()?.rpc.listen)?);
+    }
+    let created = source.create_default()?;
+    let config = source.load()?;
+    logging::init(config.verbose, config.log.as_deref()).map_err(|error| {
+        format!("log: can't write to {}: {error}", config.log.clone().unwrap_or_default().display())
+    })?;
+    if created {
+        info!("Wrote the default config to {}", source.path.display());
+    }
+    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    exit_on_panic();
+    // This thread only waits. With `smol::block_on` it would take turns at the reactor, and every
+    // socket event would have to cross to the executor's thread.
+    Ok(smol::future::block_on(smol::spawn(serve(config, source)))?)
+}
+
+async fn serve(config: Config, source: Source) -> Result<(), String> {
+    let mut signals = Signals::new([Signal::Term, Signal::Int, Signal::Hup])
+        .map_err(|error| format!("can't handle signals: {error}"))?;
+    let node = Node::start(config, source).await.map_err(|error| error.to_string())?;
+    while let Some(Ok(Signal::Hup)) = signals.next().await {
+        node.reload();
+    }
+    info!("Shutting down");
+    node.stop().await.map_err(|error| format!("datastore: the last writes may be lost: {error}"))
+}
+
+/// The executor survives a task's panic, which would leave a node that looks alive and may no
+/// longer deliver. What was accepted is on disk, so a restart is the safer outcome.
+fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
+}
+
+fn print(output: &str) -> Result<(), Box<dyn Error>> {
+    match io::stdout().write_all(output.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }

@@ -1,3 +1,6 @@
 //! Tests of real `darkirc` processes on loopback. One crate, so that they link once.
 
 pub mod support;
+
+mod rpc;
+mod startup;

@@ -1,11 +1,13 @@
 //! Runs real nodes and talks to them as their users do.
 
+mod daemon;
 mod irc;
 mod node;
 mod port;
 
 use std::time::{Duration, Instant};
 
+pub use daemon::KillOnDrop;
 pub use irc::Irc;
 pub use node::{BINARY, Config, Node};
 pub use port::Port;

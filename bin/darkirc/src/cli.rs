@@ -1,0 +1,177 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+
+/// Anonymous peer-to-peer chat, for any IRC client.
+///
+/// With no arguments, darkirc joins the public network over Tor and waits for an IRC client on
+/// 127.0.0.1:6667. The first start writes a commented config file. Flags override that file.
+#[derive(Clone, Default, Parser)]
+#[command(name = "darkirc", version)]
+pub struct Cli {
+    /// The config file [default: ~/.config/darkfi/darkirc_config.toml]
+    #[arg(short, long, value_name = "FILE", global = true)]
+    pub config: Option<PathBuf>,
+
+    /// What to do instead of running a node.
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    /// Settings.
+    #[command(flatten)]
+    pub overrides: Overrides,
+
+    /// Flags that print something and exit.
+    #[command(flatten)]
+    pub tools: Tools,
+}
+
+/// What to do instead of running a node.
+#[derive(Clone, Subcommand)]
+pub enum Command {
+    /// Print the peers, sync state and undelivered messages of a running node
+    Status,
+}
+
+/// Flags that print something and exit.
+#[derive(Clone, Default, Args)]
+#[command(next_help_heading = "Print and exit")]
+#[group(multiple = false)]
+pub struct Tools {
+    /// Check the config file and the flags
+    #[arg(long)]
+    pub check_config: bool,
+    /// Print the config that a first start writes
+    #[arg(long)]
+    pub default_config: bool,
+    /// Make a key pair for direct messages
+    #[arg(long)]
+    pub gen_chacha_keypair: bool,
+    /// Make the secret for a secret channel
+    #[arg(long)]
+    pub gen_channel_secret: bool,
+    /// Print the public key of a secret key; "-" reads it from standard input
+    #[arg(long, value_name = "SECRET")]
+    pub get_chacha_pubkey: Option<String>,
+    /// Make an identity for a rate-limited network
+    #[arg(long)]
+    pub gen_rln_identity: bool,
+    /// List the contacts in the config
+    #[arg(long)]
+    pub list_contacts: bool,
+    /// Read an IRC password from standard input and print its hash
+    #[arg(long)]
+    pub encrypt_password: bool,
+    /// Print the man page, or completions for a shell
+    #[arg(long, value_name = "WHAT")]
+    pub generate: Option<Generated>,
+}
+
+/// What `--generate` prints.
+#[derive(Clone, Copy, ValueEnum)]
+#[allow(missing_docs, reason = "they would lengthen --help and add nothing")]
+pub enum Generated {
+    Man,
+    Bash,
+    Fish,
+    Zsh,
+}
+
+/// Flags that take the place of config keys.
+#[derive(Clone, Default, Args)]
+#[command(next_help_heading = "Node")]
+pub struct Overrides {
+    /// Log more; twice for everything
+    #[arg(short, long, action = ArgAction::Count)]
+    pub verbose: u8,
+    /// Also log to this file
+    #[arg(short, long, value_name = "FILE")]
+    pub log: Option<String>,
+    /// Where IRC clients connect, such as tcp://127.0.0.1:6667
+    #[arg(long, value_name = "URL")]
+    pub irc_listen: Option<String>,
+    /// The IRC password's hash, from --encrypt-password
+    #[arg(long, value_name = "HASH")]
+    pub password: Option<String>,
+    /// Where JSON-RPC clients connect, such as tcp://127.0.0.1:9605
+    #[arg(long, value_name = "URL", global = true)]
+    pub rpc_listen: Option<String>,
+    /// RPC methods to refuse
+    #[arg(long, value_name = "METHOD", value_delimiter = ',')]
+    pub rpc_disabled_methods: Vec<String>,
+    /// The directory for messages and state
+    #[arg(long, value_name = "DIR")]
+    pub datastore: Option<String>,
+    /// The datastore's cache
+    #[arg(long, value_name = "MIB")]
+    pub sled_cache_mb: Option<i64>,
+    /// Hours of history to fetch from peers
+    #[arg(long, value_name = "HOURS")]
+    pub dags_count: Option<i64>,
+    /// Hours of history to keep and serve
+    #[arg(long, value_name = "HOURS")]
+    pub history_retention_dags: Option<i64>,
+    /// Keep older history for this node's users
+    #[arg(long)]
+    pub archive_mode: bool,
+    /// Count as synced from the start, as the first node of a network
+    #[arg(long)]
+    pub skip_dag_sync: bool,
+    /// Accepted for darkirc 0.5.1's sake; does nothing
+    #[arg(long)]
+    pub fast_mode: bool,
+    /// Require rate-limit proofs, on a network of its own
+    #[arg(long)]
+    pub rln_enabled: bool,
+
+    /// Connect directly instead of over Tor. Peers see your IP address
+    #[arg(long, help_heading = "Network", conflicts_with_all = ["network_profiles", "mixed_profiles"])]
+    pub clearnet: bool,
+    /// The schemes to use, such as tor or tcp+tls
+    #[arg(long, help_heading = "Network", value_name = "SCHEME", value_delimiter = ',')]
+    pub network_profiles: Vec<String>,
+    /// Schemes to reach only through an active proxy
+    #[arg(long, help_heading = "Network", value_name = "SCHEME", value_delimiter = ',')]
+    pub mixed_profiles: Vec<String>,
+    /// Where to listen for peers
+    #[arg(long, help_heading = "Network", value_name = "URL", value_delimiter = ',')]
+    pub accept: Vec<String>,
+    /// Peers to stay connected to
+    #[arg(long, help_heading = "Network", value_name = "URL", value_delimiter = ',')]
+    pub peers: Vec<String>,
+    /// Nodes to ask for addresses
+    #[arg(long, help_heading = "Network", value_name = "URL", value_delimiter = ',')]
+    pub seeds: Vec<String>,
+    /// Where other nodes reach this one
+    #[arg(long, help_heading = "Network", value_name = "URL", value_delimiter = ',')]
+    pub external_addrs: Vec<String>,
+    /// How many peers may connect to this node
+    #[arg(long, help_heading = "Network", value_name = "COUNT")]
+    pub inbound_slots: Option<i64>,
+    /// How many discovered peers to connect to
+    #[arg(long, help_heading = "Network", value_name = "COUNT")]
+    pub outbound_slots: Option<i64>,
+    /// Dial and pass on private and loopback addresses
+    #[arg(long, help_heading = "Network")]
+    pub localnet: bool,
+    /// Connect only to addresses that have passed a probe
+    #[arg(long, help_heading = "Network")]
+    pub disable_greys: bool,
+    /// The file for known addresses
+    #[arg(long, help_heading = "Network", value_name = "FILE")]
+    pub hostlist: Option<String>,
+    /// The directory for onion service keys
+    #[arg(long, help_heading = "Network", value_name = "DIR")]
+    pub p2p_datastore: Option<String>,
+    /// Tor's SOCKS port, such as socks5://127.0.0.1:9050
+    #[arg(long, help_heading = "Network", value_name = "URL")]
+    pub tor_socks5_proxy: Option<String>,
+    /// The I2P router's SOCKS port
+    #[arg(long, help_heading = "Network", value_name = "URL")]
+    pub i2p_socks5_proxy: Option<String>,
+    /// The Nym client's SOCKS port
+    #[arg(long, help_heading = "Network", value_name = "URL")]
+    pub nym_socks5_proxy: Option<String>,
+}

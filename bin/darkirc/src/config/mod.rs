@@ -1,0 +1,268 @@
+//! The config file and the flags that override it.
+
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
+mod file;
+mod flags;
+mod keys;
+mod net;
+mod rln;
+mod section;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::path::{Path, PathBuf};
+
+use darkirc_core::event_graph;
+use darkirc_core::net::{Address, NetError, P2p, Settings as NetSettings};
+use toml::Value;
+
+pub use self::rln::RateLimit;
+use self::section::{Reading, Section};
+use self::value::{list, listener, number, parsed, path, switch, text};
+use crate::chat::{self, Contact, Keyring};
+use crate::cli::{Cli, Overrides};
+use crate::irc::{self, TlsFiles};
+use crate::{delivery, rpc};
+
+/// The commented config that a first start writes.
+pub const DEFAULT_CONFIG: &str = include_str!("default.toml");
+
+const IRC_LISTEN: &str = "tcp://127.0.0.1:6667";
+const RPC_LISTEN: &str = "tcp://127.0.0.1:9605";
+const DATASTORE: &str = "~/.local/share/darkfi/darkirc/darkirc_db";
+const SLED_CACHE_MB: u64 = 4;
+
+/// A year.
+const MAX_HOURS: i64 = 8784;
+const MAX_COUNT: i64 = u32::MAX as i64;
+
+/// Keys of darkirc 0.5.1 that do nothing here, and why.
+const OBSOLETE: [(&str, &str); 5] = [
+    ("fast_mode", "every sync fetches whole events, since a node must serve what it names"),
+    ("replay_mode", "no replay log is recorded"),
+    ("replay_datastore", "no replay log is recorded"),
+    ("zk_key_datastore", "the proving key is built into the program"),
+    ("zk_key_sled_cache_mb", "the proving key is built into the program"),
+];
+
+/// A setting that can't be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct ConfigError {
+    /// The file and the key, or the flag.
+    place: String,
+    problem: String,
+}
+
+/// Where settings come from. A reload reads the same file with the same flags.
+#[derive(Clone)]
+pub struct Source {
+    /// The config file.
+    pub path: PathBuf,
+    is_default: bool,
+    overrides: Overrides,
+}
+
+impl Source {
+    /// The file and flags that the command line names.
+    pub fn new(cli: &Cli) -> Result<Self, ConfigError> {
+        Ok(Self {
+            path: cli.config.clone().map_or_else(file::default_path, Ok)?,
+            is_default: cli.config.is_none(),
+            overrides: cli.overrides.clone(),
+        })
+    }
+
+    /// Writes the default config if its file is missing, and says whether it did. A file named
+    /// with `--config` is never made: a slip of the hand would lose the user's secret channels.
+    pub fn create_default(&self) -> Result<bool, ConfigError> {
+        if self.is_default { file::create(&self.path) } else { Ok(false) }
+    }
+
+    /// Reads and checks the config.
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        let mut config = Config::parse(&self.path, &file::read(&self.path)?, &self.overrides)?;
+        let has_keys = config.irc.keyring.conversations().any(|c| c.fingerprint.is_some());
+        if has_keys && file::is_world_readable(&self.path) {
+            let path = self.path.display();
+            config.warnings.push(format!("{path}: other users can read its keys: chmod 600 it"));
+        }
+        Ok(config)
+    }
+
+    /// The same, but a default file that does not exist yet counts as the default config.
+    pub fn load_or_default(&self) -> Result<Config, ConfigError> {
+        if self.is_default && !self.path.exists() {
+            return Config::parse(&self.path, DEFAULT_CONFIG.as_bytes(), &self.overrides);
+        }
+        self.load()
+    }
+}
+
+/// Every setting, checked.
+pub struct Config {
+    /// Where IRC clients connect.
+    pub irc_listen: Address,
+    /// The certificate and key files, if that is over TLS.
+    pub irc_tls: Option<TlsFiles>,
+    /// The settings that a reload changes.
+    pub irc: irc::Settings,
+    /// The contacts, for listing.
+    pub contacts: Vec<Contact>,
+    /// The store's directory.
+    pub datastore: PathBuf,
+    /// The store's cache.
+    pub sled_cache_mb: u64,
+    /// A file to log to, besides standard error.
+    pub log: Option<PathBuf>,
+    /// 0 for the ordinary log, 1 for debugging, more for everything.
+    pub verbose: u8,
+    /// The `[rpc]` table.
+    pub rpc: rpc::Settings,
+    /// The `[net]` table.
+    pub net: NetSettings,
+    /// The `[event_graph]` table, and the keys about history.
+    pub event_graph: event_graph::Settings,
+    /// The `[delivery]` table.
+    pub delivery: delivery::Settings,
+    /// The `[rln]` table, if `rln_enabled` is on.
+    pub rln: Option<RateLimit>,
+    /// What the user should know, though the node can run.
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// Reads the contents of the file at `file_name`, with `overrides` on top.
+    pub fn parse(
+        file_name: &Path,
+        bytes: &[u8],
+        overrides: &Overrides,
+    ) -> Result<Self, ConfigError> {
+        let table = file::parse(file_name, bytes)?;
+        let reading = Reading::new(file_name.display().to_string(), flags::by_key(overrides));
+        keys::refuse_strays(&reading, "", &table)?;
+        let mut config = Self::read(reading.top(table), file_name)?;
+        P2p::check(&config.net).map_err(|error| match error {
+            NetError::Setting { key, problem } => reading.error(&key, problem),
+            other => reading.error("net", other),
+        })?;
+        config.warnings = reading.into_warnings();
+        Ok(config)
+    }
+
+    fn read(mut top: Section<'_>, file_name: &Path) -> Result<Self, ConfigError> {
+        let (channels, contacts) = (keys::channels(&mut top)?, keys::contacts(&mut top)?);
+        let keyring = Keyring::new(channels, contacts.clone()).map_err(|error| ConfigError {
+            place: file_name.display().to_string(),
+            problem: error.to_string(),
+        })?;
+        let irc_listen = get_or(&mut top, "irc_listen", IRC_LISTEN, listener(IRC_LISTEN, true))?;
+        let password = top.get("password", parsed)?;
+        if password.is_none() && !irc_listen.is_local() {
+            top.warn(
+                "irc_listen",
+                "with no password, whoever reaches it can read and write as you",
+            );
+        }
+        for (key, why) in OBSOLETE {
+            if top.get(key, Ok)?.is_some() {
+                top.warn(key, format!("does nothing here: {why}"));
+            }
+        }
+        let autojoin = top.get("autojoin", list(channel_name))?.unwrap_or_default();
+        let datastore = get_or(&mut top, "datastore", DATASTORE, path)?;
+        let net = net::read(top.table("net")?, &datastore)?;
+        Ok(Self {
+            irc_tls: irc_tls(&mut top, &irc_listen)?,
+            irc: irc::Settings { keyring, password, autojoin },
+            sled_cache_mb: top.get("sled_cache_mb", number(1..=1 << 20))?.unwrap_or(SLED_CACHE_MB),
+            log: top.get("log", path)?,
+            verbose: top.get("verbose", verbosity)?.unwrap_or(0),
+            rpc: read_rpc(top.table("rpc")?)?,
+            rln: rln::read(&mut top, net.magic_bytes)?,
+            event_graph: read_event_graph(&mut top)?,
+            delivery: read_delivery(top.table("delivery")?)?,
+            warnings: Vec::new(),
+            irc_listen,
+            contacts,
+            net,
+            datastore,
+        })
+    }
+}
+
+fn get_or<T>(
+    table: &mut Section<'_>,
+    key: &str,
+    default: &str,
+    parse: impl Fn(Value) -> Result<T, String>,
+) -> Result<T, ConfigError> {
+    match table.get(key, &parse)? {
+        Some(value) => Ok(value),
+        None => parse(default.into()).map_err(|problem| table.error(key, problem)),
+    }
+}
+
+fn irc_tls(top: &mut Section<'_>, listen: &Address) -> Result<Option<TlsFiles>, ConfigError> {
+    let mut file = |key| match (top.get(key, path)?, listen.scheme().tls) {
+        (None, true) => Err(top.error(key, "missing: a tcp+tls:// irc_listen needs this PEM file")),
+        (Some(_), false) => {
+            top.warn(key, "unused: IRC is not encrypted unless irc_listen starts with tcp+tls://");
+            Ok(None)
+        }
+        (file, _) => Ok(file),
+    };
+    Ok(file("irc_tls_cert")?.zip(file("irc_tls_secret")?).map(|(cert, key)| TlsFiles { cert, key }))
+}
+
+fn channel_name(value: Value) -> Result<String, String> {
+    let name = Some(text(value)?.trim().to_owned()).filter(|name| chat::is_channel(name));
+    name.ok_or_else(|| "expected # and 1 to 23 ASCII characters, without comma or space".into())
+}
+
+fn verbosity(value: Value) -> Result<u8, String> {
+    value.as_bool().map_or_else(|| number(0..=255)(value), |on| Ok(on.into()))
+}
+
+fn read_rpc(mut table: Section<'_>) -> Result<rpc::Settings, ConfigError> {
+    let listen = get_or(&mut table, "rpc_listen", RPC_LISTEN, listener(RPC_LISTEN, false))?;
+    if !listen.is_local() {
+        table.warn("rpc_listen", "RPC has no password: whoever reaches it sees what you send");
+    }
+    let disabled_methods = table.get("rpc_disabled_methods", list(text))?.unwrap_or_default();
+    for method in disabled_methods.iter().filter(|method| !rpc::METHODS.contains(&method.as_str()))
+    {
+        let hint = section::suggest(method, rpc::METHODS.into_iter());
+        table.warn("rpc_disabled_methods", format!("there is no method {method:?}{hint}"));
+    }
+    Ok(rpc::Settings { listen, disabled_methods })
+}
+
+fn read_event_graph(top: &mut Section<'_>) -> Result<event_graph::Settings, ConfigError> {
+    let mut s = event_graph::Settings::default();
+    top.set("history_retention_dags", &mut s.retention_slots, number(1..=MAX_HOURS))?;
+    let wanted = top.get("dags_count", number(1..=MAX_HOURS))?;
+    if wanted.is_some_and(|wanted| wanted > s.retention_slots) {
+        top.warn("dags_count", "only as many hours are fetched as history_retention_dags keeps");
+    }
+    s.sync_slots = wanted.unwrap_or(s.sync_slots).min(s.retention_slots);
+    top.set("archive_mode", &mut s.archive_mode, switch)?;
+    top.set("skip_dag_sync", &mut s.skip_dag_sync, switch)?;
+    let mut table = top.table("event_graph")?;
+    table.set("flood_limit", &mut s.flood_limit, number(1..=MAX_COUNT))?;
+    table.set("max_slot_events", &mut s.max_slot_events, number(1..=MAX_COUNT))?;
+    table.set("max_slot_mib", &mut s.max_slot_mib, number(1..=MAX_COUNT))?;
+    Ok(s)
+}
+
+fn read_delivery(mut table: Section<'_>) -> Result<delivery::Settings, ConfigError> {
+    let mut s = delivery::Settings::default();
+    table.set("min_peers", &mut s.min_peers, number(1..=1000))?;
+    table.set("retry_secs", &mut s.retry_secs, number(1..=86_400))?;
+    table.set("max_rounds", &mut s.max_rounds, number(1..=1000))?;
+    table.set("max_attempts", &mut s.max_attempts, number(0..=1000))?;
+    table.set("max_queued", &mut s.max_queued, number(1..=MAX_COUNT))?;
+    Ok(s)
+}

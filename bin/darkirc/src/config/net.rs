@@ -1,0 +1,152 @@
+//! The `[net]` table and its profiles.
+
+use std::path::Path;
+
+use darkirc_core::net::{Address, BanPolicy, BlacklistEntry, Network, Profile, Scheme, Settings};
+use toml::Value;
+
+use super::ConfigError;
+use super::section::Section;
+use super::value::{list, number, parsed, path, proxy, seconds, some, switch, text};
+
+type AddressList = fn(&mut Profile) -> &mut Vec<Address>;
+
+const ADDRESS_LISTS: [(&str, AddressList); 4] = [
+    ("seeds", |profile| &mut profile.seeds),
+    ("peers", |profile| &mut profile.peers),
+    ("inbound", |profile| &mut profile.inbound),
+    ("external_addrs", |profile| &mut profile.external_addrs),
+];
+
+pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigError> {
+    let mut s = Settings::default();
+    net.set("magic_bytes", &mut s.magic_bytes, magic)?;
+    net.set("node_id", &mut s.node_id, text)?;
+    net.set("active_profiles", &mut s.active_profiles, list(parsed))?;
+    net.set("mixed_profiles", &mut s.mixed_profiles, list(parsed))?;
+    net.set("tor_socks5_proxy", &mut s.tor_socks5_proxy, proxy)?;
+    net.set("i2p_socks5_proxy", &mut s.i2p_socks5_proxy, proxy)?;
+    net.set("nym_socks5_proxy", &mut s.nym_socks5_proxy, proxy)?;
+    net.set("tor_control", &mut s.tor_control, some(control_port))?;
+    net.set("tor_control_password", &mut s.tor_control_password, some(text))?;
+    net.set("outbound_connections", &mut s.outbound_connections, number(0..=1000))?;
+    net.set("inbound_connections", &mut s.inbound_connections, number(0..=100_000))?;
+    net.set("blacklist", &mut s.blacklist, list(blacklist_entry))?;
+    net.set("ban_policy", &mut s.ban_policy, ban_policy)?;
+    net.set("localnet", &mut s.localnet, switch)?;
+    net.set("disable_greys", &mut s.disable_greys, switch)?;
+    net.set("known_peer_percent", &mut s.known_peer_percent, number(0..=100))?;
+    net.set("getaddrs_max", &mut s.getaddrs_max, number(0..=u32::MAX.into()))?;
+    for (key, setting) in [
+        ("greylist_refinery_interval", &mut s.greylist_refinery_interval),
+        ("time_with_no_connections", &mut s.time_with_no_connections),
+        ("outbound_peer_discovery_cooloff_time", &mut s.outbound_peer_discovery_cooloff_time),
+        ("outbound_peer_discovery_attempt_time", &mut s.outbound_peer_discovery_attempt_time),
+    ] {
+        net.set(key, setting, seconds)?;
+    }
+    let directory = net.get("p2p_datastore", path)?.unwrap_or_else(|| datastore.join("p2p"));
+    s.hostlist = Some(net.get("hostlist", path)?.unwrap_or_else(|| directory.join("hostlist.tsv")));
+    s.p2p_datastore = Some(directory);
+    read_profiles(&mut net, &mut s)?;
+    warn_of_surprises(&net, &s);
+    Ok(s)
+}
+
+fn read_profiles(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), ConfigError> {
+    let mut common = Profile::default();
+    read_timeouts(net, &mut common)?;
+    let mut profiles = net.table("profiles")?;
+    for scheme in settings.active_profiles.clone() {
+        if settings.profiles.contains_key(&scheme) {
+            continue;
+        }
+        let (mut table, mut profile) = (profiles.table(&scheme.to_string())?, common.clone());
+        read_timeouts(&mut table, &mut profile)?;
+        for (key, addresses) in ADDRESS_LISTS {
+            table.set(key, addresses(&mut profile), list(parsed))?;
+            if net.flag(key).is_some() {
+                addresses(&mut profile).clear();
+            }
+        }
+        settings.profiles.insert(scheme, profile);
+    }
+    for inactive in profiles.keys().iter().filter(|name| name.parse::<Scheme>().is_ok()) {
+        profiles.table(inactive)?.ignore();
+    }
+    for (key, addresses) in ADDRESS_LISTS {
+        for address in net.get(key, list(parsed::<Address>))?.unwrap_or_default() {
+            if matches!(key, "seeds" | "peers") && !settings.can_dial(&address) {
+                let problem = format!("no profile in net.active_profiles can reach {address}");
+                if key == "peers" || net.flag(key).is_some() {
+                    return Err(net.error(key, problem));
+                }
+                net.warn(key, problem);
+                continue;
+            }
+            let active = &settings.active_profiles;
+            let profile =
+                active.iter().find(|scheme| **scheme == address.scheme()).or(active.first());
+            let profile = *profile.ok_or_else(|| net.error(key, "net.active_profiles is empty"))?;
+            addresses(settings.profile_mut(profile)).push(address);
+        }
+    }
+    Ok(())
+}
+
+fn read_timeouts(table: &mut Section<'_>, profile: &mut Profile) -> Result<(), ConfigError> {
+    table.set("outbound_connect_timeout", &mut profile.outbound_connect_timeout, some(seconds))?;
+    table.set(
+        "channel_handshake_timeout",
+        &mut profile.channel_handshake_timeout,
+        some(seconds),
+    )?;
+    table.set("channel_heartbeat_interval", &mut profile.channel_heartbeat_interval, some(seconds))
+}
+
+fn warn_of_surprises(net: &Section<'_>, settings: &Settings) {
+    let silent =
+        |(_, p): (_, &Profile)| p.seeds.is_empty() && p.peers.is_empty() && p.inbound.is_empty();
+    if settings.active().all(silent) {
+        let problem = "no active profile has seeds, peers or inbound, so only hosts in the hostlist \
+                       can be reached; `darkirc --default-config` shows the public seeds";
+        net.warn("active_profiles", problem);
+    }
+    let active = || settings.active_profiles.iter();
+    let direct = |s: &Scheme| s.network == Network::Tcp && !settings.mixed_profiles.contains(s);
+    if active().any(direct) && active().any(|scheme| scheme.network.is_proxied()) {
+        let problem = "direct connections are on beside a proxy, so some peers see this machine's \
+                       IP address; net.mixed_profiles sends them through the proxy";
+        net.warn("active_profiles", problem);
+    }
+    if !settings.node_id.is_empty() {
+        net.warn("node_id", "every peer is told it, and can recognise this node by it");
+    }
+}
+
+fn magic(value: Value) -> Result<[u8; 4], String> {
+    let bytes = list(number::<u8>(0..=255))(value).ok().and_then(|bytes| bytes.try_into().ok());
+    bytes.ok_or_else(|| "expected four numbers from 0 to 255, such as [251, 229, 199, 181]".into())
+}
+
+fn control_port(value: Value) -> Result<Address, String> {
+    let fits = |address: &Address| address.scheme() == Scheme::TCP || address.path().is_some();
+    let address = parsed(value).ok().filter(fits);
+    address.ok_or_else(|| "expected tcp://127.0.0.1:9051 or unix:///run/tor/control".into())
+}
+
+fn ban_policy(value: Value) -> Result<BanPolicy, String> {
+    match text(value)?.trim().to_lowercase().as_str() {
+        "strict" => Ok(BanPolicy::Strict),
+        "relaxed" => Ok(BanPolicy::Relaxed),
+        _ => Err("expected \"Strict\" or \"Relaxed\"".into()),
+    }
+}
+
+fn blacklist_entry(value: Value) -> Result<BlacklistEntry, String> {
+    let fields = value.as_array().and_then(|fields| <[Value; 3]>::try_from(fields.clone()).ok());
+    let [host, schemes, ports] =
+        fields.ok_or("expected [host, [schemes], [ports]], such as [\"example.org\", [], []]")?;
+    let (schemes, ports) = (list(parsed)(schemes)?, list(number(0..=65_535))(ports)?);
+    BlacklistEntry::new(text(host)?.trim(), schemes, ports).map_err(|error| error.to_string())
+}

@@ -1,0 +1,117 @@
+//! Connections of RPC clients.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use darkirc_core::net::timeout;
+use darkirc_core::publisher::Subscription;
+use serde_json::Value;
+use smol::future::{FutureExt, pending, yield_now};
+use smol::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use smol::net::{TcpListener, TcpStream};
+use smol::{Task, Timer};
+
+use super::methods::{Methods, SUBSCRIBE};
+use super::request::{Request, RpcError, notification, reply};
+use crate::delivery::Report;
+
+const MAX_CLIENTS: usize = 16;
+const MAX_LINE_BYTES: usize = 16 << 10;
+
+/// How long a client that has not subscribed may be silent, and any client may take over a reply.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Answers the clients of `listener` until it is dropped.
+pub async fn serve(listener: TcpListener, methods: Methods) {
+    let (methods, mut clients) = (Arc::new(methods), Vec::<Task<_>>::new());
+    loop {
+        let Ok((mut socket, _)) = listener.accept().await else {
+            Timer::after(Duration::from_secs(1)).await;
+            continue;
+        };
+        clients.retain(|client| !client.is_finished());
+        if clients.len() < MAX_CLIENTS {
+            clients.push(smol::spawn(converse(socket, methods.clone())));
+        } else {
+            let _ = refuse(&mut socket, RpcError::INTERNAL, "too many connections").await;
+        }
+        yield_now().await;
+    }
+}
+
+enum Input {
+    Line(io::Result<usize>),
+    Report(Option<Report>),
+}
+
+async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    let (mut reader, mut line) = (BufReader::with_capacity(1024, socket.clone()), Vec::new());
+    let mut reports = None::<Subscription<Report>>;
+    loop {
+        let mut limited = (&mut reader).take(MAX_LINE_BYTES.saturating_sub(line.len()) as u64);
+        // A read that loses the race leaves its bytes in `line`, and the next one goes on.
+        let request = async { Input::Line(limited.read_until(b'\n', &mut line).await) };
+        let other = async {
+            match &reports {
+                Some(reports) => Input::Report(reports.receive().await),
+                None => timeout(PATIENCE, pending()).await.unwrap_or(Input::Report(None)),
+            }
+        };
+        let read = match request.or(other).await {
+            Input::Line(read) => read?,
+            Input::Report(None) => return Ok(()),
+            Input::Report(Some(report)) => {
+                if reports.as_ref().is_some_and(Subscription::take_missed) {
+                    write(&mut socket, notification("delivery.missed", [(); 0])).await?;
+                }
+                write(&mut socket, notification("delivery.update", [report])).await?;
+                continue;
+            }
+        };
+        if line.len() >= MAX_LINE_BYTES && !line.ends_with(b"\n") {
+            return refuse(&mut socket, RpcError::INVALID_REQUEST, "a line is at most 16 KiB")
+                .await;
+        }
+        // Any web page can make a browser send this, with a request of its own as the body.
+        if line.trim_ascii_end().ends_with(b" HTTP/1.1") {
+            return refuse(&mut socket, RpcError::PARSE, "expected JSON, not HTTP").await;
+        }
+        if !line.trim_ascii().is_empty() {
+            let answer = answer(&line, &methods, &mut reports).await;
+            write(&mut socket, answer.unwrap_or_default()).await?;
+        }
+        if read == 0 {
+            return Ok(());
+        }
+        line.clear();
+        yield_now().await;
+    }
+}
+
+async fn answer(
+    line: &[u8],
+    methods: &Arc<Methods>,
+    reports: &mut Option<Subscription<Report>>,
+) -> Option<String> {
+    let mut request = match Request::parse(line) {
+        Ok(request) => request,
+        Err(error) => return Some(reply(&Value::Null, Err(error))),
+    };
+    let (id, subscribes, shared) =
+        (request.id.take()?, request.method == SUBSCRIBE, methods.clone());
+    let outcome = smol::unblock(move || shared.call(&request)).await;
+    if subscribes && outcome.is_ok() {
+        reports.get_or_insert_with(|| methods.delivery.subscribe());
+    }
+    Some(reply(&id, outcome))
+}
+
+async fn refuse(socket: &mut TcpStream, code: i32, why: &str) -> io::Result<()> {
+    write(socket, reply(&Value::Null, Err(RpcError::new(code, why)))).await
+}
+
+async fn write(socket: &mut TcpStream, line: String) -> io::Result<()> {
+    timeout(PATIENCE, socket.write_all(line.as_bytes())).await.ok_or(io::ErrorKind::TimedOut)?
+}
