@@ -1,7 +1,8 @@
 CARGO ?= cargo
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+DIST_DIR ?= dist
 
-.PHONY: all test clippy fmt localnet clean
+.PHONY: all test clippy fmt localnet test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -14,6 +15,19 @@ clippy:
 
 fmt:
 	$(CARGO) fmt --all
+
+localnet: all
+	contrib/localnet $(TARGET_DIR)/release/darkirc
+
+# Starts a private Tor network, which takes minutes. Needs Debian's tor.
+test-tor:
+	$(CARGO) test --locked --test tor -- --nocapture
+
+dist: all
+	script/dist $(TARGET_DIR)/release/darkirc $(DIST_DIR)
+
+check-install:
+	script/check-install
 
 clean:
 	$(CARGO) clean
