@@ -2,5 +2,7 @@
 
 pub mod support;
 
+mod irc;
+mod rln;
 mod rpc;
 mod startup;

@@ -1,0 +1,152 @@
+//! WeeChat and irssi from Debian, on a terminal, and `ii`.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::support::{KillOnDrop, poll, wait_until};
+
+/// A program on a tmux server of its own.
+struct Terminal(TempDir);
+
+impl Terminal {
+    /// Runs `command` in a new, empty home.
+    fn start(command: &str) -> Self {
+        let terminal = Self(tempfile::tempdir().unwrap());
+        terminal.tmux(&[
+            "-u",
+            "-f",
+            "/dev/null",
+            "new-session",
+            "-d",
+            "-x",
+            "120",
+            "-y",
+            "24",
+            command,
+        ]);
+        terminal
+    }
+
+    fn tmux(&self, args: &[&str]) -> String {
+        let mut tmux = Command::new("tmux");
+        tmux.current_dir(self.0.path()).args(["-S", "socket"]).args(args).env_remove("TMUX");
+        let output = tmux
+            .env("HOME", self.0.path())
+            .env("LC_ALL", "C.UTF-8")
+            .output()
+            .expect("tmux is needed");
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// Typed in two steps, or irssi takes it for a paste.
+    #[track_caller]
+    fn enter(&self, line: &str) {
+        self.tmux(&["send-keys", "-l", line]);
+        self.expect(line);
+        self.tmux(&["send-keys", "Enter"]);
+    }
+
+    fn screen(&self) -> String {
+        self.tmux(&["capture-pane", "-p"])
+    }
+
+    /// The screen, once it shows `text`.
+    #[track_caller]
+    fn expect(&self, text: &str) -> String {
+        let screen = || self.screen();
+        poll(|| Some(screen()).filter(|screen| screen.contains(text)))
+            .unwrap_or_else(|| panic!("no {text:?} on the screen:\n{}", screen()))
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.tmux(&["kill-server"]);
+    }
+}
+
+/// Talks with no peer, sees the notices in the channel's and the query's window, and reattaches.
+fn chat_with(command: impl Fn(&Node) -> String) {
+    let [alices, bobs] = [(); 2].map(|()| SecretKey::generate());
+    let node = Node::spawn(Config::with(
+        "autojoin = ['#dev']\n".to_owned() + &contact_table("bob", &bobs, &alices),
+    ));
+    let attach = || {
+        let terminal = Terminal::start(&command(&node));
+        wait_until("the channel has a window", || {
+            terminal.tmux(&["send-keys", "M-2"]);
+            terminal.screen().contains("#dev")
+        });
+        terminal
+    };
+    let terminal = attach();
+    terminal.enter("is anyone here?");
+    terminal.expect("Pending");
+    terminal.enter("/query bob");
+    terminal.enter("psst");
+    assert!(
+        !terminal.expect("[DeliveryServ] Pending").contains("anyone"),
+        "it is not the query's window"
+    );
+
+    let other = Node::spawn(Config::with(contact_table("alice", &alices, &bobs)).peer(&node));
+    let bob = other.irc("bob").join("#dev");
+    bob.expect("PRIVMSG #dev :is anyone here?");
+    bob.expect("PRIVMSG bob :psst");
+    terminal.expect("[DeliveryServ] Delivered");
+    terminal.tmux(&["send-keys", "M-2"]);
+    terminal.expect("anyone");
+    bob.send("PRIVMSG #dev :I am now");
+    let screen = terminal.expect("I am now");
+    println!("{screen}");
+    assert!(screen.contains("Delivered") && !screen.contains("psst"), "{screen}");
+    terminal.enter("/me waves");
+    bob.expect("ACTION waves");
+    drop(terminal);
+
+    wait_until("it has left", || {
+        ask(&node.irc_with_caps("probe", "no-autojoin"), "ISON alice")[0].params[1].is_empty()
+    });
+    bob.send("PRIVMSG #dev :while you were away");
+    assert!(!attach().expect("while you were away").contains("I am now"));
+}
+
+#[test]
+fn weechat() {
+    chat_with(|node| {
+        let server = format!(
+            "/server add darkirc 127.0.0.1/{} -notls -nicks=alice -username=alice",
+            node.irc_port
+        );
+
+        format!("weechat -t -P irc -r '{server};/connect darkirc'")
+    });
+}
+
+#[test]
+fn irssi() {
+    chat_with(|node| format!("irssi -c 127.0.0.1 -p {} -n alice", node.irc_port));
+}
+
+#[test]
+fn ii() {
+    let (here, home) =
+        (Node::spawn(Config::with("autojoin = ['#dev']")), tempfile::tempdir().unwrap());
+    let there = Node::spawn(Config::default().peer(&here));
+    let bob = there.irc("bob").join("#dev");
+    let mut ii = Command::new("ii");
+    ii.args(["-s", "127.0.0.1", "-n", "alice", "-p", &here.irc_port.to_string(), "-i"])
+        .arg(home.path());
+    let _ii = KillOnDrop(ii.stdout(Stdio::null()).spawn().expect("ii is needed"));
+    let channel = home.path().join("127.0.0.1/#dev");
+    bob.send("PRIVMSG #dev :hello ii");
+    wait_until("ii shows it", || {
+        fs::read_to_string(channel.join("out")).is_ok_and(|out| out.contains("<bob> hello ii"))
+    });
+    fs::write(channel.join("in"), "hello bob\n").unwrap();
+    bob.expect(":alice!~anon@darkirc PRIVMSG #dev :hello bob");
+    wait_until("it is delivered", || here.delivery_states() == ["delivered"]);
+}
