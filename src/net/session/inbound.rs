@@ -20,7 +20,8 @@ const MAX_PER_HOST: usize = 4;
 /// Accepts on `listener`, which is configured in `profile`.
 pub async fn run(state: Arc<State>, listener: Listener, profile: Scheme) {
     let mut handshakes = VecDeque::<(Address, Task<()>)>::new();
-    let behind_proxy = state.settings.active_profiles.iter().any(|s| s.network.is_proxied());
+    let behind_proxy = state.settings.active_profiles.iter().any(|s| s.network.is_proxied())
+        || !state.advertised(true).is_empty();
     loop {
         smol::future::yield_now().await;
         let (stream, address) = match listener.accept().await {
@@ -73,4 +74,23 @@ fn admit<'a>(
         return Err(NetError::Refused("its host has enough connections"));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::TestClock;
+    use crate::net::Settings;
+
+    #[test]
+    fn a_public_host_gets_four_connections_and_none_once_banned() {
+        let state = State::new(Settings::loopback(), TestClock::new(0));
+        let from = |host: &str| format!("tcp://{host}:1").parse::<Address>().unwrap();
+        let admits =
+            |host, others| admit(&state, &from(host), vec![from(host); others].iter()).is_ok();
+        assert_eq!([admits("11.0.0.1", 3), admits("11.0.0.1", 4)], [true, false]);
+        assert!(admits("127.0.0.1", 4), "everyone who comes through Tor has this address");
+        state.bans.ban(&from("11.0.0.1"));
+        assert!(!admits("11.0.0.1", 0));
+    }
 }

@@ -126,3 +126,24 @@ fn drop_duplicates(state: &State) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::TestClock;
+    use crate::net::Settings;
+
+    #[test]
+    fn one_neighbourhood_fills_one_slot() {
+        let state = State::new(Settings::default(), TestClock::new(0));
+        for host in ["11.1.0.1:1", "11.1.9.9:1", "11.2.0.1:1", "a.onion:1", "a.onion:2"] {
+            let address = format!("tor://{host}").parse().unwrap();
+            state.hosts.lock().insert(address, Colour::Grey, 0, Source::Trusted);
+        }
+        let mut slots = BTreeMap::new();
+        while let Some((address, source)) = choose(&state, &slots, Instant::now()) {
+            slots.insert(address, Slot { source, _task: smol::spawn(async {}) });
+        }
+        assert_eq!(slots.len(), 3);
+    }
+}

@@ -18,7 +18,7 @@ pub struct Tcp {
 
 pub struct Unix;
 
-/// The only DNS lookup in the program.
+/// The only place where the network code uses the DNS.
 pub async fn resolve(endpoint: &Endpoint) -> io::Result<Vec<SocketAddr>> {
     match endpoint.ip() {
         Some(ip) => Ok(vec![(ip, endpoint.port).into()]),

@@ -13,6 +13,9 @@ use super::{ConfigError, DEFAULT_CONFIG};
 
 const MAX_FILE_BYTES: usize = 4 << 20;
 
+/// What web pages and chat programs put in place of spaces and quotes.
+const PASTED: [char; 6] = ['\u{a0}', '\u{200b}', '“', '”', '‘', '’'];
+
 /// Where darkirc 0.5.1 keeps it too.
 pub fn default_path() -> Result<PathBuf, ConfigError> {
     let xdg = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|d| d.is_absolute());
@@ -65,7 +68,11 @@ pub fn parse(path: &Path, bytes: &[u8]) -> Result<Table, ConfigError> {
         let is_name =
             |key: &&str| key.bytes().all(|b| b.is_ascii_lowercase() || b"_.25".contains(&b));
         let key = key.filter(is_name).map(|key| format!(" ({key})")).unwrap_or_default();
-        error(path, format!("line {}{key}: {problem}", index.saturating_add(1)))
+        let pasted = match line.contains(PASTED) {
+            true => "; the line has curly quotes or non-breaking spaces, so retype them",
+            false => "",
+        };
+        error(path, format!("line {}{key}: {problem}{pasted}", index.saturating_add(1)))
     };
     let text = str::from_utf8(bytes)
         .map_err(|cause| at(cause.valid_up_to(), "not UTF-8: save the file in that encoding"))?;

@@ -69,6 +69,13 @@ fn read_profiles(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), C
                 addresses(&mut profile).clear();
             }
         }
+        profile.seeds.retain(|seed| {
+            let reachable = settings.can_dial(seed);
+            if !reachable {
+                table.warn("seeds", unreachable(seed));
+            }
+            reachable
+        });
         settings.profiles.insert(scheme, profile);
     }
     for inactive in profiles.keys().iter().filter(|name| name.parse::<Scheme>().is_ok()) {
@@ -77,7 +84,7 @@ fn read_profiles(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), C
     for (key, addresses) in ADDRESS_LISTS {
         for address in net.get(key, list(parsed::<Address>))?.unwrap_or_default() {
             if matches!(key, "seeds" | "peers") && !settings.can_dial(&address) {
-                let problem = format!("no profile in net.active_profiles can reach {address}");
+                let problem = unreachable(&address);
                 if key == "peers" || net.flag(key).is_some() {
                     return Err(net.error(key, problem));
                 }
@@ -92,6 +99,10 @@ fn read_profiles(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), C
         }
     }
     Ok(())
+}
+
+fn unreachable(address: &Address) -> String {
+    format!("no profile in net.active_profiles can reach {address}")
 }
 
 fn read_timeouts(table: &mut Section<'_>, profile: &mut Profile) -> Result<(), ConfigError> {

@@ -236,6 +236,7 @@ fn a_bad_value_names_the_file_the_key_and_what_was_expected() {
         let error = error(text, "");
         assert!(error.starts_with(&format!("c.toml: {start}")), "{error}");
     }
+    assert!(error("log =\u{a0}'x'", "").contains("non-breaking spaces"));
     assert!(error("", "--dags-count 0").starts_with("--dags-count: expected"));
     assert!(error(DEFAULT_CONFIG, "--peers tcp://h:1").starts_with("--peers: no profile"));
 }
@@ -271,6 +272,7 @@ fn other_unknown_keys_and_risky_settings_warn() {
         ("irc_listen = 'tcp://0.0.0.0:1'", "irc_listen: with no password"),
         ("rpc.rpc_listen = 'tcp://0.0.0.0:1'", "RPC has no password"),
         ("net.active_profiles = ['tor', 'tcp']", "some peers see this machine's IP address"),
+        ("net.seeds = ['tcp://h:1']", "net.seeds: no profile in net.active_profiles can reach"),
         ("dags_count = 25", "dags_count: only as many"),
     ] {
         let warnings = parse(&format!("{text}{A_PEER}"), "").unwrap().warnings;

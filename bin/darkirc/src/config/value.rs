@@ -25,12 +25,16 @@ pub fn number<T: TryFrom<i64>>(range: RangeInclusive<i64>) -> impl Fn(Value) -> 
         let number = value.as_integer().filter(|number| range.contains(number));
         let (least, most) = (range.start(), range.end());
         let number = number.and_then(|number| number.try_into().ok());
-        number.ok_or_else(|| format!("expected a whole number from {least} to {most}"))
+        number.ok_or_else(|| {
+            format!("expected a whole number from {least} to {most}, without quotes")
+        })
     }
 }
 
 pub fn seconds(value: Value) -> Result<Duration, String> {
-    number(1..=86_400)(value).map(Duration::from_secs).map_err(|problem| problem + " (seconds)")
+    let seconds =
+        number(1..=86_400)(value).map_err(|problem| problem.replace("a whole number", "seconds"));
+    seconds.map(Duration::from_secs)
 }
 
 /// Text that `T` parses, ignoring spaces around it.

@@ -3,6 +3,7 @@
 pub mod support;
 
 mod irc;
+mod network;
 mod rln;
 mod rpc;
 mod startup;

@@ -37,7 +37,7 @@ fn failure(mut node: Node) -> String {
 fn a_bad_config_exits_naming_the_file_the_key_and_what_was_expected() {
     let node = Node::new(Config::with("net.outbound_connections = 'many'"));
     let expected = format!(
-        "darkirc: {}: net.outbound_connections: expected a whole number from 0 to 1000\n",
+        "darkirc: {}: net.outbound_connections: expected a whole number from 0 to 1000, without quotes\n",
         node.config_path().display()
     );
     assert_eq!(failure(node), expected);
