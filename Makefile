@@ -19,7 +19,7 @@ fmt:
 localnet: all
 	contrib/localnet $(TARGET_DIR)/release/darkirc
 
-# Starts a private Tor network, which takes minutes. Needs Debian's tor.
+# Starts a private Tor network, which takes about a minute. Needs Debian's tor.
 test-tor:
 	$(CARGO) test --locked --test tor -- --nocapture
 
