@@ -1,0 +1,207 @@
+//! Namespace publication and discovery (§6), and TRACK_STATUS (§10.15).
+
+use super::registry::{Entry, Interest, NO_PUBLISHER, Origin};
+use super::track::{MALFORMED, Snapshot};
+use super::{peer::Peer, publish::ask, subscribe};
+use crate::session::Request;
+use crate::wire::params::Params;
+use crate::wire::properties::TrackProperties;
+use crate::wire::{Error, Message, Namespace, Refusal, Result, TrackName, message, request_ok};
+use crate::{Either, either, filter::Selection};
+use smol::channel::Receiver;
+use std::{collections::BTreeSet, sync::Arc};
+
+/// Serves a PUBLISH_NAMESPACE until it is cancelled.
+pub(super) async fn publish_namespace(
+    peer: Arc<Peer>,
+    mut request: Request,
+    publish: message::PublishNamespace,
+) -> Result<()> {
+    let _entry = match peer.relay.registry.announce(Namespace(publish.track_namespace.0), &peer) {
+        Ok(entry) => entry,
+        Err(refusal) => return request.refuse(refusal).await,
+    };
+    loop {
+        request.send(&request_ok(Params::default())).await?;
+        peer.update(request.next().await?)?;
+    }
+}
+
+/// What SUBSCRIBE_NAMESPACE and SUBSCRIBE_TRACKS have in common.
+struct Watch<'a> {
+    peer: &'a Peer,
+    request: Request,
+    prefix: Namespace,
+    selection: Selection,
+    entry: Entry<'a>,
+    changes: Receiver<()>,
+}
+
+impl<'a> Watch<'a> {
+    /// Answers the request. `None` if it was refused.
+    async fn start(
+        peer: &'a Peer,
+        mut request: Request,
+        interest: Interest,
+        prefix: Namespace,
+        params: &Params,
+    ) -> Result<Option<Self>> {
+        let accepted = Selection::new(params).and_then(|selection| {
+            Ok((selection, peer.relay.registry.watch(peer.id, interest, &prefix)?))
+        });
+        let (selection, (entry, changes)) = match accepted {
+            Ok(accepted) => accepted,
+            Err(refusal) => return request.refuse(refusal).await.map(|()| None),
+        };
+        request.send(&request_ok(Params::default())).await?;
+        Ok(Some(Self { peer, request, prefix, selection, entry, changes }))
+    }
+
+    /// Waits until what matches may have changed. `None` if an update was refused, which ends the
+    /// request (§10.9.1).
+    async fn changed(mut self) -> Result<Option<Self>> {
+        let Either::Right(message) = either(self.changes.recv(), self.request.next()).await else {
+            return Ok(Some(self));
+        };
+        let (_, params) = self.peer.update(message?)?;
+        if let Err(refusal) = self.update(&params) {
+            drop(self.entry);
+            return self.request.refuse(refusal).await.map(|()| None);
+        }
+        self.request.send(&request_ok(Params::default())).await?;
+        Ok(Some(self))
+    }
+
+    fn update(&mut self, params: &Params) -> std::result::Result<(), Refusal> {
+        self.selection = self.selection.updated(params)?;
+        if let Some(prefix) = params.prefix() {
+            self.entry.move_to(&prefix)?;
+            self.prefix = prefix;
+        }
+        Ok(())
+    }
+}
+
+/// Serves a SUBSCRIBE_NAMESPACE. It sends the difference from what it has said, so a reader that
+/// is slow makes no queue grow.
+pub(super) async fn namespaces(
+    peer: Arc<Peer>,
+    request: Request,
+    subscribe: message::SubscribeNamespace,
+) -> Result<()> {
+    let (prefix, params) = (Namespace(subscribe.namespace_prefix.0), Params(subscribe.parameters));
+    let mut next = Watch::start(&peer, request, Interest::Namespaces, prefix, &params).await?;
+    let mut told = BTreeSet::<Namespace>::new();
+    while let Some(mut watch) = next {
+        let now = peer.relay.registry.namespaces_under(&watch.prefix);
+        // After a change of prefix, what lies outside the new one can no longer be named.
+        for gone in told.difference(&now).filter(|gone| gone.starts_with(&watch.prefix)) {
+            let done = message::NamespaceDone { namespace_suffix: gone.suffix(&watch.prefix) };
+            watch.request.send(&Message::NamespaceDone(done)).await?;
+        }
+        for new in now.difference(&told) {
+            let namespace = message::Namespace { namespace_suffix: new.suffix(&watch.prefix) };
+            watch.request.send(&Message::Namespace(namespace)).await?;
+        }
+        told = now;
+        next = watch.changed().await?;
+    }
+    Ok(())
+}
+
+/// Serves a SUBSCRIBE_TRACKS.
+pub(super) async fn tracks(
+    peer: Arc<Peer>,
+    request: Request,
+    subscribe: message::SubscribeTracks,
+) -> Result<()> {
+    let (prefix, params) = (Namespace(subscribe.namespace_prefix.0), Params(subscribe.parameters));
+    let mut next = Watch::start(&peer, request, Interest::Tracks, prefix, &params).await?;
+    let mut offered = BTreeSet::new();
+    while let Some(mut watch) = next {
+        let tracks = peer.relay.registry.tracks_under(&watch.prefix);
+        offered = &offered & &tracks.iter().map(|track| track.id).collect();
+        for track in tracks.iter().filter(|_| peer.takes_requests()) {
+            let due = {
+                let state = track.lock();
+                let passes = |track: Snapshot| watch.selection.passes_track(&track.properties);
+                state.is_on_offer_to(peer.id) && state.snapshot().is_some_and(passes)
+            };
+            if !due || !offered.insert(track.id) {
+                continue;
+            }
+            if let Some(streams) = smol::future::poll_once(peer.session.connection.open_bi()).await
+            {
+                subscribe::offer(
+                    &peer,
+                    Request::new(streams?),
+                    track,
+                    watch.selection.clone(),
+                    &params,
+                );
+            } else {
+                let skipped = message::PublishSkipped {
+                    namespace_suffix: track.name.namespace.suffix(&watch.prefix),
+                    track_name: track.name.name.clone(),
+                };
+                watch.request.send(&Message::PublishSkipped(skipped)).await?;
+            }
+        }
+        drop(tracks);
+        next = watch.changed().await?;
+    }
+    Ok(())
+}
+
+/// Serves a TRACK_STATUS.
+pub(super) async fn track_status(
+    peer: Arc<Peer>,
+    mut request: Request,
+    status: message::TrackStatus,
+) -> Result<()> {
+    let name = TrackName::new(status.track_namespace, status.track_name);
+    let snapshot = match either(status_of(&peer, &name), request.next()).await {
+        Either::Left(Ok(snapshot)) => snapshot,
+        Either::Left(Err(refusal)) => return request.refuse(refusal).await,
+        Either::Right(message) => return Err(Error::unexpected(&message?)),
+    };
+    let ok = message::RequestOk {
+        parameters: Params::default().with_largest(snapshot.largest).0,
+        track_properties: snapshot.properties.for_request(&Params(status.parameters)),
+    };
+    request.send(&Message::RequestOk(ok)).await?;
+    request.finish().await;
+    Ok(())
+}
+
+async fn status_of(asker: &Peer, name: &TrackName) -> std::result::Result<Snapshot, Refusal> {
+    let publishers = match asker.relay.registry.locate(name).ok_or(NO_PUBLISHER)? {
+        Origin::Upstream(publishers) => publishers,
+        Origin::Track(track) => {
+            let state = track.lock();
+            return if state.is_malformed() {
+                Err(MALFORMED)
+            } else {
+                state.snapshot().ok_or(NO_PUBLISHER)
+            };
+        }
+    };
+    let mut refusal = NO_PUBLISHER;
+    for publisher in publishers {
+        let status = message::TrackStatus {
+            request_id: publisher.session.request_id(),
+            track_namespace: name.namespace.to_wire(),
+            track_name: name.name.clone(),
+            parameters: Vec::new(),
+        };
+        match ask(&publisher, &Message::TrackStatus(status)).await {
+            Ok((_, Message::RequestOk(ok))) => {
+                let properties = TrackProperties::parse(ok.track_properties)?.into();
+                return Ok(Snapshot { largest: Params(ok.parameters).largest(), properties });
+            }
+            Ok((_, other)) => publisher.session.close_if_violation(&Error::unexpected(&other)),
+            Err(latest) => refusal = latest,
+        }
+    }
+    Err(refusal)
+}

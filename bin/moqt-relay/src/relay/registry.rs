@@ -1,0 +1,273 @@
+//! Which tracks and namespaces exist, and who is waiting to hear of them (§9.5).
+
+use super::peer::Peer;
+use super::track::{Supply, Track, TrackState};
+use super::{Limits, publish, unique_id};
+use crate::budget::Budget;
+use crate::wire::{Namespace, Refusal, RefusalCode, TrackName};
+use parking_lot::Mutex;
+use smol::channel::{Receiver, Sender, bounded};
+use std::collections::{BTreeMap, BTreeSet};
+use std::{sync::Arc, time::Duration};
+
+/// How long the cache of a track that has ended still answers FETCH.
+const RETENTION: Duration = Duration::from_secs(30);
+
+pub(super) const NO_PUBLISHER: Refusal =
+    Refusal::new(RefusalCode::DoesNotExist, "the track has no publisher");
+
+pub(super) struct Registry {
+    limits: Limits,
+    cache_space: Arc<Budget>,
+    tables: Mutex<Tables>,
+}
+
+#[derive(Default)]
+struct Tables {
+    tracks: BTreeMap<TrackName, Arc<Track>>,
+    /// Tracks that have ended, kept for their caches.
+    ended: BTreeMap<TrackName, Arc<Track>>,
+    announcements: BTreeMap<u64, (Namespace, Arc<Peer>)>,
+    watchers: BTreeMap<u64, Watcher>,
+}
+
+/// What a watcher hears of. A session's prefixes may not overlap within one kind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Interest {
+    Namespaces,
+    Tracks,
+}
+
+struct Watcher {
+    peer: u64,
+    interest: Interest,
+    prefix: Namespace,
+    wake: Sender<()>,
+}
+
+impl Registry {
+    pub fn new(limits: &Limits) -> Self {
+        let cache_space = Arc::new(Budget::new(limits.cache_size));
+        Self { limits: limits.clone(), cache_space, tables: Mutex::default() }
+    }
+
+    /// Lets `join` add a subscriber to the track, and asks publishers of its namespace for it.
+    pub fn subscribe<T>(
+        &self,
+        name: &TrackName,
+        new_group: Option<u64>,
+        join: impl FnOnce(&Arc<Track>, &mut TrackState) -> T,
+    ) -> Result<T, Refusal> {
+        let mut tables = self.tables.lock();
+        let announcers = tables.announcers(name);
+        self.with_track(&mut tables, name, |track, state| {
+            if !state.is_established() || !state.has_subscribers() {
+                announcers.iter().for_each(|peer| pull(peer, track, state, new_group));
+            }
+            join(track, state)
+        })
+    }
+
+    /// Adds `peer` as a publisher of the track, on its own initiative, and lets `establish` set
+    /// the track up before watchers hear of it.
+    pub fn publish(
+        &self,
+        name: &TrackName,
+        peer: &Arc<Peer>,
+        establish: impl FnOnce(&Supply, &mut TrackState),
+    ) -> Result<Supply, Refusal> {
+        let mut tables = self.tables.lock();
+        let supply = self.with_track(&mut tables, name, |track, state| {
+            let supply = state.add_upstream(track, peer, true);
+            establish(&supply, state);
+            supply
+        })?;
+        tables.wake(Interest::Tracks, &name.namespace);
+        Ok(supply)
+    }
+
+    /// Runs `change` on the track of this name that has not ended, making one if need be.
+    fn with_track<T>(
+        &self,
+        tables: &mut Tables,
+        name: &TrackName,
+        change: impl FnOnce(&Arc<Track>, &mut TrackState) -> T,
+    ) -> Result<T, Refusal> {
+        if let Some(track) = tables.tracks.get(name).cloned() {
+            let mut state = track.lock();
+            if state.ended_at().is_none() {
+                return Ok(change(&track, &mut state));
+            }
+            if state.snapshot().is_some() {
+                tables.ended.insert(name.clone(), track.clone());
+            }
+            tables.tracks.remove(name);
+        }
+        if tables.tracks.len() + tables.ended.len() >= self.limits.max_tracks {
+            tables.sweep();
+            if tables.tracks.len() >= self.limits.max_tracks {
+                return Err(Refusal::new(RefusalCode::ExcessiveLoad, "too many tracks"));
+            }
+            if tables.tracks.len() + tables.ended.len() >= self.limits.max_tracks {
+                tables.ended.pop_first();
+            }
+        }
+        let track =
+            Track::new(name.clone(), self.cache_space.clone(), self.limits.track_cache_size);
+        tables.tracks.insert(name.clone(), track.clone());
+        Ok(change(&track, &mut track.lock()))
+    }
+
+    /// Where a FETCH or TRACK_STATUS is answered from.
+    pub fn locate(&self, name: &TrackName) -> Option<Origin> {
+        let tables = self.tables.lock();
+        let current = tables.tracks.get(name);
+        if let Some(track) = current.filter(|track| track.lock().is_established()) {
+            return Some(Origin::Track(track.clone()));
+        }
+        let announcers = tables.announcers(name);
+        if !announcers.is_empty() {
+            return Some(Origin::Upstream(announcers));
+        }
+        let past = current.filter(|track| track.lock().snapshot().is_some());
+        past.or(tables.ended.get(name)).cloned().map(Origin::Track)
+    }
+
+    /// Records a PUBLISH_NAMESPACE, and asks `peer` for the wanted tracks under it.
+    pub fn announce(&self, namespace: Namespace, peer: &Arc<Peer>) -> Result<Entry<'_>, Refusal> {
+        let mut tables = self.tables.lock();
+        if tables.announcements.len() >= self.limits.max_tracks {
+            return Err(Refusal::new(RefusalCode::ExcessiveLoad, "too many namespaces"));
+        }
+        for track in tables.tracks_under(&namespace) {
+            let mut state = track.lock();
+            if state.has_subscribers() {
+                pull(peer, track, &mut state, None);
+            }
+        }
+        tables.wake(Interest::Namespaces, &namespace);
+        let id = unique_id();
+        tables.announcements.insert(id, (namespace, peer.clone()));
+        Ok(Entry { registry: self, id })
+    }
+
+    /// Adds a watcher. The channel fires when something under its prefix may have changed.
+    pub fn watch(
+        &self,
+        peer: u64,
+        interest: Interest,
+        prefix: &Namespace,
+    ) -> Result<(Entry<'_>, Receiver<()>), Refusal> {
+        let (id, (wake, changes)) = (unique_id(), bounded(1));
+        let mut tables = self.tables.lock();
+        tables.check_overlap(id, peer, interest, prefix)?;
+        tables.watchers.insert(id, Watcher { peer, interest, prefix: prefix.clone(), wake });
+        Ok((Entry { registry: self, id }, changes))
+    }
+
+    pub fn namespaces_under(&self, prefix: &Namespace) -> BTreeSet<Namespace> {
+        let tables = self.tables.lock();
+        let all = tables.announcements.values().map(|(namespace, _)| namespace);
+        all.filter(|namespace| namespace.starts_with(prefix)).cloned().collect()
+    }
+
+    pub fn tracks_under(&self, prefix: &Namespace) -> Vec<Arc<Track>> {
+        self.tables.lock().tracks_under(prefix).cloned().collect()
+    }
+
+    pub fn sweep(&self) {
+        self.tables.lock().sweep();
+    }
+}
+
+pub(super) enum Origin {
+    /// A track that has, or lately had, a publisher.
+    Track(Arc<Track>),
+    /// The publishers of its namespace.
+    Upstream(Vec<Arc<Peer>>),
+}
+
+/// An announcement or a watcher. Dropping it takes that out of the registry.
+pub(super) struct Entry<'a> {
+    registry: &'a Registry,
+    id: u64,
+}
+
+impl Entry<'_> {
+    /// Changes a watcher's prefix (§10.9.2).
+    pub fn move_to(&self, prefix: &Namespace) -> Result<(), Refusal> {
+        let mut tables = self.registry.tables.lock();
+        if let Some(watcher) = tables.watchers.get(&self.id) {
+            tables.check_overlap(self.id, watcher.peer, watcher.interest, prefix)?;
+        }
+        tables.watchers.entry(self.id).and_modify(|watcher| watcher.prefix = prefix.clone());
+        Ok(())
+    }
+}
+
+impl Drop for Entry<'_> {
+    fn drop(&mut self) {
+        let mut tables = self.registry.tables.lock();
+        tables.watchers.remove(&self.id);
+        if let Some((namespace, _)) = tables.announcements.remove(&self.id) {
+            tables.wake(Interest::Namespaces, &namespace);
+        }
+    }
+}
+
+impl Tables {
+    fn announcers(&self, name: &TrackName) -> Vec<Arc<Peer>> {
+        let matching = self
+            .announcements
+            .values()
+            .filter(|(prefix, peer)| name.namespace.starts_with(prefix) && peer.takes_requests());
+        let by_id: BTreeMap<_, _> = matching.map(|(_, peer)| (peer.id, peer.clone())).collect();
+        by_id.into_values().collect()
+    }
+
+    fn tracks_under(&self, prefix: &Namespace) -> impl Iterator<Item = &Arc<Track>> {
+        let first = TrackName { namespace: prefix.clone(), name: Vec::new() };
+        let from_first = self.tracks.range(first..).map(|(_, track)| track);
+        from_first.take_while(|track| track.name.namespace.starts_with(prefix))
+    }
+
+    fn wake(&self, interest: Interest, namespace: &Namespace) {
+        for watcher in self.watchers.values() {
+            if watcher.interest == interest && namespace.starts_with(&watcher.prefix) {
+                let _ = watcher.wake.try_send(());
+            }
+        }
+    }
+
+    fn check_overlap(
+        &self,
+        id: u64,
+        peer: u64,
+        interest: Interest,
+        prefix: &Namespace,
+    ) -> Result<(), Refusal> {
+        let overlaps = self.watchers.iter().any(|(&other_id, other)| {
+            other_id != id
+                && (other.peer, other.interest) == (peer, interest)
+                && (other.prefix.starts_with(prefix) || prefix.starts_with(&other.prefix))
+        });
+        if overlaps {
+            return Err(Refusal::new(RefusalCode::PrefixOverlap, "the prefix overlaps another"));
+        }
+        Ok(())
+    }
+
+    fn sweep(&mut self) {
+        let over = self.tracks.extract_if(.., |_, track| track.lock().ended_at().is_some());
+        self.ended.extend(over.filter(|(_, track)| track.lock().snapshot().is_some()));
+        self.ended
+            .retain(|_, track| track.lock().ended_at().is_some_and(|at| at.elapsed() < RETENTION));
+    }
+}
+
+/// Subscribes to `track` at `peer`, unless it already supplies it.
+fn pull(peer: &Arc<Peer>, track: &Arc<Track>, state: &mut TrackState, new_group: Option<u64>) {
+    if !state.is_supplied_by(peer.id) {
+        peer.spawn(publish::pull(peer.clone(), state.add_upstream(track, peer, false), new_group));
+    }
+}

@@ -1,0 +1,257 @@
+//! Downstream subscriptions, whether a subscriber asks (SUBSCRIBE) or the relay offers (PUBLISH).
+
+use super::track::{Ending, Notice, Snapshot, Track, TrackState};
+use super::{ANSWER_TIMEOUT, fetch, outlet::Outlet, peer::Peer};
+use crate::session::Request;
+use crate::wire::params::{Params, key};
+use crate::wire::{
+    DoneCode, Error, Message, Refusal, RefusalCode, ResetCode, Result, TrackName, message,
+    publish_done, request_ok, vi,
+};
+use crate::{Either, either, filter::Selection, timeout};
+use smol::{Task, Timer, channel::Receiver, future::FutureExt};
+use std::sync::{Arc, atomic::Ordering};
+use std::time::Duration;
+
+const MAX_RENDEZVOUS: Duration = Duration::from_secs(300);
+/// How long a subscriber may take over what was queued when its track ended.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// The most fill fetch streams open on one subscription.
+const MAX_FILLS: usize = 8;
+/// Updates are answered one by one, so only those that precede SUBSCRIBE_OK can pile up.
+pub(super) const MAX_REQUEST_UPDATES: usize = 16;
+
+/// Serves a SUBSCRIBE.
+pub(super) async fn subscribe(
+    peer: Arc<Peer>,
+    mut request: Request,
+    subscribe: message::Subscribe,
+) -> Result<()> {
+    let name = TrackName::new(subscribe.track_namespace, subscribe.track_name);
+    let params = Params(subscribe.parameters);
+    let rendezvous = params.number(key::RENDEZVOUS_TIMEOUT).filter(|&ms| ms > 0);
+    let new_group = params.number(key::NEW_GROUP_REQUEST);
+    let joined = Selection::new(&params).and_then(|selection| {
+        let fill = fill_selection(&selection, &params)?;
+        peer.relay.registry.subscribe(&name, new_group, |track, state| {
+            new_group.into_iter().for_each(|group| state.request_new_group(group));
+            (Subscription::join(&peer, track, state, selection, rendezvous.is_some()), fill)
+        })
+    });
+    let (mut subscription, fill) = match joined {
+        Ok(joined) => joined,
+        Err(refusal) => return request.refuse(refusal).await,
+    };
+    let mut early_updates = Vec::new();
+    let snapshot = match subscription.answer(&mut request, rendezvous, &mut early_updates).await? {
+        Ok(snapshot) => snapshot,
+        Err(refusal) => {
+            drop(subscription);
+            return request.refuse(refusal).await;
+        }
+    };
+    let ok = message::SubscribeOk {
+        track_alias: vi(subscription.outlet.alias),
+        parameters: Params::default().with_largest(snapshot.largest).0,
+        track_properties: snapshot.properties.for_request(&params),
+    };
+    request.send(&Message::SubscribeOk(ok)).await?;
+    subscription.start_fill(subscribe.request_id.into(), fill, &snapshot);
+    subscription.run(request, early_updates).await
+}
+
+/// Sends PUBLISH for a track that matches a SUBSCRIBE_TRACKS with these settings, and serves the
+/// subscription. Objects flow from now on, without waiting for PUBLISH_OK (§10.11).
+pub(super) fn offer(
+    peer: &Arc<Peer>,
+    mut request: Request,
+    track: &Arc<Track>,
+    selection: Selection,
+    params: &Params,
+) {
+    let fill = fill_selection(&selection, params).ok().flatten();
+    let parameters = Params::default()
+        .with_number(key::FORWARD, (!selection.forward).then_some(0))
+        .with_order(selection.order);
+    let mut subscription = Subscription::join(peer, track, &mut track.lock(), selection, false);
+    let (request_id, params) = (peer.session.request_id(), params.clone());
+    peer.spawn(async move {
+        let Ok(Notice::Accepted(snapshot)) = subscription.notices.recv().await else {
+            return Ok(());
+        };
+        let name = &subscription.track.name;
+        let publish = message::Publish {
+            request_id,
+            track_namespace: name.namespace.to_wire(),
+            track_name: name.name.clone(),
+            track_alias: vi(subscription.outlet.alias),
+            parameters: parameters.with_largest(snapshot.largest).0,
+            track_properties: snapshot.properties.for_request(&params),
+        };
+        request.send(&Message::Publish(publish)).await?;
+        match timeout(ANSWER_TIMEOUT, request.reply()).await.transpose()? {
+            Some(Message::RequestOk(ok)) if ok.track_properties.is_empty() => {}
+            Some(Message::RequestError(_)) | None => return Ok(()),
+            Some(other) => return Err(Error::unexpected(&other)),
+        }
+        subscription.start_fill(request_id.into(), fill, &snapshot);
+        subscription.run(request, Vec::new()).await
+    });
+}
+
+/// A fill's own parameters, and its settings with what it inherits (§5.1.3).
+type Fill = Option<(Params, Selection)>;
+
+fn fill_selection(selection: &Selection, params: &Params) -> std::result::Result<Fill, Refusal> {
+    let Some(fill) = params.fill().filter(|_| selection.forward) else { return Ok(None) };
+    let selection = selection.updated(&fill)?;
+    Ok(Some((fill, selection)))
+}
+
+/// Dropping it leaves the track and resets whatever is still open.
+struct Subscription {
+    track: Arc<Track>,
+    outlet: Arc<Outlet>,
+    selection: Selection,
+    notices: Receiver<Notice>,
+    fills: Vec<Task<()>>,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.track.lock().remove_subscriber(self.outlet.id);
+        self.outlet.abort(ResetCode::Cancelled);
+    }
+}
+
+impl Subscription {
+    fn join(
+        peer: &Arc<Peer>,
+        track: &Arc<Track>,
+        state: &mut TrackState,
+        selection: Selection,
+        patient: bool,
+    ) -> Self {
+        let outlet = Outlet::new(peer);
+        let notices = state.add_subscriber(outlet.clone(), selection.clone(), patient);
+        Self { track: track.clone(), outlet, selection, notices, fills: Vec::new() }
+    }
+
+    /// Waits for the track's verdict, for `rendezvous` milliseconds at most if given.
+    async fn answer(
+        &self,
+        request: &mut Request,
+        rendezvous: Option<u64>,
+        updates: &mut Vec<Message>,
+    ) -> Result<std::result::Result<Snapshot, Refusal>> {
+        let limit = rendezvous.map(|ms| Duration::from_millis(ms).min(MAX_RENDEZVOUS));
+        let mut expiry = limit.map_or_else(Timer::never, Timer::after);
+        loop {
+            let notice = async { self.notices.recv().await.ok() }.or(async {
+                (&mut expiry).await;
+                None
+            });
+            match either(notice, request.next()).await {
+                Either::Left(Some(Notice::Accepted(snapshot))) => return Ok(Ok(snapshot)),
+                Either::Left(Some(Notice::Refused(refusal))) => return Ok(Err(refusal)),
+                Either::Left(_) => {
+                    return Ok(Err(Refusal::new(RefusalCode::Timeout, "no publisher appeared")));
+                }
+                Either::Right(Ok(update @ Message::RequestUpdate(_)))
+                    if updates.len() < MAX_REQUEST_UPDATES =>
+                {
+                    updates.push(update);
+                }
+                Either::Right(Ok(Message::RequestUpdate(_))) => {
+                    let code = crate::wire::CloseCode::TooManyRequestUpdates;
+                    return Err(Error::Violation(code, "over MAX_REQUEST_UPDATES".into()));
+                }
+                Either::Right(other) => return Err(Error::unexpected(&other?)),
+            }
+        }
+    }
+
+    async fn run(mut self, mut request: Request, early_updates: Vec<Message>) -> Result<()> {
+        let mut early_updates = early_updates.into_iter();
+        let ending = loop {
+            let update = match early_updates.next() {
+                Some(update) => update,
+                None => match either(self.notices.recv(), request.next()).await {
+                    Either::Left(Ok(Notice::Done(ending))) => break ending,
+                    Either::Left(_) => return Ok(()),
+                    Either::Right(message) => message?,
+                },
+            };
+            let (id, params) = self.outlet.peer.update(update)?;
+            match self.update(id, &params) {
+                Ok(params) => request.send(&request_ok(params)).await?,
+                Err(refusal) => {
+                    request.send(&refusal.message()).await?;
+                    self.fills.clear();
+                    self.track.lock().remove_subscriber(self.outlet.id);
+                    break Ending { code: DoneCode::UpdateFailed, reason: refusal.reason.into() };
+                }
+            }
+        };
+        let ending = self.drain(&mut request, ending).await?;
+        let streams = self.outlet.streams_opened.load(Ordering::SeqCst);
+        request.send(&publish_done(ending.code, streams, &ending.reason)).await?;
+        drop(self);
+        request.finish().await;
+        Ok(())
+    }
+
+    /// Waits for the streams to close, as PUBLISH_DONE must (§10.12).
+    async fn drain(&mut self, request: &mut Request, ending: Ending) -> Result<Ending> {
+        let (outlet, fills) = (&self.outlet, std::mem::take(&mut self.fills));
+        let mut closed = Box::pin(timeout(DRAIN_TIMEOUT, async {
+            for fill in fills {
+                fill.await;
+            }
+            outlet.idle().await;
+        }));
+        loop {
+            match either(&mut closed, request.next()).await {
+                Either::Left(Some(())) => return Ok(ending),
+                Either::Left(None) => break,
+                Either::Right(update) => outlet.peer.update(update?)?,
+            };
+            request.send(&request_ok(Params::default())).await?;
+        }
+        outlet.abort(ResetCode::TooFarBehind);
+        outlet.idle().await;
+        Ok(Ending { code: DoneCode::TooFarBehind, reason: "the last streams were not read".into() })
+    }
+
+    /// Applies a REQUEST_UPDATE, and returns the parameters of its REQUEST_OK.
+    fn update(&mut self, id: u64, params: &Params) -> std::result::Result<Params, Refusal> {
+        let selection = self.selection.updated(params)?;
+        let fill = fill_selection(&selection, params)?;
+        self.fills.retain(|fill| !fill.is_finished());
+        if fill.is_some() && self.fills.len() >= MAX_FILLS {
+            return Err(Refusal::new(RefusalCode::ExcessiveLoad, "too many fills are open"));
+        }
+        let mut state = self.track.lock();
+        let relocated = params.bytes(key::LOCATION_FILTER).is_some();
+        state.update_subscriber(self.outlet.id, &selection, relocated);
+        if let Some(group) = params.number(key::NEW_GROUP_REQUEST) {
+            state.request_new_group(group);
+        }
+        let snapshot = state.snapshot().ok_or(super::registry::NO_PUBLISHER)?;
+        drop(state);
+        self.outlet
+            .prioritise(selection.priority, selection.order.unwrap_or(snapshot.properties.order()));
+        self.selection = selection;
+        self.start_fill(id, fill, &snapshot);
+        Ok(Params::default().with_largest(snapshot.largest))
+    }
+
+    fn start_fill(&mut self, request_id: u64, fill: Fill, snapshot: &Snapshot) {
+        let Some((params, mut selection)) = fill else { return };
+        let Some(span) = selection.fetch_span(snapshot.largest) else { return };
+        selection.order.get_or_insert(snapshot.properties.order());
+        let job =
+            fetch::Job::new(request_id, selection, &params, span, snapshot.properties.clone());
+        self.fills.push(smol::spawn(fetch::fill(self.outlet.clone(), self.track.clone(), job)));
+    }
+}
