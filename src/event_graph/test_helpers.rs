@@ -60,15 +60,17 @@ pub struct NodeOptions {
     pub without_statuses: bool,
 }
 
-/// The clock that all nodes share.
+/// The clock that all nodes share, and their files.
 pub struct Harness {
     /// Starts at [`START_MS`].
     pub clock: Arc<TestClock>,
+    /// Kept here, so that a store can outlive its node.
+    home: TempDir,
 }
 
 impl Default for Harness {
     fn default() -> Self {
-        Self { clock: TestClock::new(START_MS) }
+        Self { clock: TestClock::new(START_MS), home: tempfile::tempdir().unwrap() }
     }
 }
 
@@ -85,8 +87,8 @@ impl Harness {
 
     /// A node with `options`, connected to nothing.
     pub fn node_with(&self, options: NodeOptions) -> TestNode {
-        let home = tempfile::tempdir().unwrap();
-        let store = options.store.unwrap_or_else(|| SledStore::open(home.path(), 8 << 20).unwrap());
+        let home = self.home.path().join(rand::random::<u64>().to_string());
+        let store = options.store.unwrap_or_else(|| SledStore::open(&home, 8 << 20).unwrap());
         let settings =
             options.settings.unwrap_or(Settings { skip_dag_sync: true, ..Settings::default() });
         let graph =
@@ -102,7 +104,7 @@ impl Harness {
             graph.start(&p2p);
         }
         block_on(p2p.start()).unwrap();
-        TestNode { graph, p2p, store, _home: home }
+        TestNode { graph, p2p, store }
     }
 
     /// The wall clock.
@@ -145,7 +147,6 @@ pub struct TestNode {
     pub p2p: P2pPtr,
     /// Its store.
     pub store: StorePtr,
-    _home: TempDir,
 }
 
 impl TestNode {

@@ -1,5 +1,12 @@
 //! Statuses between two real nodes. The modules test the rest of the graph.
 
+mod legacy;
+mod limits;
+mod rig;
+mod storage;
+mod sync;
+mod wire;
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;

@@ -134,9 +134,11 @@ impl Engine {
         if header.links().any(|parent| open.is_some_and(|dag| dag.contains(&parent))) {
             return self.open;
         }
-        let by_time =
-            if self.open.admits(header.timestamp) { self.open } else { Slot::at(header.timestamp) };
-        header.links().find_map(|parent| self.slot_of(&parent)).unwrap_or(by_time)
+
+        header
+            .links()
+            .find_map(|parent| self.slot_of(&parent))
+            .unwrap_or(Slot::at(header.timestamp))
     }
 
     /// The slot of an event that we hold, or of the genesis that is about to open.

@@ -380,11 +380,16 @@ impl Engine {
     /// The same by index. The first `foreign` events without a witness are not our own.
     fn note_held_at(&mut self, peer: &mut Peer, dag: DagId, index: Index, foreign: usize) {
         let Some(dag) = self.graph.dag_mut(dag) else { return };
-        let own = dag.witness(index).into_iter().skip(foreign);
+        let witnessed = dag.witness(index);
+        let uncovered =
+            Some(dag.id).filter(|&dag| witnessed.len() > foreign && dag < self.open.into());
+        let own = witnessed.into_iter().skip(foreign);
         self.actions.extend(own.map(|id| Action::Signal(Signal::Witnessed { id, peer: peer.id })));
         if peer.profile.is_legacy() && dag.id == peer.push.slot.into() {
             peer.push.assumed.add(dag, index);
         }
+        // What was withheld is now on offer.
+        uncovered.into_iter().for_each(|dag| self.announce(dag));
     }
 
     fn view(&self, peer: &Peer, dag: DagId) -> View {

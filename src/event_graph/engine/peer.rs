@@ -57,7 +57,7 @@ pub(super) struct Peer {
     pub dismissed: bool,
     /// When something of its own next comes due.
     pub wake_ms: u64,
-    /// Of its last answer about tips.
+    /// Of its last answer about tips; a cautious guess until then.
     pub round_trip_ms: u64,
     /// Its new events, against our limit.
     pub puts_received: Window,
@@ -82,11 +82,12 @@ impl Peer {
         };
         Self {
             id,
+            round_trip_ms: profile.reply_timeout_ms / 3,
             profile,
             held_until: Some(now_ms + hold_ms),
             dismissed: false,
             wake_ms: now_ms,
-            round_trip_ms: 0,
+
             puts_received: Window::default(),
             puts_sent: Window::default(),
             behind: false,

@@ -26,9 +26,6 @@ impl Engine {
 
     /// Lets every peer but the one being served know that a DAG has grown.
     pub(super) fn announce(&mut self, dag: DagId) {
-        if !self.synced {
-            return;
-        }
         self.for_each_other(|engine, peer| match (peer.profile.is_legacy(), dag) {
             (true, DagId::Static) => engine.compare_soon(peer, dag),
             (true, _) if dag == engine.open.into() => engine.push_soon(peer),

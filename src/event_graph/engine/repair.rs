@@ -1,6 +1,6 @@
 //! Comparing tips with a peer and pulling what we lack. The first sync is the first such round.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 
 use log::info;
 use rand::Rng;
@@ -14,8 +14,7 @@ use crate::event_graph::{DagId, EventId, Slot};
 const REPAIR_MS: std::ops::Range<u64> = 25_000..35_000;
 /// Late enough for peers with slightly slow clocks to have rotated too.
 const AFTER_ROTATION_MS: std::ops::Range<u64> = 3000..6000;
-/// For this long after a rotation the slot that closed is compared as often as the open one.
-const STRAGGLER_MS: u64 = 10 * 60_000;
+
 /// The wait before trying again with a peer that did not answer.
 const RETRY_MS: u64 = 5000;
 /// The wait between sending a peer something and asking whether it arrived.
@@ -24,6 +23,8 @@ const CONFIRM_MS: u64 = 2000;
 const STALL_MS: u64 = 5000;
 const PATIENCE_MS: u64 = 60_000;
 const POLL_MS: u64 = 50;
+/// How many requests for tips may be outstanding with a peer that answers every one.
+const PIPELINE: usize = 32;
 
 /// A peer's tips for one DAG.
 pub(super) struct Comparison {
@@ -46,14 +47,24 @@ enum Survey {
     Failed,
 }
 
+#[derive(Clone, Copy)]
+struct Request {
+    dag: DagId,
+    sent_ms: u64,
+    for_survey: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Repair {
     survey: Survey,
-    wanted: BTreeSet<DagId>,
+    /// What the survey has yet to ask about, oldest first.
+    unsurveyed: Vec<DagId>,
+    /// The survey asked last. It takes turns with `wanted`, so that neither starves on a slow link.
+    surveyed_last: bool,
+    wanted: VecDeque<DagId>,
     /// DAGs to ask about later, and when.
     planned: BTreeMap<DagId, u64>,
-    /// The request that is outstanding, and when it was sent.
-    asked: Option<(DagId, u64)>,
+    asked: VecDeque<Request>,
     pulls: BTreeMap<DagId, Comparison>,
     /// How many of each DAG's hollow events it has been asked for.
     hollows_asked: BTreeMap<DagId, usize>,
@@ -65,7 +76,9 @@ pub(super) struct Repair {
 
 impl Repair {
     pub fn want(&mut self, dag: DagId) {
-        self.wanted.insert(dag);
+        if !self.wanted.contains(&dag) {
+            self.wanted.push_back(dag);
+        }
     }
 
     /// How many DAGs its survey has yet to finish.
@@ -81,8 +94,8 @@ impl Repair {
 impl Engine {
     pub(super) fn start_survey(&mut self, peer: &mut Peer) {
         let repair = &mut peer.repair;
-        repair.wanted.extend((0..self.sync_slots()).map(|age| DagId::from(self.open.back(age))));
-        repair.want(DagId::Static);
+        let slots = (0..self.sync_slots()).rev().map(|age| DagId::from(self.open.back(age)));
+        repair.unsurveyed = slots.chain([DagId::Static]).collect();
         (repair.survey, repair.dropped) = (Survey::Asking, None);
         repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(REPAIR_MS);
         repair.rounds = self.rng.gen_range(0..self.sync_slots());
@@ -121,24 +134,26 @@ impl Engine {
     }
 
     pub(super) fn drive_repair(&mut self, peer: &mut Peer) {
-        if let Some((dag, asked_ms)) = peer.repair.asked
-            && peer.due(asked_ms + peer.profile.reply_timeout_ms, self.now)
+        if let Some(&request) = peer.repair.asked.front()
+            && peer.due(request.sent_ms + peer.profile.reply_timeout_ms, self.now)
         {
-            self.on_silence(peer, dag);
+            self.on_silence(peer, request);
         }
         if peer.repair.next_round_ms <= self.now.mono_ms {
             self.start_round(peer);
         }
-        let Repair { planned, wanted, next_round_ms, .. } = &mut peer.repair;
-        wanted.extend(
-            planned.extract_if(.., |_, at_ms| *at_ms <= self.now.mono_ms).map(|(dag, _)| dag),
-        );
-        let next_ms = planned.values().copied().fold(*next_round_ms, u64::min);
+        let repair = &mut peer.repair;
+        let due: Vec<_> =
+            repair.planned.extract_if(.., |_, at_ms| *at_ms <= self.now.mono_ms).collect();
+        due.into_iter().for_each(|(dag, _)| repair.want(dag));
+        let next_ms = repair.planned.values().copied().fold(repair.next_round_ms, u64::min);
         peer.wake_at(next_ms);
-        if peer.repair.asked.is_none() {
-            self.ask_next(peer);
-        }
-        if peer.repair.survey == Survey::Asking && peer.repair.asked.is_none() {
+        self.ask_for_tips(peer);
+        let Repair { survey, unsurveyed, asked, .. } = &peer.repair;
+        if *survey == Survey::Asking
+            && unsurveyed.is_empty()
+            && !asked.iter().any(|request| request.for_survey)
+        {
             peer.repair.survey = Survey::Pulling;
             self.drive_transfers(peer);
         }
@@ -160,38 +175,45 @@ impl Engine {
         repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(REPAIR_MS);
         repair.rounds = (repair.rounds + 1) % self.sync_slots();
         repair.want(newest.into());
+        repair.want(newest.back(1).into());
         repair.want(if repair.rounds == 0 {
             DagId::Static
         } else {
             self.open.back(repair.rounds).into()
         });
-        if self.now.wall_ms - self.open.start_ms() < STRAGGLER_MS {
-            repair.want(self.open.back(1).into());
-        }
     }
 
-    fn ask_next(&mut self, peer: &mut Peer) {
-        let newest = self.newest_shared(peer);
-        while let Some(dag) = peer.repair.wanted.pop_last() {
-            let shared =
-                Some(dag) > peer.repair.dropped && dag.slot().is_none_or(|slot| slot <= newest);
+    fn ask_for_tips(&mut self, peer: &mut Peer) {
+        let (newest, sent_ms) = (self.newest_shared(peer), self.now.mono_ms);
+        while peer.repair.asked.len() < if peer.profile.is_legacy() { 1 } else { PIPELINE } {
+            let repair = &mut peer.repair;
+            let for_survey = !repair.unsurveyed.is_empty()
+                && (repair.wanted.is_empty() || !repair.surveyed_last);
+            let Some(dag) =
+                (if for_survey { repair.unsurveyed.pop() } else { repair.wanted.pop_front() })
+            else {
+                return;
+            };
+            repair.surveyed_last = for_survey;
+            let shared = Some(dag) > repair.dropped && dag.slot().is_none_or(|slot| slot <= newest);
             if shared && self.is_repaired(dag) {
-                peer.repair.asked = Some((dag, self.now.mono_ms));
-                peer.wake_at(self.now.mono_ms + peer.profile.reply_timeout_ms);
-                return self.send(peer, GraphMessage::TipReq(TipReq { dag: dag.to_string() }));
+                repair.asked.push_back(Request { dag, sent_ms, for_survey });
+                peer.wake_at(sent_ms + peer.profile.reply_timeout_ms);
+                self.send(peer, GraphMessage::TipReq(TipReq { dag: dag.to_string() }));
             }
         }
     }
 
-    fn on_silence(&mut self, peer: &mut Peer, dag: DagId) {
-        peer.repair.asked = None;
+    fn on_silence(&mut self, peer: &mut Peer, request: Request) {
+        peer.repair.asked.clear();
         // The slot that has just closed may have been the open one when we asked.
-        let newest = self.newest_shared(peer).back((peer.repair.survey != Survey::Asking).into());
-        if dag < newest.into() {
-            peer.repair.dropped = Some(dag);
+        let newest = self.newest_shared(peer).back((!request.for_survey).into());
+        if peer.profile.is_legacy() && request.dag < newest.into() {
+            peer.repair.dropped = peer.repair.dropped.max(Some(request.dag));
         } else {
             // It is syncing, and will say nothing and take nothing until it has finished.
             peer.repair.wanted.clear();
+            peer.repair.unsurveyed.clear();
             peer.push.answers = false;
             self.fail_survey(peer);
         }
@@ -216,14 +238,21 @@ impl Engine {
     }
 
     pub(super) fn on_tips(&mut self, peer: &mut Peer, tips: &Tips) {
-        let Some((dag_id, asked_ms)) = peer.repair.asked else { return };
-        let Some(dag) = self.graph.dag(dag_id) else { return peer.repair.asked = None };
+        let Some(&Request { dag: dag_id, sent_ms: asked_ms, .. }) = peer.repair.asked.front()
+        else {
+            return;
+        };
+        let Some(dag) = self.graph.dag(dag_id) else {
+            peer.repair.asked.pop_front();
+            return;
+        };
         let unknown: Vec<_> = tips.0.iter().filter(|(_, id)| !dag.contains(id)).collect();
         if unknown.iter().any(|(layer, id)| *layer == 0 || self.graph.locate(id).is_some()) {
             // The late answer to a request that timed out.
             return;
         }
-        (peer.repair.asked, peer.round_trip_ms) = (None, self.now.mono_ms - asked_ms);
+        peer.repair.asked.pop_front();
+        peer.round_trip_ms = self.now.mono_ms - asked_ms;
         peer.push.answers = true;
         if tips.0.is_empty() {
             return;

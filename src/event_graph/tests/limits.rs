@@ -1,0 +1,113 @@
+//! Peers that try to make the graph use memory or time without end.
+
+use super::rig::*;
+use crate::codec::{decode, encode};
+use crate::event_graph::proto::NackReason::Busy;
+use crate::event_graph::proto::*;
+use crate::event_graph::test_helpers::START_MS;
+use crate::event_graph::*;
+
+fn with_peer(settings: Settings) -> Rig {
+    let mut rig = Rig::new(settings);
+    rig.meet(PEER, modern());
+    rig
+}
+
+/// A chain on a parent that does not exist. All claim one layer, so that none looks far away.
+fn invented(count: usize, content_bytes: usize) -> Vec<Event> {
+    let on = |parent: EventId| Event::new(START_MS, &[(1, parent)], vec![1; content_bytes]);
+    std::iter::successors(Some(on(EventId([1; 32]))), |parent| Some(on(parent.id())))
+        .take(count)
+        .collect()
+}
+
+#[test]
+fn invented_ancestry_is_given_up_by_depth_and_by_size() {
+    for (mut events, rounds) in [(invented(1100, 1), 1000), (invented(20, MAX_CONTENT_BYTES), 7)] {
+        let (mut rig, total) = (with_peer(synced()), events.len());
+        rig.put(PEER, &events.pop().unwrap());
+        while rig.asked_for(PEER).is_some() {
+            rig.supply(PEER, &[events.pop().unwrap()]);
+        }
+        assert_eq!(total - 1 - events.len(), rounds);
+        assert_eq!((rig.statuses(PEER), rig.engine.last_seq()), (vec![Busy.into()], 0));
+    }
+}
+
+#[test]
+fn a_peer_that_withholds_parents_fills_only_its_own_queue() {
+    let mut rig = with_peer(synced());
+    rig.meet(OTHER, modern());
+    rig.put(PEER, &invented(1, 1)[0]);
+    (0..5).for_each(|n| rig.put(PEER, &rig.genesis().child(START_MS + n, vec![1; 1_000_000])));
+    assert_eq!(rig.statuses(PEER), [Busy.into()], "the fifth megabyte does not fit");
+
+    let other = rig.genesis().child(START_MS, "not held up");
+    rig.put(OTHER, &other);
+    assert!(rig.engine.holds(&other.id()));
+
+    rig.pass(15_000);
+    let has = EventPutResult::Has { inserted: true };
+    assert_eq!(rig.statuses(PEER), [Busy.into(), has, has, has, has]);
+}
+
+#[test]
+fn a_full_slot_refuses_peers_and_not_the_user() {
+    let by_count = (Settings { max_slot_events: 2, ..synced() }, 1);
+    let by_size = (Settings { max_slot_mib: 1, ..synced() }, 600_000);
+    for (settings, bytes) in [by_count, by_size] {
+        let mut rig = with_peer(settings);
+        (0..3).for_each(|n| rig.put(PEER, &rig.genesis().child(START_MS + n, vec![1; bytes])));
+        assert_eq!(rig.statuses(PEER)[1..], [EventPutResult::Has { inserted: true }, Busy.into()]);
+        let own = rig.engine.draft(vec![1], None);
+        assert_eq!(rig.engine.publish(&own, Vec::new()), Ok(()));
+    }
+}
+
+#[test]
+fn statuses_do_not_pile_up_behind_a_stuck_disk() {
+    let mut rig = with_peer(synced());
+    let event = rig.genesis().child(START_MS, "again and again");
+    (0..33_000).for_each(|_| rig.put(PEER, &event));
+    rig.store.sync();
+    rig.engine.store_progressed();
+    assert_eq!(rig.engine.take_actions().len(), 32_768);
+}
+
+#[test]
+fn a_reply_is_cut_to_what_a_peer_will_read() {
+    let mut rig = with_peer(synced());
+    let event = rig.genesis().child(START_MS, vec![1; MAX_CONTENT_BYTES]);
+    rig.put(PEER, &event);
+    rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids: vec![event.id(); 4096] }));
+    let Some(GraphMessage::EventRep(reply)) = rig.take(PEER, |_| true) else { panic!("no reply") };
+    assert_eq!(reply.events.len(), 6);
+}
+
+#[test]
+fn an_event_too_large_for_a_reply_is_found_one_at_a_time() {
+    let mut rig = Rig::new(synced());
+    let events = chain(&rig.genesis(), START_MS, 2);
+    rig.engine.connect(PEER, legacy());
+    rig.answer_tips(PEER, &[&events[1]]);
+    let headers = events.iter().map(|event| event.header).collect();
+    rig.engine.receive(PEER, GraphMessage::HeaderRep(HeaderRep { headers }));
+    for asked in [2, 1] {
+        assert_eq!(rig.asked_for(PEER).unwrap().len(), asked);
+        rig.engine.receive_oversized_events(PEER, events[0].header);
+    }
+    rig.supply(PEER, &events[1..]);
+    assert_eq!(
+        events.iter().map(|event| rig.engine.holds(&event.id())).collect::<Vec<_>>(),
+        [false, true]
+    );
+}
+
+#[test]
+fn more_than_1024_tips_are_neither_sent_nor_read() {
+    let mut rig = with_peer(synced());
+    let events: Vec<_> = (0..1025).map(|n| rig.genesis().child(START_MS + n, "tip")).collect();
+    rig.hold(&events);
+    assert_eq!(rig.tips_for(PEER, rig.engine.open_slot()).unwrap().len(), 1024);
+    assert!(decode::<Tips>(&encode(&tips(&events.iter().collect::<Vec<_>>()))).is_err());
+}
