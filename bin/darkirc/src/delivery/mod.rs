@@ -12,6 +12,8 @@ mod policy;
 mod record;
 mod service;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tracker;
 mod wording;
 

@@ -174,7 +174,8 @@ impl Record {
         }
     }
 
-    pub(super) fn report(&self) -> Report {
+    /// What the RPC shows of it.
+    pub fn report(&self) -> Report {
         Report {
             msgid: self.key.msgid,
             event_id: self.event_id().map(|id| id.to_string()),

@@ -119,24 +119,26 @@ impl Outbox {
         };
         let current = latest.as_ref().unwrap_or(held);
         let mut records = vec![Record { holders, ..held.closed(State::Delivered, wall_ms) }];
-        let mut withdrawal = None;
-        if current.key != held.key && !matches!(current.state, State::Delivered | State::Superseded)
-        {
-            // Later messages that have been built on it need it to stay.
-            let is_built_on = current.state == State::Pending
-                && (self.pending.keys().next_back() != Some(&current.position)
-                    || self.proving.is_some());
-            withdrawal = current.link.filter(|_| !is_built_on);
-            let (superseded_by, withdrawn) = (held.event_id(), withdrawal.is_some());
+        let is_replaced = current.key != held.key
+            && !matches!(current.state, State::Delivered | State::Superseded);
+        // If later messages are built on it they need it to stay, and readers hide the repeat.
+        let stays = self.pending.range(current.position..).nth(1).is_some()
+            && current.state == State::Pending
+            && self.unpublished.iter().all(|event| event.position != current.position);
+        if is_replaced {
+            let closed = current.closed(State::Superseded, wall_ms);
             records.push(Record {
-                superseded_by,
-                withdrawn,
-                ..current.closed(State::Superseded, wall_ms)
+                superseded_by: held.event_id(),
+                withdrawn: closed.withdrawn && !stays,
+                ..closed
             });
         }
         self.tell_delivered(current, holders, wall_ms)?;
-        self.commit(records)?;
-        withdrawal.into_iter().for_each(|link| graph.withdraw(link));
+        if is_replaced && !stays {
+            self.withdraw(graph, current, records)?;
+        } else {
+            self.commit(records)?;
+        }
         self.telling.forget(current);
         self.cautious = false;
         Ok(())

@@ -1,0 +1,169 @@
+//! When a message is made anew, and when it must not be.
+
+use darkirc_core::event_graph::Slot;
+
+use super::State::{Cancelled, Delivered, Failed, Pending, Superseded};
+use super::*;
+
+fn quick() -> Options {
+    Options { settings: Settings { retry_secs: 1, ..Settings::default() }, ..Default::default() }
+}
+
+#[test]
+fn a_peer_that_has_it_already_closes_the_record() {
+    for has_rotated in [false, true] {
+        let net = Harness::default();
+        let (author, holder) = (Author::new(&net), net.node());
+        let receipts = author.node.graph.receipt_subscribe();
+        let event = author.publish("already there");
+        holder.plant(Slot::at(net.now_ms()), &event);
+        if has_rotated {
+            net.rotate();
+        }
+        // Without its tips, only the status can be the evidence.
+        holder.p2p.register_protocol(Arc::new(NoTips));
+        author.node.connect(&holder);
+        net.run_until("delivery", || author.states() == [Delivered]);
+        assert_eq!(
+            receipts.try_receive().unwrap().0.result,
+            EventPutResult::Has { inserted: false }
+        );
+        assert_eq!(texts(&holder), ["already there"]);
+    }
+}
+
+struct NoTips;
+
+impl Protocol for NoTips {
+    fn features(&self) -> Vec<(String, u32)> {
+        Vec::new()
+    }
+
+    fn init(self: Arc<Self>, channel: &ChannelPtr) {
+        channel.add_dispatch(|_, _: Payload<darkirc_core::event_graph::proto::TipReq>| ());
+    }
+
+    fn stopped(&self, _: &ChannelPtr) {}
+}
+
+#[test]
+fn silence_not_synced_and_busy_never_recreate_in_an_open_slot() {
+    for answer in
+        [None, Some(NackReason::NotSynced), Some(NackReason::Busy), Some(NackReason::TooOld)]
+    {
+        let net = Harness::default();
+        let author = Author::with(&net, quick());
+        let options = NodeOptions { without_statuses: answer.is_none(), ..Default::default() };
+        let peer = Scripted::join(&net, &author, options, answer);
+        let event = author.publish("again");
+        net.run_until("rebroadcasts", || {
+            peer.puts().iter().filter(|put| **put == event).count() >= 4
+        });
+        net.run_for(60_000);
+        assert_eq!(author.states(), [Pending], "{answer:?}");
+    }
+}
+
+#[test]
+fn nothing_is_sent_again_with_fewer_than_min_peers() {
+    let net = Harness::default();
+    let author = Author::with(
+        &net,
+        Options { settings: Settings { min_peers: 2, ..quick().settings }, ..quick() },
+    );
+    let first = Scripted::nacking(&net, &author, NackReason::Busy);
+    author.publish("once");
+    net.run_for(20_000);
+    assert_eq!(first.puts().len(), 1);
+    let _second = Scripted::silent(&net, &author);
+    wait_until("the sweep", || first.puts().len() > 1);
+}
+
+#[test]
+fn messages_cut_off_across_a_rotation_are_recreated_in_order() {
+    let net = Harness::default();
+    let (author, reader) = (Author::new(&net), net.node());
+    let originals = ["one", "two"].map(|text| author.publish(text).id().to_string());
+    net.rotate();
+    author.say("three");
+    let author = author.restart(&net);
+    author.node.connect(&reader);
+    net.run_until("delivery", || {
+        author.states() == [Superseded, Delivered, Superseded, Delivered, Delivered]
+    });
+
+    let arrivals = reader.graph.journal().arrivals(0, 10).unwrap();
+    let held: Vec<_> = arrivals.iter().map(|arrival| read(&arrival.event)).collect();
+    let [one, two] = originals;
+    assert_eq!(held, [("one".into(), one), ("two".into(), two), ("three".into(), String::new())]);
+    let records = author.records();
+    assert_eq!(records[0].superseded_by, Some(arrivals[0].id.to_string()));
+    assert_eq!(records[2].superseded_by, records[3].event_id);
+    assert_eq!([records[1].attempts, records[3].attempts], [1, 0], "only the first pays");
+}
+
+#[test]
+fn the_cap_fails_the_message_and_retry_starts_again() {
+    let net = Harness::default();
+    let author = Author::with(&net, quick());
+    let peer = Scripted::nacking(&net, &author, NackReason::Invalid);
+    let msgid = author.say("unwanted");
+    net.run_until("the failure", || author.states() == [Superseded, Superseded, Failed]);
+    let expected = format!(
+        "Failed: \"unwanted\" (peers refused it, in 3 attempts). To try again: /msg DeliveryServ RETRY {msgid}"
+    );
+    assert_eq!(author.notices().last(), Some(&expected));
+
+    *peer.script.answer.lock() = Some(HAS);
+    assert_eq!(author.ask(&format!("retry {msgid}")), "Trying 1 message again.");
+    wait_until("delivery", || author.states() == [Superseded, Superseded, Superseded, Delivered]);
+    assert_eq!(read(peer.puts().last().unwrap()).1, peer.puts()[0].id().to_string());
+}
+
+#[test]
+fn late_evidence_for_an_old_generation_closes_a_failed_message() {
+    let net = Harness::default();
+    let author = Author::with(&net, quick());
+    let peer = Scripted::nacking(&net, &author, NackReason::Invalid);
+    author.say("late");
+    net.run_until("the failure", || author.states().last() == Some(&Failed));
+    peer.has(peer.puts()[0].id());
+    wait_until("delivery", || author.states() == [Delivered, Superseded, Superseded]);
+    assert_eq!(author.notices().last().unwrap(), "Delivered after all: \"late\" (held by 1 peer).");
+}
+
+#[test]
+fn a_message_whose_key_is_gone_fails_instead_of_being_recreated() {
+    let net = Harness::default();
+    let (author, reader) = (Author::new(&net), net.node());
+    ["secret", "another"].into_iter().for_each(|text| _ = author.publish(text));
+    author.composer.key_is_gone.store(true, Ordering::SeqCst);
+    net.rotate();
+    author.node.connect(&reader);
+    net.run_until("the failure", || author.states() == [Superseded, Failed, Superseded, Failed]);
+    assert!(
+        author
+            .notices()
+            .last()
+            .unwrap()
+            .starts_with("Failed: \"secret\" and 1 more (the key is gone)")
+    );
+    assert_eq!(texts(&reader), [""; 0]);
+}
+
+#[test]
+fn a_cancelled_message_never_leaves_even_after_a_restart() {
+    let net = Harness::default();
+    let (author, reader) = (Author::new(&net), net.node());
+    ["before", "regretted", "after"].into_iter().for_each(|text| _ = author.publish(text));
+    assert!(
+        author
+            .ask(&format!("CANCEL {}", author.records()[1].msgid))
+            .starts_with("Cancelled 1 message.")
+    );
+    let author = author.restart(&net);
+    author.node.connect(&reader);
+    net.run_until("delivery", || author.states() == [Delivered, Cancelled, Superseded, Delivered]);
+    net.run_for(40_000);
+    assert_eq!(texts(&reader), ["before", "after"]);
+}

@@ -1,0 +1,82 @@
+//! Notices and `DeliveryServ`.
+
+use super::State::Delivered;
+use super::*;
+
+#[test]
+fn quick_success_is_silent() {
+    let net = Harness::default();
+    let (author, reader) = (Author::new(&net), net.node());
+    author.node.connect(&reader);
+    author.say("hello");
+    wait_until("delivery", || author.states() == [Delivered]);
+    net.run_for(15_000);
+    assert_eq!(author.notices(), [""; 0]);
+}
+
+#[test]
+fn one_notice_each_way_covers_a_run_and_survives_a_restart() {
+    let net = Harness::default();
+    let (author, reader) = (Author::new(&net), net.node());
+    ["one", "two", "three"].into_iter().for_each(|text| _ = author.publish(text));
+    let author = author.restart(&net);
+    assert_eq!(author.notices(), ["Pending: \"one\" (no peers). It is saved, and will be sent."]);
+    assert_eq!(author.delivery.notices("somebody else"), []);
+    author.delivery.dismiss(author.delivery.notices(USER)[0].id);
+    author.node.connect(&reader);
+    net.run_until("delivery", || author.states() == [Delivered; 3]);
+    assert_eq!(author.restart(&net).notices(), ["Delivered: \"one\" and 2 more (held by 1 peer)."]);
+}
+
+#[test]
+fn with_peers_the_pending_notice_comes_after_ten_seconds() {
+    let net = Harness::default();
+    let author = Author::new(&net);
+    let _peer = Scripted::nacking(&net, &author, NackReason::NotSynced);
+    author.publish("slow");
+    wait_until("the nack", || author.ask("status").contains("your peers are still syncing"));
+    net.run_for(9000);
+    assert_eq!(author.notices(), [""; 0]);
+    net.clock.advance(1000);
+    assert!(
+        wait_for("the notice", || author.notices().pop())
+            .starts_with("Pending: \"slow\" (your peers are still syncing)")
+    );
+}
+
+#[test]
+fn a_wrong_clock_is_named_as_the_reason() {
+    let (net, behind) = (Harness::default(), Harness::default());
+    net.clock.jump_wall(180_000);
+    let author = Author::new(&net);
+    let _peer = Scripted::nacking(&behind, &author, NackReason::Invalid);
+    author.publish("from the future");
+    assert!(author.ask("STATUS").ends_with("(your clock is 3 minutes ahead of your peers')"));
+}
+
+#[test]
+fn the_service_shows_and_changes_only_the_users_own_messages() {
+    let net = Harness::default();
+    let author = Author::new(&net);
+    assert_eq!(author.ask("STATUS"), "None of your messages is waiting.");
+    let msgid = author.say("mine");
+    assert_eq!(
+        author.ask("STATUS"),
+        format!("{msgid} pending to #dev, 0 seconds old: \"mine\" (no peers)")
+    );
+    for line in [
+        "STATUS".to_owned(),
+        format!("STATUS {msgid}"),
+        format!("CANCEL {msgid}"),
+        "CANCEL ALL".into(),
+    ] {
+        assert!(!author.delivery.service("mallory", &line).concat().contains("mine"));
+    }
+    assert_eq!(author.states(), [State::Pending]);
+    assert!(author.ask("cancel é").starts_with("You have no message with that id."));
+    assert!(author.ask("retry").starts_with("Give one message id"));
+    assert!(author.ask("dance").starts_with("Unknown command."));
+    assert!(author.ask("help").contains("RETRY <id|ALL>"));
+    author.ask("CANCEL ALL");
+    assert_eq!(author.ask(&format!("RETRY {msgid}")), format!("{msgid} was cancelled."));
+}
