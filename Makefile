@@ -1,8 +1,9 @@
 CARGO ?= cargo
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 DIST_DIR ?= dist
+SEEDS ?= 10000
 
-.PHONY: all test clippy fmt localnet test-tor dist check-install clean
+.PHONY: all test clippy fmt localnet simulate test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -18,6 +19,9 @@ fmt:
 
 localnet: all
 	contrib/localnet $(TARGET_DIR)/release/darkirc
+
+simulate:
+	$(CARGO) run --release --locked --example simulate -- $(SEEDS)
 
 # Starts a private Tor network, which takes about a minute. Needs Debian's tor.
 test-tor:

@@ -1,0 +1,189 @@
+//! The promises, checked once the network has healed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use darkirc::chat::Dedup;
+use darkirc::delivery::{Record, State, TREE};
+use darkirc_core::event_graph::{Arrival, CARRIER_CONTENT, Origin, Slot};
+use darkirc_core::kvdb::Store;
+
+use crate::node::{Node, USER, keyring};
+use crate::world::{Kind, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Count {
+    Echoed,
+    Recreated,
+    Cancelled,
+    ReportedFailed,
+    /// Messages that some reader got before an earlier one, from an hour that it had missed.
+    AheadOfMissedHour,
+    Carriers,
+    Crashes,
+    // The rest are broken promises.
+    Missing,
+    Duplicated,
+    OutOfOrder,
+    CancelledButShown,
+    Unresolved,
+    Punished,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Tally {
+    counts: BTreeMap<Count, usize>,
+    pub problems: Vec<String>,
+}
+
+impl Tally {
+    pub fn count(&mut self, what: Count, number: usize) {
+        *self.counts.entry(what).or_default() += number;
+    }
+
+    pub fn problem(&mut self, what: Count, detail: String) {
+        self.count(what, 1);
+        self.problems.push(format!("{what:?}: {detail}"));
+    }
+
+    #[cfg(test)]
+    pub fn get(&self, what: Count) -> usize {
+        self.counts.get(&what).copied().unwrap_or(0)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.counts.iter().for_each(|(&what, &number)| self.count(what, number));
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.counts.iter().try_for_each(|(what, number)| write!(f, "  {what:?} {number}"))
+    }
+}
+
+#[derive(Default)]
+struct Sightings {
+    /// Where in the journal, and from which slot, the reader was shown the message.
+    shown: Vec<(u64, Slot)>,
+    /// The slot of each generation that the node holds, shown or hidden.
+    slots: Vec<Slot>,
+}
+
+/// By the message's text.
+type Shown = HashMap<String, Sightings>;
+
+fn shown(node: &Node, tally: &mut Tally) -> Shown {
+    let (mut shown, mut dedup, keyring) = (Shown::new(), Dedup::default(), keyring());
+    let (journal, mut after) = (node.running().expect("every node is back").0.journal(), 0);
+    while let page @ [_, ..] = &journal.arrivals(after, 1000).unwrap()[..] {
+        for Arrival { seq, id, slot, event, origin } in page {
+            after = *seq;
+            tally.count(
+                Count::Carriers,
+                (*origin != Origin::Foreign && event.content == CARRIER_CONTENT).into(),
+            );
+            let Some(message) = keyring.open(&event.content) else { continue };
+            let is_new = dedup.is_new(&id.0, slot.start_ms(), &message);
+            let seen = shown.entry(message.text).or_default();
+            seen.shown.extend(is_new.then_some((*seq, *slot)));
+            seen.slots.push(*slot);
+        }
+    }
+    shown
+}
+
+pub fn promises(world: World) -> Tally {
+    let World { hosts, mut tally, .. } = world;
+    let nodes = hosts
+        .iter()
+        .filter_map(|host| if let Kind::Ours(node) = &host.kind { Some(&**node) } else { None });
+    let nodes: Vec<_> = nodes.map(|node| (node, shown(node, &mut tally))).collect();
+    for (author, (node, _)) in nodes.iter().enumerate() {
+        let readers: Vec<_> = nodes
+            .iter()
+            .map(|(_, shown)| shown)
+            .enumerate()
+            .filter(|&(reader, _)| reader != author)
+            .collect();
+        check_author(author, node, &readers, &mut tally);
+    }
+    tally
+}
+
+fn check_author(author: usize, node: &Node, readers: &[(usize, &Shown)], tally: &mut Tally) {
+    let mut generations = HashMap::<_, Vec<_>>::new();
+    for (_, bytes) in node.store.scan(TREE, &[], usize::MAX).unwrap() {
+        let report = Record::decode(&bytes).unwrap().report();
+        generations.entry(report.msgid).or_default().push(report.state);
+    }
+    let notices = node.running().unwrap().1.notices(USER);
+    let mut earlier = vec![Vec::<(u64, Slot, &str)>::new(); readers.len()];
+    for typed in &node.typed {
+        let (text, states) =
+            (typed.text.as_str(), generations.remove(&typed.msgid).unwrap_or_default());
+        let name = format!("message {text} of host {author} ({states:?})");
+        let is_told = notices
+            .iter()
+            .any(|notice| notice.is_failure && notice.text.ends_with(&typed.msgid.to_string()));
+        let has_failed = is_told && states.contains(&State::Failed);
+        tally.count(Count::Echoed, 1);
+        tally.count(Count::Recreated, (states.len() > 1).into());
+        tally.count(Count::ReportedFailed, has_failed.into());
+        tally.count(Count::Cancelled, typed.cancellation.is_some().into());
+
+        let times = |&(reader, shown): &(usize, &Shown)| {
+            (reader, shown.get(text).map_or(0, |seen| seen.shown.len()))
+        };
+        let reader_with =
+            |wrong: fn(usize) -> bool| readers.iter().map(times).find(|&(_, times)| wrong(times));
+        let is_owed = !has_failed && typed.cancellation.is_none();
+        let never_left =
+            typed.cancellation.as_ref().is_some_and(|cancellation| cancellation.never_left);
+        if let Some((reader, _)) = reader_with(|times| times > 1) {
+            tally.problem(Count::Duplicated, format!("{name} on host {reader}"));
+        } else if let Some((reader, _)) = reader_with(|times| times == 0).filter(|_| is_owed) {
+            tally.problem(Count::Missing, format!("{name} on host {reader}"));
+        } else if let Some((reader, _)) = reader_with(|times| times > 0).filter(|_| never_left) {
+            tally.problem(Count::CancelledButShown, format!("{name} on host {reader}"));
+        } else if is_owed
+            && (!states.contains(&State::Delivered) || states.iter().any(|state| state.is_open()))
+        {
+            tally.problem(Count::Unresolved, name.clone());
+        }
+        // The user was told that a failed message had lost its place, even if it turned up later.
+        if is_owed && !is_told {
+            check_order(&name, text, readers, &mut earlier, tally);
+        }
+    }
+}
+
+/// Checks a message against those that its author typed before it, on every reader.
+fn check_order<'a>(
+    name: &str,
+    text: &'a str,
+    readers: &[(usize, &Shown)],
+    earlier: &mut [Vec<(u64, Slot, &'a str)>],
+    tally: &mut Tally,
+) {
+    let mut overtook_a_missed_hour = false;
+    for (&(reader, shown), earlier) in readers.iter().zip(earlier) {
+        let Some(&(seq, slot)) = shown.get(text).and_then(|seen| seen.shown.first()) else {
+            continue;
+        };
+        for (_, earlier_slot, earlier_text) in
+            earlier.iter().filter(|(earlier_seq, ..)| *earlier_seq > seq)
+        {
+            if *earlier_slot < slot {
+                overtook_a_missed_hour = true;
+            } else {
+                tally.problem(
+                    Count::OutOfOrder,
+                    format!("{name} came before {earlier_text} on host {reader}"),
+                );
+            }
+        }
+        earlier.push((seq, shown[text].slots.iter().copied().fold(slot, Slot::min), text));
+    }
+    tally.count(Count::AheadOfMissedHour, overtook_a_missed_hour.into());
+}

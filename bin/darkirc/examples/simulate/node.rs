@@ -1,0 +1,263 @@
+//! One of our nodes: the production engine and outbox, on a disk that can lose its last writes.
+
+use std::sync::Arc;
+
+use darkirc::chat::{Draft, Keyring};
+use darkirc::delivery::{self, Composer, Graph, MsgId, Outbox, Submission};
+use darkirc_core::clock::Now;
+use darkirc_core::event_graph::proto::GraphMessage;
+use darkirc_core::event_graph::{self, Action, Engine, EventId, Link, Outgoing, PeerId, Signal};
+use darkirc_core::kvdb::{MemoryStore, Store, Ticket};
+use rand::Rng;
+use rand::rngs::StdRng;
+
+use crate::Variant;
+use crate::world::{Input, Output};
+
+pub const USER: &str = "user";
+
+/// Something that the user typed.
+pub struct Typed {
+    pub text: String,
+    pub msgid: MsgId,
+    /// It is echoed once this is synced, and forgotten in a crash before then.
+    ticket: Option<Ticket>,
+    pub cancellation: Option<Cancellation>,
+}
+
+pub struct Cancellation {
+    ticket: Option<Ticket>,
+    /// The node had had no connection since the message was typed.
+    pub never_left: bool,
+}
+
+pub enum Command {
+    Say(String),
+    /// Cancels the message with this text, which may or may not have left.
+    Cancel(String, bool),
+}
+
+struct Chat(Keyring, Variant);
+
+impl Composer for Chat {
+    fn compose(&self, message: &Submission, first: Option<EventId>) -> Result<Vec<u8>, String> {
+        let Submission { nick, target, text, sealed, .. } = message;
+        let first = first.filter(|_| self.1 != Variant::NoTrailer).map(|id| id.0);
+        self.0
+            .compose(Draft { target, nick, text, sealed: *sealed, first })
+            .map_err(|error| error.to_string())
+    }
+}
+
+/// The engine, with the mechanism of the variant switched off.
+struct Switched {
+    engine: Engine,
+    variant: Variant,
+    peers: Vec<PeerId>,
+}
+
+impl Graph for Switched {
+    fn engine(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
+    fn rebroadcast(&mut self, outgoing: &Outgoing, only: Option<PeerId>) -> Vec<(PeerId, u64)> {
+        match self.variant {
+            // The round still runs, and meets silence.
+            Variant::NoRebroadcast => self.peers.iter().map(|&peer| (peer, 15_000)).collect(),
+            _ => self.engine.offer_to(outgoing, only),
+        }
+    }
+
+    fn withdraw(&mut self, link: Link) {
+        if self.variant != Variant::NoWithdrawal {
+            self.engine.withdraw(link);
+        }
+    }
+}
+
+pub struct Node {
+    pub store: Arc<MemoryStore>,
+    pub typed: Vec<Typed>,
+    pub commands: Vec<Command>,
+    /// It crashes on reaching this write.
+    pub crash_at: Option<Ticket>,
+    /// Time spent suspended, which its monotonic clock does not count.
+    pub slept_ms: u64,
+    variant: Variant,
+    starts_synced: bool,
+    process: Option<(Switched, Outbox)>,
+    flush_at: Option<u64>,
+    sync_at: Option<u64>,
+}
+
+pub fn keyring() -> Keyring {
+    Keyring::new(Vec::new(), Vec::new()).unwrap()
+}
+
+impl Node {
+    pub fn new(variant: Variant, starts_synced: bool) -> Self {
+        let (typed, commands, crash_at, process, flush_at, sync_at) = Default::default();
+        let store = MemoryStore::new();
+        Self {
+            store,
+            typed,
+            commands,
+            crash_at,
+            slept_ms: 0,
+            variant,
+            starts_synced,
+            process,
+            flush_at,
+            sync_at,
+        }
+    }
+
+    pub fn running(&self) -> Option<(&Engine, &Outbox)> {
+        self.process.as_ref().map(|(graph, outbox)| (&graph.engine, outbox))
+    }
+
+    fn boot(&self, now: Now, rng: &mut StdRng) -> (Switched, Outbox) {
+        let settings =
+            event_graph::Settings { skip_dag_sync: self.starts_synced, ..Default::default() };
+        let engine = Engine::open(settings, self.store.clone(), None, now, rng.r#gen()).unwrap();
+        let mut graph = Switched { engine, variant: self.variant, peers: Vec::new() };
+        let min_peers = if self.variant == Variant::NoMonitor { usize::MAX } else { 1 };
+        let settings = delivery::Settings { min_peers, ..Default::default() };
+        let composer = Arc::new(Chat(keyring(), self.variant));
+        let outbox =
+            Outbox::open(settings, self.store.clone(), composer, None, &mut graph).unwrap();
+        (graph, outbox)
+    }
+
+    /// Takes an input, and returns the true time at which it next needs one.
+    pub fn handle(
+        &mut self,
+        input: Input,
+        now_ms: u64,
+        wall_ms: u64,
+        rng: &mut StdRng,
+        outputs: &mut Vec<Output>,
+    ) -> u64 {
+        let now = Now { wall_ms, mono_ms: now_ms - self.slept_ms };
+        let (mut graph, mut outbox) = self.process.take().unwrap_or_else(|| self.boot(now, rng));
+        graph.engine.set_time(now);
+        self.run_disk(now_ms, &mut graph.engine);
+        match input {
+            Input::Connect(peer, profile) => graph.engine.connect(peer, profile),
+            Input::Disconnect(peer) => graph.engine.disconnect(peer),
+            Input::Message(peer, message) => {
+                if let GraphMessage::EventPutStatus(status) = message {
+                    outbox.on_status(&mut graph, peer, status);
+                }
+                graph.engine.receive(peer, message);
+            }
+            Input::Wake => graph.engine.tick(),
+        }
+        for command in std::mem::take(&mut self.commands) {
+            self.obey(command, &mut graph, &mut outbox);
+        }
+        while drain(&mut graph, &mut outbox, outputs) {}
+        outbox.take_reports();
+
+        let disk = self.store.progress();
+        if self.crash_at.take_if(|at| *at <= disk.written).is_some() {
+            let is_power_cut = rng.gen_bool(0.5);
+            self.crash(Ticket(rng.gen_range(
+                if is_power_cut { disk.synced.0 } else { disk.flushed.0 }..=disk.written.0,
+            )));
+            outputs.push(Output::Crashed);
+            return u64::MAX;
+        }
+        if disk.written > disk.flushed {
+            self.flush_at.get_or_insert(now_ms + 1);
+        }
+        if disk.written > disk.synced {
+            self.sync_at.get_or_insert_with(|| now_ms + rng.gen_range(2..200));
+        }
+        let timers =
+            graph.engine.next_deadline().min(outbox.deadline()).saturating_add(self.slept_ms);
+        self.process = Some((graph, outbox));
+        [self.flush_at, self.sync_at].into_iter().flatten().fold(timers, u64::min)
+    }
+
+    fn run_disk(&mut self, now_ms: u64, engine: &mut Engine) {
+        if self.flush_at.take_if(|at| *at <= now_ms).is_some() {
+            self.store.flush();
+        }
+        if self.sync_at.take_if(|at| *at <= now_ms).is_some() {
+            self.store.sync();
+            engine.store_progressed();
+            for typed in &mut self.typed {
+                typed.ticket = None;
+                typed.cancellation.iter_mut().for_each(|cancellation| cancellation.ticket = None);
+            }
+        }
+    }
+
+    fn crash(&mut self, last_kept: Ticket) {
+        self.store.crash(last_kept);
+        self.typed.retain(|typed| typed.ticket.is_none());
+        for typed in &mut self.typed {
+            typed.cancellation.take_if(|cancellation| cancellation.ticket > Some(last_kept));
+            typed.cancellation.iter_mut().for_each(|cancellation| cancellation.ticket = None);
+        }
+        (self.flush_at, self.sync_at) = (None, None);
+    }
+
+    fn obey(&mut self, command: Command, graph: &mut Switched, outbox: &mut Outbox) {
+        match command {
+            Command::Say(text) => {
+                let [user, nick, target] = [USER, "nick", "#dev"].map(String::from);
+                let message = Submission { user, nick, target, text: text.clone(), sealed: false };
+                let accepted = outbox.submit(graph, vec![message]).unwrap();
+                self.typed.push(Typed {
+                    text,
+                    msgid: accepted.msgids[0],
+                    ticket: Some(accepted.ticket),
+                    cancellation: None,
+                });
+            }
+            Command::Cancel(text, never_left) => {
+                let Some(typed) = self.typed.iter_mut().find(|typed| typed.text == text) else {
+                    return;
+                };
+                if outbox.service(graph, USER, &format!("CANCEL {}", typed.msgid))[0]
+                    .starts_with("Cancelled 1")
+                {
+                    typed.cancellation = Some(Cancellation {
+                        ticket: Some(self.store.progress().written),
+                        never_left,
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// Polls the outbox and carries out the engine's actions. True if that gave the outbox news.
+fn drain(graph: &mut Switched, outbox: &mut Outbox, outputs: &mut Vec<Output>) -> bool {
+    outbox.poll(graph);
+    let mut has_news = false;
+    for action in graph.engine.take_actions() {
+        match action {
+            Action::Send(peer, message) => outputs.push(Output::Send(peer, message)),
+            Action::Strike(peer, fault) => outputs.push(Output::Punish(peer, fault.to_string())),
+            Action::Ban(peer) => {
+                outputs.extend([Output::Punish(peer, "flood".into()), Output::Close(peer)])
+            }
+            Action::Disconnect(peer) => outputs.push(Output::Close(peer)),
+            Action::Verify(..) => panic!("the simulated network has no rate limits"),
+            Action::Signal(signal) => {
+                match signal {
+                    Signal::PeerUp(peer) => graph.peers.push(peer),
+                    Signal::PeerDown(peer) => graph.peers.retain(|&other| other != peer),
+                    _ => {}
+                }
+                outbox.on_signal(graph, signal);
+                has_news = true;
+            }
+        }
+    }
+    has_news
+}
