@@ -192,7 +192,7 @@ mod tests {
         #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn any_fields_make_one_short_line(params in prop::collection::vec("[\r\n\0 :aé]{0,300}", 0..4)) {
+        fn any_fields_make_one_short_line(params in prop::collection::vec("[\r\n\0 :aé]{0,900}", 0..4)) {
             let out = written(&Line { params, ..Line::from_server("NOTICE", &[]) });
             let body = out.strip_suffix("\r\n").unwrap();
             prop_assert!(body.len() <= MAX_BODY_BYTES && !body.contains(['\r', '\n', '\0']));
