@@ -3,7 +3,7 @@ TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 DIST_DIR ?= dist
 SEEDS ?= 10000
 
-.PHONY: all test clippy fmt localnet simulate test-tor dist check-install clean
+.PHONY: all test clippy fmt localnet simulate soak test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -22,6 +22,9 @@ localnet: all
 
 simulate:
 	$(CARGO) run --release --locked --example simulate -- $(SEEDS)
+
+soak:
+	$(CARGO) test --release --locked --test soak -- --nocapture
 
 # Starts a private Tor network, which takes about a minute. Needs Debian's tor.
 test-tor:

@@ -2,6 +2,7 @@
 
 pub mod support;
 
+mod delivery;
 mod irc;
 mod network;
 mod rln;
