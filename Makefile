@@ -9,6 +9,7 @@ all:
 	$(CARGO) build --release --locked -p darkirc
 
 test:
+	script/test-deps
 	$(CARGO) test --locked --workspace
 
 clippy:
