@@ -130,9 +130,9 @@ fn a_manual_peer_is_dialled_again() {
     let (listener, address) = listen();
     let node =
         Node::with(|settings| settings.profile_mut(Scheme::TCP).peers = vec![address.clone()]);
-    drop(listener.accept().unwrap());
+    drop(Script::accept(&listener));
     for n in 0..2 {
-        let version = Script::new(listener.accept().unwrap().0).handshake();
+        let version = Script::accept(&listener).handshake();
         assert_eq!(version.receiver, address.to_string());
         assert_eq!(node.channel(n).session(), Session::Manual);
     }

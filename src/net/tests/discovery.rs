@@ -63,7 +63,8 @@ fn twenty_nodes_form_a_mesh_that_outlives_its_seed() {
     wait_until("the rest recover", || is_mesh(&nodes, 4));
 
     nodes[0].stop();
-    nodes[0] = public_node(&nodes[0].address(), &[], |settings| settings.hostlist = Some(hostlist));
+    // At a new address, so that no peer can find it first.
+    nodes[0] = public_node(&own_address(), &[], |settings| settings.hostlist = Some(hostlist));
     wait_until("it rejoins from its hostlist", || is_mesh(&nodes, 4));
 }
 
@@ -71,7 +72,7 @@ fn twenty_nodes_form_a_mesh_that_outlives_its_seed() {
 fn a_seed_visit_is_addresses_only_and_a_plain_seed_is_never_a_peer() {
     let ((listener, seed), other, ours) = (listen(), Node::plain(), own_address());
     let node = public_node(&ours, std::slice::from_ref(&seed), |_| ());
-    let mut visit = Script::new(listener.accept().unwrap().0);
+    let mut visit = Script::accept(&listener);
     assert_eq!(visit.handshake().features, []);
     assert_eq!(visit.expect::<Addr>().addrs, [(ours.to_string(), NOW_MS / 1000)]);
     assert_eq!(visit.expect::<GetAddr>().schemes, ["tcp"]);
@@ -97,10 +98,10 @@ fn probes_promote_an_address_before_a_slot_takes_it() {
     teller.send(&Addr { addrs: vec![(grey.to_string(), 1)] });
     teller.round_trip();
     drop(teller);
-    let mut probe = Script::new(listener.accept().unwrap().0);
+    let mut probe = Script::accept(&listener);
     assert_eq!(probe.handshake().features, []);
     assert!(probe.rest().is_empty());
-    assert_eq!(Script::new(listener.accept().unwrap().0).handshake().features.len(), 1);
+    assert_eq!(Script::accept(&listener).handshake().features.len(), 1);
 }
 
 #[test]
@@ -140,7 +141,7 @@ fn of_two_crossing_connections_the_greater_address_drops_its_own() {
     let node = public_node(&own_address(), &[], |_| ());
     let mut teller = Script::peer(&node);
     teller.send(&Addr { addrs: vec![(its_own.to_string(), 1)] });
-    let mut dialled = greet(Script::new(listener.accept().unwrap().0));
+    let mut dialled = greet(Script::accept(&listener));
     dialled.round_trip();
     let mut dialling = greet(Script::dial(&node));
     wait_until("ours is dropped", || node.channel(1).is_stopped());

@@ -140,12 +140,12 @@ fn waking_finds_a_half_open_connection_and_keeps_a_live_one() {
         profile.peers = vec![address];
         profile.outbound_connect_timeout = Some(Duration::from_secs(8));
     });
-    let mut half_open = Script::new(listener.accept().unwrap().0);
+    let mut half_open = Script::accept(&listener);
     half_open.handshake();
     let (dead, other) = (node.channel(0), Node::plain());
     let live = node.connect(&other.address()).unwrap();
     node.clock.jump_wall(8 * 3_600_000);
-    Script::new(listener.accept().unwrap().0).handshake();
+    Script::accept(&listener).handshake();
     assert_eq!([dead.is_stopped(), live.is_stopped()], [true, false]);
 }
 

@@ -26,7 +26,7 @@ fn serve_socks(listener: &TcpListener) -> (Script, Vec<u8>, String) {
         let count = bytes(stream, skip + 1)[skip];
         bytes(stream, count.into())
     }
-    let mut peer = Script::new(listener.accept().unwrap().0);
+    let mut peer = Script::accept(listener);
     let mut user = Vec::new();
     if counted(&mut peer.0, 1).contains(&2) {
         peer.write(&[5, 2]);
@@ -93,7 +93,7 @@ fn without_tor_the_node_says_how_to_fix_it_and_keeps_trying() {
         s.tor_socks5_proxy = at;
         s.profile_mut(Scheme::TOR).peers = vec![address("tor://abc.onion:1")];
     });
-    let mut web_server = Script::new(proxy.accept().unwrap().0);
+    let mut web_server = Script::accept(&proxy);
     web_server.write(b"HTTP/1.1 400 Bad Request\r\n");
     wait_until("it complains", || node.p2p.trouble().is_some());
     assert!(node.p2p.trouble().unwrap().contains("systemctl start tor"));
@@ -164,7 +164,7 @@ fn serve_control(
     cookie_file: &str,
     cookie: [u8; 32],
 ) -> Option<(Script, String)> {
-    let mut tor = Script::new(listener.accept().unwrap().0);
+    let mut tor = Script::accept(listener);
     let mut lines = BufReader::new(tor.0.try_clone().unwrap()).lines().map_while(Result::ok);
     assert_eq!(lines.next()?, "PROTOCOLINFO 1");
     write!(tor.0, "250-AUTH METHODS=COOKIE,SAFECOOKIE COOKIEFILE={cookie_file:?}\r\n250 OK\r\n")
@@ -222,4 +222,18 @@ fn an_onion_service_keeps_its_key_and_outlives_a_restart_of_tor() {
     node.stop();
     let _node = start();
     assert!(reuses_key());
+}
+
+#[test]
+fn a_refused_control_password_is_reported_without_being_quoted() {
+    let (control, at) = listen();
+    let node = Node::with(|settings| {
+        (settings.tor_control, settings.tor_control_password) = (Some(at), Some("pw".into()));
+        settings.profile_mut(Scheme::TCP).inbound = vec![address("tor://127.0.0.1:0")];
+    });
+    let mut tor = Script::accept(&control);
+    tor.write(b"250-AUTH METHODS=HASHEDPASSWORD\r\n250 OK\r\n515 Authentication failed: 7077\r\n");
+    assert_eq!(std::io::read_to_string(&tor.0).unwrap(), "PROTOCOLINFO 1\r\nAUTHENTICATE 7077\r\n");
+    wait_until("it complains", || node.p2p.trouble().is_some());
+    assert!(node.p2p.trouble().unwrap().contains("\"515 Authentication failed\""));
 }

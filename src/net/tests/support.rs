@@ -151,6 +151,17 @@ impl Script {
         Self(stream)
     }
 
+    #[track_caller]
+    pub fn accept(listener: &TcpListener) -> Self {
+        let mut accepted = None;
+        listener.set_nonblocking(true).unwrap();
+        wait_until("the node dials", || {
+            accepted = listener.accept().ok();
+            accepted.is_some()
+        });
+        Self::new(accepted.unwrap().0)
+    }
+
     pub fn dial(node: &Node) -> Self {
         Self::new(TcpStream::connect(node.address().socket_addr().unwrap()).unwrap())
     }
