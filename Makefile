@@ -3,7 +3,7 @@ TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 DIST_DIR ?= dist
 SEEDS ?= 10000
 
-.PHONY: all test clippy fmt localnet simulate soak test-tor dist check-install clean
+.PHONY: all test clippy fmt localnet simulate bench soak test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -23,6 +23,10 @@ localnet: all
 
 simulate:
 	$(CARGO) run --release --locked --example simulate -- $(SEEDS)
+
+# Needs inspircd and faketime from Debian.
+bench: all
+	script/bench $(TARGET_DIR)/release/darkirc
 
 soak:
 	$(CARGO) test --release --locked --test soak -- --nocapture
