@@ -1,7 +1,5 @@
 //! Registration, passwords and TLS.
 
-use std::sync::Arc;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_rustls::rustls;
 use smol::io::{AsyncReadExt, AsyncWriteExt};

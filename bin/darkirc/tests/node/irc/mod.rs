@@ -9,6 +9,7 @@ mod real_clients;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
 
 use darkirc::chat::{Privmsg, SecretKey};
@@ -79,7 +80,10 @@ fn content(channel: &str, nick: &str, text: &str) -> Vec<u8> {
 
 /// A chain of events, a millisecond apart, in the slot `hours` before the open one.
 fn chain(hours: u32, contents: impl IntoIterator<Item = Vec<u8>>) -> Vec<Event> {
-    let slot = Slot::at(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64).back(hours);
+    // Read once, so that a turn of the hour never puts two chains in one slot.
+    static OPEN: LazyLock<Slot> =
+        LazyLock::new(|| Slot::at(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64));
+    let slot = OPEN.back(hours);
     let grow = |last: &mut Event, content| {
         *last = last.child(last.header.timestamp + 1, content);
         Some(last.clone())
@@ -88,7 +92,7 @@ fn chain(hours: u32, contents: impl IntoIterator<Item = Vec<u8>>) -> Vec<Event> 
 }
 
 /// Writes events to a stopped node's datastore as darkirc 0.5.1 does, and returns the store.
-fn plant(node: &Node, events: &[Event]) -> std::sync::Arc<SledStore> {
+fn plant(node: &Node, events: &[Event]) -> Arc<SledStore> {
     let store = SledStore::open(&node.home().join("db"), 8 << 20).unwrap();
     for event in events {
         let tree = Slot::at(event.header.timestamp).start_ms().to_string();
