@@ -1,4 +1,5 @@
 //! Ten real nodes through 48 rotations: memory, disk and file descriptors must level off.
+//! `SOAK_HOURS` makes it longer.
 
 #[path = "node/support/mod.rs"]
 pub mod support;
@@ -10,9 +11,7 @@ use std::path::Path;
 use support::{Config, Node, wait_until};
 
 const NODES: usize = 10;
-const HOURS: usize = 48;
-/// By now a whole day is retained, and every hour drops as much as it adds.
-const FULL_AFTER_HOURS: usize = 26;
+
 const MESSAGES_AN_HOUR_EACH: usize = 50;
 
 /// The largest among the nodes: resident KiB, disk KiB, open files.
@@ -57,7 +56,8 @@ fn resources_level_off() {
 
     println!("hour  resident KiB  disk KiB  files");
     let mut history = Vec::new();
-    for hour in 0..=HOURS {
+    let hours = std::env::var("SOAK_HOURS").map_or(48, |hours| hours.parse().unwrap());
+    for hour in 0..=hours {
         set_clock(hour);
         let clients: Vec<_> = nodes
             .iter()
@@ -76,10 +76,13 @@ fn resources_level_off() {
         history.push([resident, disk, files]);
     }
 
-    // Without pruning, the last hours would use about half as much again as the earlier ones.
-    let peak = |hours: &[[u64; 3]], at: usize| hours.iter().map(|usage| usage[at]).max().unwrap();
+    // The first day fills the history. Without pruning the last twelve hours would add half as
+    // much again; they may add a sixth, since sled grows by half a MiB at a time.
+    let peak =
+        |until: usize, at: usize| history[..=until].iter().map(|usage| usage[at]).max().unwrap();
     for (at, name) in ["memory", "disk", "files"].into_iter().enumerate() {
-        let (earlier, later) = history.split_at(FULL_AFTER_HOURS + 6);
-        assert!(peak(later, at) * 100 <= peak(earlier, at) * 115, "{name} keeps growing");
+        let (first_day, lately) =
+            (peak(24, at) - peak(0, at), peak(hours, at) - peak(hours - 12, at));
+        assert!(lately <= first_day / 6 + 2, "{name} keeps growing");
     }
 }

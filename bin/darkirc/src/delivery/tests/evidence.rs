@@ -44,7 +44,7 @@ fn a_crash_that_loses_the_event_finds_the_record_pending() {
     assert_eq!(author.records(), before);
     author.node.connect(&reader);
     wait_until("delivery", || author.states() == [Delivered]);
-    assert_eq!(texts(&reader), ["survivor"]);
+    assert_eq!([texts(&author.node), texts(&reader)], [["survivor"]; 2]);
 }
 
 #[test]
@@ -125,6 +125,7 @@ fn evidence_that_cannot_be_written_is_applied_later() {
     let event = wait_for("the broadcast", || peer.puts().pop());
     store.set_full(true);
     peer.has(event.id());
+    wait_until("the failed write", || author.ask("status").contains("cannot be written"));
     net.run_for(3000);
     assert_eq!(author.states(), [Pending]);
     store.set_full(false);
