@@ -23,7 +23,8 @@ pub(super) struct Node {
     pub layer: u32,
     /// Some peer is known to hold it. Then so are its ancestors.
     pub witnessed: bool,
-    /// We made it and took it back. Then so are its descendants.
+    /// We made it and took it back. Then so are its descendants. Its id is public, in the
+    /// recreation's trailer, so we must act as if we did not know it: only the author would.
     pub withdrawn: bool,
     /// Only its header is held.
     pub hollow: bool,
@@ -90,7 +91,7 @@ pub(super) struct Dag {
     pub hollows: Vec<Index>,
     /// The journal entries of hollow events whose content came later. Descendants load after them.
     filled_seqs: Vec<u64>,
-    /// The size of the contents and blobs.
+    /// The size of the events and blobs.
     pub bytes: usize,
 }
 
@@ -109,17 +110,22 @@ impl Dag {
         self.nodes.len() - 1
     }
 
+    /// An event that is not withdrawn.
     pub fn find(&self, id: &EventId) -> Option<(Index, &Node)> {
+        self.find_even_withdrawn(id).filter(|(_, node)| !node.withdrawn)
+    }
+
+    pub fn find_even_withdrawn(&self, id: &EventId) -> Option<(Index, &Node)> {
         self.nodes.get_full(id).map(|(index, _, node)| (index as Index, node))
     }
 
     pub fn contains(&self, id: &EventId) -> bool {
-        self.nodes.contains_key(id)
+        self.find(id).is_some()
     }
 
     /// Whether it holds the event with its content.
     pub fn holds(&self, id: &EventId) -> bool {
-        self.nodes.get(id).is_some_and(|node| !node.hollow)
+        self.find(id).is_some_and(|(_, node)| !node.hollow)
     }
 
     pub fn at(&self, index: Index) -> Option<(EventId, &Node)> {
@@ -154,7 +160,7 @@ impl Dag {
     ) -> Result<(), Unfit> {
         let mut highest = 0;
         for parent in header.links() {
-            let layer = self.nodes.get(&parent).map(|node| node.layer.into());
+            let layer = self.find(&parent).map(|(_, node)| node.layer.into());
             highest = layer.or_else(|| pending(&parent)).ok_or(Unfit::Orphan)?.max(highest);
         }
         if header.layer != highest + 1 {
@@ -193,16 +199,10 @@ impl Dag {
             if let Some((index, parent)) = self.find(&id) {
                 *place = index;
                 node.tainted |= parent.tainted;
-                node.withdrawn |= parent.withdrawn;
+                self.tips.remove(&(Reverse(parent.layer), index));
             }
         }
-        if !node.withdrawn {
-            for parent in node.parents() {
-                let layer = self.at(parent).map_or(0, |(_, parent)| parent.layer);
-                self.tips.remove(&(Reverse(layer), parent));
-            }
-            self.tips.insert((Reverse(node.layer), index));
-        }
+        self.tips.insert((Reverse(node.layer), index));
         self.hollows.extend(hollow.then_some(index));
         self.nodes.insert(id, node);
         index
@@ -225,14 +225,16 @@ impl Dag {
         news
     }
 
-    /// Hides an event that has no witness, and its descendants.
-    pub fn withdraw(&mut self, id: &EventId) {
+    /// Hides an event that has no witness and its descendants, and tells whether that was news.
+    pub fn withdraw(&mut self, id: &EventId) -> bool {
         if let Some(node) = self.nodes.get_mut(id).filter(|node| !node.witnessed && !node.withdrawn)
         {
             node.withdrawn = true;
             self.inherit(|node| &mut node.withdrawn, |node| node.withdrawn);
             self.find_tips_anew();
+            return true;
         }
+        false
     }
 
     /// Sets `flag` on exactly the nodes that are a `source` or descend from one.
@@ -279,6 +281,18 @@ impl Dag {
             return self.name(&self.tips, limit);
         }
         self.tips_of(|_, node| view.shows(node), limit)
+    }
+
+    /// The highest `limit` tips to build on. A carrier at a tip is left out: it is not pushed to
+    /// legacy peers, so one planted here alone would mark our next event as ours.
+    pub fn parents(&self, view: View, limit: usize) -> Vec<(u64, EventId)> {
+        let tips = self.tips(view, limit);
+        if tips.iter().all(|(_, id)| self.find(id).is_some_and(|(_, node)| !node.carrier)) {
+            return tips;
+        }
+        let messages = self.iter().filter(|(.., node)| view.shows(node) && !node.carrier);
+        let spreading = self.ancestry(messages.map(|(_, id, _)| id));
+        self.tips_of(|index, _| spreading.contains(index), limit)
     }
 
     /// The highest `limit` members of a set that have no child in it.

@@ -16,7 +16,7 @@ pub const MAX_PARENTS: usize = 5;
 /// The content of a carrier: a chat message with three empty fields, which no client is shown.
 pub const CARRIER_CONTENT: &[u8] = &[0; 5];
 
-const HEADER_BYTES: usize = 208;
+pub(super) const HEADER_BYTES: usize = 208;
 
 /// The BLAKE3 hash of an event's header.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, bincode::Encode, bincode::Decode)]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use log::warn;
 
 use super::dag::{Dag, Index, Unfit};
+use super::event::HEADER_BYTES;
 use super::journal::{Entry, Journal, Origin};
 use super::proto::{Blob, EventPut};
 use super::{AdmissionPtr, DagId, EventId, Settings, Slot};
@@ -12,6 +13,9 @@ use crate::kvdb::{StoreError, StorePtr};
 
 /// An expired slot stays this long, for a peer that was given its headers just before.
 pub(super) const PRUNE_GRACE_MS: u64 = 5 * 60_000;
+
+/// The static DAG never expires and every new node fetches it, so it is kept small.
+const STATIC_MIB: u32 = 16;
 
 /// Why an event was not stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -73,7 +77,7 @@ impl Graph {
     }
 
     fn link(dag: &mut Dag, id: EventId, put: &EventPut, seq: u64) -> Index {
-        dag.bytes += put.event.content.len() + put.blob.0.len();
+        dag.bytes += HEADER_BYTES + put.event.content.len() + put.blob.0.len();
         dag.insert(id, &put.event, seq)
     }
 
@@ -124,9 +128,9 @@ impl Graph {
         self.dags().find(|dag| dag.contains(id))
     }
 
-    /// Reads an event back with its blob.
+    /// Reads an event back with its blob, even a withdrawn one.
     pub fn load(&self, dag: &Dag, id: &EventId) -> Option<EventPut> {
-        match dag.find(id)? {
+        match dag.find_even_withdrawn(id)? {
             (0, _) => Some(EventPut { event: dag.id.genesis(), blob: Blob::default() }),
             (_, node) => match self.journal.reader.entry(node.seq) {
                 Ok(entry) => entry.map(|entry| entry.put),
@@ -140,7 +144,10 @@ impl Graph {
 
     /// Whether a DAG takes no more events from peers.
     pub fn is_full(&self, id: DagId) -> bool {
-        let Settings { max_slot_events, max_slot_mib, .. } = self.settings;
+        let Settings { max_slot_events, mut max_slot_mib, .. } = self.settings;
+        if id == DagId::Static {
+            max_slot_mib = max_slot_mib.min(STATIC_MIB);
+        }
         self.dag(id).is_some_and(|dag| {
             dag.len() >= max_slot_events as usize || dag.bytes >> 20 >= max_slot_mib as usize
         })
@@ -160,6 +167,10 @@ impl Graph {
         }
         let dag = self.dags.get_mut(&dag).ok_or(InsertError::Unfit)?;
         dag.check(&put.event.header, |_| None).map_err(|_: Unfit| InsertError::Unfit)?;
+        if let Some((index, _)) = dag.find_even_withdrawn(&id).filter(|(_, node)| node.withdrawn) {
+            // It is stored already, and comes back with its witness.
+            return Ok(index);
+        }
         let seq = self.journal.append(dag.id, origin, put)?;
         Ok(Self::link(dag, id, put, seq))
     }

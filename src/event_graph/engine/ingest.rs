@@ -195,7 +195,12 @@ impl Engine {
         }
         let stored = self.graph.insert(dag, new.id, &new.put, &Origin::Foreign);
         let index = stored.inspect_err(|error| debug!("Cannot store an event: {error}"))?;
-        self.note_held_at(peer, dag, index, 1);
+        let is_own = self
+            .graph
+            .dag(dag)
+            .and_then(|dag| dag.at(index))
+            .is_some_and(|(_, node)| node.withdrawn);
+        self.note_held_at(peer, dag, index, (!is_own).into());
         Ok(())
     }
 

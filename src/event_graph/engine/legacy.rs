@@ -180,6 +180,7 @@ impl Engine {
             if !self.put_static(peer, put) {
                 break;
             }
+            self.compare_soon(peer, DagId::Static);
         }
     }
 

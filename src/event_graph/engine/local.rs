@@ -65,10 +65,11 @@ impl Engine {
             self.own_pace.add(self.now.mono_ms);
         }
         let dag = self.graph.dag(self.open);
-        let mut parents = dag.map(|dag| dag.tips(BUILDABLE, MAX_PARENTS + 1)).unwrap_or_default();
+        let mut parents =
+            dag.map(|dag| dag.parents(BUILDABLE, MAX_PARENTS + 1)).unwrap_or_default();
         if let Some(Link { id, layer, .. }) = after.filter(|after| after.slot == self.open) {
             let is_among_first = parents.iter().take(MAX_PARENTS).any(|&(_, parent)| parent == id);
-            match dag.and_then(|dag| dag.find(&id)) {
+            match dag.and_then(|dag| dag.find_even_withdrawn(&id)) {
                 None => parents = vec![(layer, id)],
                 // With every tip a parent, everything is an ancestor.
                 Some((_, node))
@@ -143,18 +144,29 @@ impl Engine {
         found.is_some_and(|(_, node)| node.witnessed)
     }
 
-    /// Restores evidence that the caller recorded before a restart.
+    /// Notes evidence that only the caller has: from before a restart, or for a withdrawn event.
     pub fn witness(&mut self, link: Link) {
         if let Some(dag) = self.graph.dag_mut(link.slot)
-            && let Some((index, _)) = dag.find(&link.id)
+            && let Some((index, _)) = dag.find_even_withdrawn(&link.id)
         {
             dag.witness(index);
         }
     }
 
-    /// Stops offering an event that has no witness, and its descendants, until evidence for one
-    /// turns up. It is not stored: withdraw again after a restart.
+    /// Treats an event that has no witness, and its descendants, as unknown until a peer supplies
+    /// them. This is not stored: withdraw again after a restart.
     pub fn withdraw(&mut self, link: Link) {
-        self.graph.dag_mut(link.slot).into_iter().for_each(|dag| dag.withdraw(&link.id));
+        if !self.graph.dag_mut(link.slot).is_some_and(|dag| dag.withdraw(&link.id)) {
+            return;
+        }
+        let Some(dag) = self.graph.dag(link.slot) else { return };
+        let Some((first, _)) = dag.find_even_withdrawn(&link.id) else { return };
+        // One that has been given a header must be given the body.
+        for peer in
+            self.peers.values_mut().filter(|peer| peer.profile.is_legacy() && peer.is_active())
+        {
+            let withdrawn = dag.iter().filter(|&(index, _, node)| index >= first && node.withdrawn);
+            peer.owed.extend(withdrawn.map(|(_, id, _)| (id, link.slot)));
+        }
     }
 }

@@ -111,6 +111,8 @@ pub struct Engine {
     synced: bool,
     rng: StdRng,
     actions: Vec<Action>,
+    /// For DAGs with very large events, how many to ask for at once.
+    batches: BTreeMap<DagId, usize>,
     own_pace: Pace,
     own_events: Window,
     carriers: Window,
@@ -138,6 +140,7 @@ impl Engine {
             synced,
             rng: StdRng::from_seed(seed),
             actions: Vec::new(),
+            batches: BTreeMap::new(),
             own_pace: Pace::default(),
             own_events: Window::default(),
             carriers: Window::default(),
@@ -151,6 +154,7 @@ impl Engine {
         if Slot::at(now.wall_ms) != self.open {
             self.open = Slot::at(now.wall_ms);
             self.graph.open_slots(self.open);
+            self.batches.retain(|&dag, _| self.graph.dag(dag).is_some());
             self.for_each_peer(Self::on_rotation);
             self.signal(Signal::Rotated);
         }
@@ -190,7 +194,8 @@ impl Engine {
 
     /// A connection has closed.
     pub fn disconnect(&mut self, id: PeerId) {
-        if self.peers.remove(&id).is_some_and(|peer| peer.is_active()) {
+        if let Some(peer) = self.peers.remove(&id).filter(|peer| peer.is_active()) {
+            peer.job.inspect(|job| self.on_unanswered(job));
             self.signal(Signal::PeerDown(id));
         }
     }

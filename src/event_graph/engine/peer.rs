@@ -1,6 +1,6 @@
 //! What the engine knows about one connection.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use super::ingest::Inbox;
 use super::legacy::Push;
@@ -8,8 +8,8 @@ use super::rate::{MINUTE_MS, Window};
 use super::repair::Repair;
 use super::transfer::Job;
 use crate::clock::Now;
-use crate::event_graph::Slot;
-use crate::event_graph::proto::{EventPutStatus, LIMIT_FEATURE, STATUS_FEATURE};
+use crate::event_graph::proto::{EventPut, EventPutStatus, LIMIT_FEATURE, STATUS_FEATURE};
+use crate::event_graph::{EventId, Slot};
 use crate::kvdb::Ticket;
 
 /// What a legacy peer takes in a minute, and what we assume of a peer that does not say.
@@ -17,6 +17,11 @@ const DEFAULT_PUT_LIMIT: u32 = 200;
 /// How long a legacy peer that dialled us may be on a seed visit, which bans for graph messages.
 const SEED_VISIT_MS: u64 = 3000;
 const ANONYMOUS_SEED_VISIT_MS: u64 = 20_000;
+
+/// No chat message is this large.
+const LARGE_KIB: u32 = 8;
+/// How much of such events is put within the budget's span. A slow link must be able to take it.
+const LARGE_BUDGET_KIB: u32 = 2048;
 
 /// Names a connection for as long as the process runs. It says nothing of the peer's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,6 +53,12 @@ impl PeerProfile {
     }
 }
 
+/// The size of a large put, and 0 for any other.
+fn large_kib(put: &EventPut) -> u32 {
+    let kib = ((put.event.content.len() + put.blob.0.len()) >> 10) as u32;
+    if kib >= LARGE_KIB { kib } else { 0 }
+}
+
 pub(super) struct Peer {
     pub id: PeerId,
     pub profile: PeerProfile,
@@ -63,6 +74,12 @@ pub(super) struct Peer {
     pub puts_received: Window,
     /// Our puts, against its limit.
     puts_sent: Window,
+    /// The same for the KiB of large ones.
+    large_sent: Window,
+    /// The MiB that we have served it.
+    pub served: Window,
+    /// Events withdrawn while it was connected, which it may still fetch.
+    pub owed: HashMap<EventId, Slot>,
     /// It missed a relay, and is owed our tips.
     pub behind: bool,
     pub inbox: Inbox,
@@ -90,6 +107,9 @@ impl Peer {
 
             puts_received: Window::default(),
             puts_sent: Window::default(),
+            large_sent: Window::default(),
+            served: Window::default(),
+            owed: HashMap::new(),
             behind: false,
             inbox: Inbox::default(),
             replies: VecDeque::new(),
@@ -133,11 +153,18 @@ impl Peer {
         self.puts_sent.full_until(self.put_budget().0, now.mono_ms)
     }
 
+    /// Whether the event is too large to be put now. It is left for the peer to fetch.
+    pub fn is_too_large(&mut self, put: &EventPut, now: Now) -> bool {
+        large_kib(put) > 0 && self.large_sent.full_until(LARGE_BUDGET_KIB, now.mono_ms).is_some()
+    }
+
     /// Counts a put to it, unless that would exceed the budget.
-    pub fn spend_put(&mut self, now: Now) -> bool {
-        let allowed = self.out_of_budget(now).is_none();
+    pub fn spend_put(&mut self, put: &EventPut, now: Now) -> bool {
+        let allowed = self.out_of_budget(now).is_none() && !self.is_too_large(put, now);
         if allowed {
-            self.puts_sent.add(now.mono_ms, self.put_budget().1);
+            let (_, span_ms) = self.put_budget();
+            self.puts_sent.add(now.mono_ms, span_ms);
+            self.large_sent.add_many(large_kib(put), now.mono_ms, span_ms);
         }
         allowed
     }

@@ -19,13 +19,17 @@ pub(super) struct Window {
 impl Window {
     /// Counts one more thing, for `span_ms`.
     pub fn add(&mut self, now_ms: u64, span_ms: u64) {
+        self.add_many(1, now_ms, span_ms);
+    }
+
+    pub fn add_many(&mut self, count: u32, now_ms: u64, span_ms: u64) {
         self.expire(now_ms);
         let expiry = (now_ms + span_ms).next_multiple_of(GRAIN_MS);
         match self.groups.back_mut() {
-            Some((last, size)) if *last >= expiry => *size += 1,
-            _ => self.groups.push_back((expiry, 1)),
+            Some((last, size)) if *last >= expiry => *size += count,
+            _ => self.groups.push_back((expiry, count)),
         }
-        self.total += 1;
+        self.total += count;
     }
 
     /// When to look again, if `limit` has been reached.

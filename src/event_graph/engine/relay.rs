@@ -47,7 +47,7 @@ impl Engine {
 
     /// Sends a put, unless the peer's budget is spent.
     pub(super) fn put(&mut self, peer: &mut Peer, put: &Arc<EventPut>) -> bool {
-        let allowed = peer.spend_put(self.now);
+        let allowed = peer.spend_put(put, self.now);
         if allowed {
             self.send(peer, GraphMessage::EventPut(put.clone()));
         }
@@ -55,7 +55,7 @@ impl Engine {
     }
 
     pub(super) fn put_static(&mut self, peer: &mut Peer, put: EventPut) -> bool {
-        let allowed = peer.spend_put(self.now);
+        let allowed = peer.spend_put(&put, self.now);
         if allowed {
             self.send(peer, GraphMessage::StaticPut(Arc::new(StaticPut { put })));
         }
@@ -88,7 +88,9 @@ impl Engine {
             .iter()
             .filter(|(layer, _)| *layer > 0)
             .filter_map(|(_, id)| self.graph.load(dag, id));
-        let puts: Vec<_> = puts.filter(|put| !put.event.is_hollow()).collect();
+        let puts: Vec<_> = puts
+            .filter(|put| !put.event.is_hollow() && !peer.is_too_large(put, self.now))
+            .collect();
         let mut done = puts.is_empty();
         for put in puts {
             done |= match id {

@@ -19,9 +19,9 @@ const AFTER_ROTATION_MS: std::ops::Range<u64> = 3000..6000;
 const RETRY_MS: u64 = 5000;
 /// The wait between sending a peer something and asking whether it arrived.
 const CONFIRM_MS: u64 = 2000;
-/// While one peer is supplying a DAG the others wait, unless it stalls or takes this long in all.
+/// While one peer is supplying a DAG the others wait, unless it stalls or they have waited this long.
 const STALL_MS: u64 = 5000;
-const PATIENCE_MS: u64 = 60_000;
+const PATIENCE_MS: u64 = 20_000;
 const POLL_MS: u64 = 50;
 /// How many requests for tips may be outstanding with a peer that answers every one.
 const PIPELINE: usize = 32;
@@ -66,6 +66,8 @@ pub(super) struct Repair {
     planned: BTreeMap<DagId, u64>,
     asked: VecDeque<Request>,
     pulls: BTreeMap<DagId, Comparison>,
+    /// When these pulls first had to wait for another peer.
+    waiting_since: Option<u64>,
     /// How many of each DAG's hollow events it has been asked for.
     hollows_asked: BTreeMap<DagId, usize>,
     /// It was silent about this slot, so it has dropped it and all before.
@@ -107,6 +109,7 @@ impl Engine {
         let repair = &mut peer.repair;
         repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(AFTER_ROTATION_MS);
         repair.hollows_asked.retain(|&dag, _| self.graph.dag(dag).is_some());
+        peer.owed.retain(|_, slot| slot.next() >= self.open);
     }
 
     /// Asks for the peer's tips once it has had time to take in what was just sent.
@@ -118,10 +121,11 @@ impl Engine {
         }
     }
 
-    /// Whether we hold this DAG and keep it complete.
+    /// Whether we keep this DAG complete. The last hour always is, as our receipts may be there.
     pub(super) fn is_repaired(&self, dag: DagId) -> bool {
-        dag.slot()
-            .is_none_or(|slot| (self.open.back(self.sync_slots() - 1)..=self.open).contains(&slot))
+        dag.slot().is_none_or(|slot| {
+            (self.open.back((self.sync_slots() - 1).max(1))..=self.open).contains(&slot)
+        })
     }
 
     /// The newest slot that both of us have opened.
@@ -258,16 +262,23 @@ impl Engine {
             return;
         }
         let mut hollows = Vec::new();
-        if !peer.profile.is_legacy() && !dag.hollows.is_empty() {
+        if !dag.hollows.is_empty() {
             let asked = peer.repair.hollows_asked.entry(dag_id).or_default();
             let unasked = dag.hollows.iter().skip(*asked).take(MAX_IDS);
-            hollows.extend(unasked.filter_map(|&index| dag.at(index)).map(|(id, _)| id));
-            *asked += hollows.len();
+            *asked += unasked.len();
+            hollows.extend(
+                unasked
+                    .filter_map(|&index| dag.at(index))
+                    .filter(|(_, node)| node.hollow)
+                    .map(|(id, _)| id),
+            );
         }
-        let complete = unknown.is_empty() && hollows.is_empty();
+        // A newer comparison must not lose what the one that it replaces was to ask for.
+        hollows
+            .extend(peer.repair.pulls.remove(&dag_id).into_iter().flat_map(|older| older.hollows));
+        let complete = (unknown.is_empty() && hollows.is_empty()) || self.graph.is_full(dag_id);
         let comparison = Comparison { dag: dag_id, tips: tips.ids().collect(), hollows, asked_ms };
         if complete {
-            peer.repair.pulls.remove(&dag_id);
             return self.conclude_pull(peer, comparison, Outcome::Done);
         }
         comparison.tips.iter().for_each(|id| self.note_held(peer, dag_id, id));
@@ -278,16 +289,21 @@ impl Engine {
     pub(super) fn next_pull(&mut self, peer: &mut Peer) -> Option<Job> {
         let pulls = &peer.repair.pulls;
         // The static DAG says whose events to refuse, so it comes first.
-        let dag = *pulls.get_key_value(&DagId::Static).or(pulls.first_key_value())?.0;
-        let now_ms = self.now.mono_ms;
-        let supplies = |job: &Job| {
-            job.dag == dag && now_ms < (job.asked_ms + STALL_MS).min(job.started_ms + PATIENCE_MS)
+        let Some((&dag, _)) = pulls.get_key_value(&DagId::Static).or(pulls.first_key_value())
+        else {
+            peer.repair.waiting_since = None;
+            return None;
         };
+        let now_ms = self.now.mono_ms;
+        let supplies =
+            |job: &Job| job.dag == dag && !job.is_for_put() && now_ms < job.asked_ms + STALL_MS;
         if peer.repair.survey == Survey::Asking {
             return None;
         }
         let taken = self.peers.values().filter_map(|other| other.job.as_ref()).any(supplies);
-        if taken || !self.may_fetch(peer, dag, self.reveal_slot(peer)) {
+        let waits =
+            taken && now_ms < *peer.repair.waiting_since.get_or_insert(now_ms) + PATIENCE_MS;
+        if waits || !self.may_fetch(peer, dag, self.reveal_slot(peer)) {
             peer.wake_at(now_ms + POLL_MS + peer.round_trip_ms);
             return None;
         }

@@ -1,5 +1,7 @@
 //! Answers to peers' requests.
 
+use std::collections::HashSet;
+
 use super::Engine;
 use super::peer::Peer;
 use crate::event_graph::dag::Dag;
@@ -8,6 +10,10 @@ use crate::event_graph::proto::{
     REPLY_BYTES, RangeRep, RangeReq, TipRep, TipReq, Tips,
 };
 use crate::event_graph::{DagId, EventId};
+
+/// How much one peer is served in replies of a MiB or more, which chat never fills.
+const SERVED_MIB: u32 = 64;
+const SERVED_SPAN_MS: u64 = 10_000;
 
 impl Engine {
     /// A legacy peer would take the gaps of an unsynced node for the truth.
@@ -45,21 +51,21 @@ impl Engine {
         self.answer(peer, found, GraphMessage::HeaderRep(HeaderRep { headers }));
     }
 
-    /// Serves hidden events too: whoever knows such an id was given its header by us.
     pub(super) fn serve_events(&mut self, peer: &mut Peer, request: &EventReq) {
-        let mut dag = None;
-        let found = request.ids.iter().filter_map(|id| {
+        let (mut dag, mut seen) = (None, HashSet::new());
+        let found = request.ids.iter().filter(|&id| seen.insert(id)).filter_map(|id| {
             dag = dag.filter(|dag: &&Dag| dag.contains(id)).or_else(|| self.graph.locate(id));
-            Some((dag?, *id))
+            Some((dag.or_else(|| self.graph.dag(*peer.owed.get(id)?))?, *id))
         });
-        let reply = self.load_events(peer, found);
+        let found: Vec<_> = found.collect();
+        let reply = self.load_events(peer, found.into_iter());
         if peer.profile.is_legacy() {
             self.on_legacy_fetch(peer);
         }
         self.answer(peer, !reply.events.is_empty(), GraphMessage::EventRep(reply));
     }
 
-    pub(super) fn serve_range(&mut self, peer: &Peer, request: &RangeReq) {
+    pub(super) fn serve_range(&mut self, peer: &mut Peer, request: &RangeReq) {
         let limit = MAX_RANGE.min(request.limit as usize);
         let (mut page, mut exhausted) = (EventRep::default(), true);
         if let Some(dag) = self.served(&request.dag) {
@@ -75,10 +81,13 @@ impl Engine {
 
     fn load_events<'a>(
         &self,
-        peer: &Peer,
+        peer: &mut Peer,
         wanted: impl Iterator<Item = (&'a Dag, EventId)>,
     ) -> EventRep {
         let (mut reply, mut bytes) = (EventRep::default(), 0);
+        if peer.served.full_until(SERVED_MIB, self.now.mono_ms).is_some() {
+            return reply;
+        }
         for EventPut { event, blob } in wanted.filter_map(|(dag, id)| self.graph.load(dag, &id)) {
             if event.is_hollow() && peer.profile.is_legacy() {
                 continue;
@@ -90,6 +99,7 @@ impl Engine {
                 break;
             }
         }
+        peer.served.add_many((bytes >> 20) as u32, self.now.mono_ms, SERVED_SPAN_MS);
         reply
     }
 }

@@ -93,7 +93,7 @@ pub(super) enum Outcome {
 
 pub(super) struct Job {
     pub dag: DagId,
-    pub started_ms: u64,
+
     /// When it last sent a request.
     pub asked_ms: u64,
     goal: Goal,
@@ -106,7 +106,7 @@ pub(super) struct Job {
     pool_bytes: usize,
     pool_changed: bool,
     rounds: u32,
-    batch: usize,
+
     revealed_in: Slot,
     stored: usize,
 }
@@ -155,7 +155,7 @@ impl Engine {
     fn job(&self, dag: DagId, goal: Goal, source: Source, revealed_in: Slot) -> Job {
         Job {
             dag,
-            started_ms: self.now.mono_ms,
+
             asked_ms: self.now.mono_ms,
             goal,
             source,
@@ -166,7 +166,7 @@ impl Engine {
             pool_bytes: 0,
             pool_changed: false,
             rounds: 0,
-            batch: MAX_IDS,
+
             revealed_in,
             stored: 0,
         }
@@ -195,7 +195,9 @@ impl Engine {
             wanted.extend(&comparison.tips);
             Source::Walk { seen: wanted.iter().copied().collect() }
         } else {
-            Source::Headers { frontier: BTreeMap::new(), more: !known }
+            // A legacy peer has to reveal the hollow events' ids first.
+            let must_reveal = peer.profile.is_legacy() && !std::mem::take(&mut wanted).is_empty();
+            Source::Headers { frontier: BTreeMap::new(), more: !known || must_reveal }
         };
         let job = self.job(dag, Goal::Tips(comparison), source, self.reveal_slot(peer));
         Job { wanted: wanted.into(), ..job }
@@ -223,6 +225,7 @@ impl Engine {
             }
             let is_verifying = matches!(job.awaiting, Some(Awaiting::Verdicts(_)));
             if !is_verifying && peer.due(job.asked_ms + peer.profile.reply_timeout_ms, self.now) {
+                self.on_unanswered(&job);
                 job.end(Outcome::Failed);
             }
             let Some(outcome) = job.outcome else { return peer.job = Some(job) };
@@ -237,12 +240,21 @@ impl Engine {
         }
     }
 
+    /// Huge events can make a reply that is never read to its end, so the next asks for fewer.
+    pub(super) fn on_unanswered(&mut self, job: &Job) {
+        if let Some(Awaiting::Events(asked)) = &job.awaiting
+            && asked.len() > 1
+        {
+            self.batches.insert(job.dag, asked.len().div_ceil(8));
+        }
+    }
+
     /// Takes one step: stores what can be stored, asks for more, or ends the job.
     fn advance(&mut self, peer: &mut Peer, job: &mut Job) {
         let Some(dag) = self.graph.dag(job.dag) else { return job.end(Outcome::Failed) };
         let is_walk = matches!(job.source, Source::Walk { .. });
         let mut ids = Vec::new();
-        while ids.len() < job.batch
+        while ids.len() < self.batches.get(&job.dag).copied().unwrap_or(MAX_IDS)
             && let Some(id) = job.wanted.pop_front()
         {
             let needed = if is_walk { !dag.contains(&id) } else { !dag.holds(&id) };
@@ -385,7 +397,8 @@ impl Engine {
             let id = header.id();
             header.links().for_each(|parent| _ = frontier.remove(&parent));
             frontier.insert(id, header.layer);
-            job.wanted.extend((!dag.contains(&id)).then_some(id));
+            let is_hollow = matches!(&job.goal, Goal::Tips(tips) if tips.hollows.contains(&id));
+            job.wanted.extend((is_hollow || !dag.contains(&id)).then_some(id));
         }
         *more = headers.len() >= MAX_HEADERS;
         if *more && (frontier.len() > MAX_TIPS / 2 || *frontier == before) {
@@ -414,6 +427,7 @@ impl Engine {
                 .filter(|id| missing.contains(id))
                 .for_each(|&id| job.wanted.push_front(id));
             job.awaiting = None;
+            engine.batches.entry(job.dag).and_modify(|batch| *batch = MAX_IDS.min(*batch * 2));
             engine.take_events(peer, job, puts);
         });
     }
@@ -429,7 +443,7 @@ impl Engine {
             } else {
                 // Which of them is too large shows when they come one at a time.
                 asked.iter().rev().for_each(|&id| job.wanted.push_front(id));
-                job.batch = 1;
+                engine.batches.insert(job.dag, 1);
             }
             job.awaiting = None;
         });

@@ -4,7 +4,7 @@ use super::rig::*;
 use crate::codec::{decode, encode};
 use crate::event_graph::proto::NackReason::Busy;
 use crate::event_graph::proto::*;
-use crate::event_graph::test_helpers::START_MS;
+use crate::event_graph::test_helpers::{START_MS, put_of};
 use crate::event_graph::*;
 
 fn with_peer(settings: Settings) -> Rig {
@@ -74,14 +74,95 @@ fn statuses_do_not_pile_up_behind_a_stuck_disk() {
     assert_eq!(rig.engine.take_actions().len(), 32_768);
 }
 
+/// Events of the largest size that is kept, each the child of the one before.
+fn large(parent: &Event, count: usize) -> Vec<Event> {
+    let child = |parent: &Event| Some(parent.child(START_MS, vec![1; MAX_CONTENT_BYTES]));
+    std::iter::successors(child(parent), child).take(count).collect()
+}
+
 #[test]
-fn a_reply_is_cut_to_what_a_peer_will_read() {
+fn large_replies_are_cut_and_metered() {
     let mut rig = with_peer(synced());
-    let event = rig.genesis().child(START_MS, vec![1; MAX_CONTENT_BYTES]);
-    rig.put(PEER, &event);
-    rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids: vec![event.id(); 4096] }));
-    let Some(GraphMessage::EventRep(reply)) = rig.take(PEER, |_| true) else { panic!("no reply") };
-    assert_eq!(reply.events.len(), 6);
+    let events = large(&rig.genesis(), 7);
+    rig.hold(&events);
+    let mut serve = |ids: Vec<_>| {
+        rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids }));
+        let Some(GraphMessage::EventRep(reply)) = rig.take(PEER, |_| true) else {
+            panic!("no reply")
+        };
+        reply.events.len()
+    };
+    assert_eq!(serve(vec![events[0].id(); 4096]), 1);
+    let sizes: Vec<_> = (0..12).map(|_| serve(events.iter().map(Event::id).collect())).collect();
+    assert_eq!(sizes, [6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 0]);
+}
+
+#[test]
+fn large_events_neither_swamp_a_peer_nor_fill_the_static_dag() {
+    let mut rig = with_peer(synced());
+    for event in large(&DagId::Static.genesis(), 18) {
+        rig.engine.receive(PEER, GraphMessage::StaticPut(StaticPut { put: put_of(&event) }.into()));
+    }
+    assert_eq!(rig.engine.status().events, 16);
+    rig.meet(OTHER, legacy());
+    assert_eq!(std::iter::from_fn(|| rig.take(OTHER, |_| true)).count(), 2);
+}
+
+#[test]
+fn a_peer_that_never_finishes_supplying_a_slot_delays_others_only_briefly() {
+    let mut rig = Rig::new(synced());
+    let is_pull = |message: &GraphMessage| matches!(message, GraphMessage::HeaderReq(_));
+    let missed = rig.genesis().child(START_MS, "missed");
+    for peer in [PEER, OTHER] {
+        rig.engine.connect(peer, modern());
+        rig.answer_tips(peer, &[&missed]);
+    }
+    let headers: Vec<_> = (0..30).map(|n| rig.genesis().child(START_MS + n, "trickle")).collect();
+    rig.engine.receive(
+        PEER,
+        GraphMessage::HeaderRep(HeaderRep {
+            headers: headers.iter().map(|event| event.header).collect(),
+        }),
+    );
+    let seconds = headers.iter().position(|event| {
+        rig.supply(PEER, std::slice::from_ref(event));
+        rig.pass(1000);
+        rig.take(OTHER, is_pull).is_some()
+    });
+    assert_eq!(seconds, Some(19));
+}
+
+#[test]
+fn a_body_that_one_peer_withheld_is_fetched_from_a_legacy_peer() {
+    let mut rig = with_peer(synced());
+    let censored = rig.genesis().child(START_MS, "censored");
+    rig.engine.receive_oversized_put(PEER, censored.header);
+    rig.engine.connect(OTHER, legacy());
+    rig.answer_tips(OTHER, &[&censored]);
+    assert_eq!(rig.asked_for(OTHER), None, "it has not revealed the id yet");
+    rig.engine
+        .receive(OTHER, GraphMessage::HeaderRep(HeaderRep { headers: vec![censored.header] }));
+    rig.supply(OTHER, std::slice::from_ref(&censored));
+    assert!(rig.engine.holds(&censored.id()));
+}
+
+#[test]
+fn a_reply_that_ends_the_connection_is_asked_for_in_smaller_parts() {
+    let mut rig = Rig::new(synced());
+    let events = chain(&rig.genesis(), START_MS, 64);
+    let sizes = [1, 2, 3].map(PeerId).map(|peer| {
+        rig.engine.connect(peer, legacy());
+        rig.answer_tips(peer, &[&events[63]]);
+        rig.engine.receive(
+            peer,
+            GraphMessage::HeaderRep(HeaderRep {
+                headers: events.iter().map(|event| event.header).collect(),
+            }),
+        );
+        rig.engine.disconnect(peer);
+        rig.asked_for(peer).unwrap().len()
+    });
+    assert_eq!(sizes, [64, 8, 1]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::rig::*;
 use crate::codec::encode;
+use crate::event_graph::proto::{EventReq, GraphMessage};
 use crate::event_graph::test_helpers::START_MS;
 use crate::event_graph::*;
 use crate::kvdb::{Batch, MemoryStore, Store};
@@ -81,6 +82,41 @@ fn a_withdrawn_event_takes_its_descendants_until_evidence_comes() {
     );
     rig.engine.witness(withdrawn);
     assert_eq!(rig.tips_for(PEER, kept.slot), Some(vec![withdrawn.id]));
+}
+
+#[test]
+fn a_later_peer_cannot_tell_that_we_hold_a_withdrawn_event() {
+    let mut rig = Rig::new(synced());
+    rig.meet(OTHER, legacy());
+    let outgoing = rig.engine.draft(b"mine".to_vec(), None);
+    let (event, link) = (&outgoing.put.event, outgoing.link());
+    rig.engine.publish(&outgoing, Vec::new()).unwrap();
+    rig.engine.withdraw(link);
+    rig.meet(PEER, legacy());
+    let is_served = [OTHER, PEER].map(|peer| {
+        rig.engine.receive(peer, GraphMessage::EventReq(EventReq { ids: vec![link.id] }));
+        rig.take(peer, |message| matches!(message, GraphMessage::EventRep(_))).is_some()
+    });
+    assert_eq!(is_served, [true, false], "only the peer that may have its header");
+
+    rig.put(PEER, &event.child(START_MS, "probe"));
+    assert_eq!(rig.asked_for(PEER), Some(vec![link.id]));
+    rig.supply(PEER, std::slice::from_ref(event));
+    assert!(rig.engine.is_witnessed(link));
+    assert_eq!(journal(&rig).len(), 2, "it is not stored a second time");
+}
+
+#[test]
+fn a_planted_carrier_does_not_mark_our_next_event() {
+    let mut rig = Rig::new(synced());
+    rig.meet(PEER, modern());
+    let events = chain(&rig.genesis(), START_MS, 2);
+    events.iter().for_each(|event| rig.put(PEER, event));
+    rig.put(PEER, &events[0].child(START_MS - 120_000, CARRIER_CONTENT));
+    assert_eq!(
+        rig.engine.draft(vec![1], None).put.event.header.links().collect::<Vec<_>>(),
+        [events[1].id()]
+    );
 }
 
 #[test]

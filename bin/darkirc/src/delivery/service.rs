@@ -10,7 +10,7 @@ const HELP: [&str; 6] = [
     "DeliveryServ follows your messages until a peer holds them.",
     "STATUS [id]: your messages that are not delivered, and why",
     "RETRY <id|ALL>: send a failed message again, or a pending one now",
-    "CANCEL <id|ALL>: stop sending a message, and erase its text",
+    "CANCEL <id|ALL>: stop sending a message",
     "HELP: this text",
     "\"Delivered\" means that a peer says it holds a message, not that anyone has read it.",
 ];

@@ -118,9 +118,14 @@ impl Outbox {
             _ => None,
         };
         let current = latest.as_ref().unwrap_or(held);
+        // Anyone can read an old generation's id in the trailer, and claim it to see who reacts.
+        let is_settled = matches!(current.state, State::Delivered | State::Superseded);
+        let Some(link) = held.link.filter(|&link| !is_settled || graph.engine().is_witnessed(link))
+        else {
+            return Ok(());
+        };
         let mut records = vec![Record { holders, ..held.closed(State::Delivered, wall_ms) }];
-        let is_replaced = current.key != held.key
-            && !matches!(current.state, State::Delivered | State::Superseded);
+        let is_replaced = current.key != held.key && !is_settled;
         // If later messages are built on it they need it to stay, and readers hide the repeat.
         let stays = self.pending.range(current.position..).nth(1).is_some()
             && current.state == State::Pending
@@ -139,6 +144,7 @@ impl Outbox {
         } else {
             self.commit(records)?;
         }
+        graph.engine().witness(link);
         self.telling.forget(current);
         self.cautious = false;
         Ok(())

@@ -133,6 +133,22 @@ fn late_evidence_for_an_old_generation_closes_a_failed_message() {
 }
 
 #[test]
+fn claiming_the_id_in_a_trailer_does_not_bring_the_first_event_back() {
+    let net = Harness::default();
+    let (author, reader) = (Author::new(&net), net.node());
+    let first = author.publish("recreated").id();
+    net.rotate();
+    author.node.connect(&reader);
+    net.run_until("delivery", || author.states() == [Superseded, Delivered]);
+    author.node.partition();
+    let prober = Scripted::silent(&net, &author);
+    prober.has(first);
+    prober.has(author.publish("marker").id());
+    wait_until("the marker", || author.states().last() == Some(&Delivered));
+    assert_eq!((author.states()[0], author.node.holds(&first)), (Superseded, false));
+}
+
+#[test]
 fn a_message_whose_key_is_gone_fails_instead_of_being_recreated() {
     let net = Harness::default();
     let (author, reader) = (Author::new(&net), net.node());
