@@ -1,60 +1,75 @@
-//! Group commit: one thread flushes writes and another syncs them, each as many at once as wait.
-//! They are separate so that a slow `fsync` never delays a flush, which a broadcast waits for.
+//! Group commit: one thread makes all the writes that are waiting durable at once.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use event_listener::{Event, EventListener};
 use log::error;
 use parking_lot::{Condvar, Mutex};
 
-use super::{Progress, Ticket};
+use super::redo::RedoLog;
+use super::{Batch, Progress, StoreError, Ticket};
 
-#[derive(Default)]
+/// The wait before a commit. It gathers a burst, and leaves the cores to the event being relayed.
+const GATHER: Duration = Duration::from_millis(2);
+/// A store that is never idle pauses its writers to empty a redo log of this size.
+const MAX_REDO_BYTES: u64 = 4 << 20;
+
 struct Shared {
     state: Mutex<State>,
     written: Condvar,
-    flushed: Condvar,
     progressed: Event,
 }
 
-#[derive(Default)]
 struct State {
     progress: Progress,
+    redo: Option<RedoLog>,
     closing: bool,
-    flusher_done: bool,
 }
 
-/// The two threads. Dropping this syncs what is left and ends them.
+/// The thread. Dropping this syncs what is left and ends it.
 pub(super) struct Committer {
     shared: Arc<Shared>,
-    threads: Vec<JoinHandle<()>>,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Committer {
-    pub fn start(db: sled::Db, path: &Path) -> io::Result<Self> {
+    pub fn start(db: sled::Db, path: &Path, redo: Option<RedoLog>) -> io::Result<Self> {
         let mut files =
             Files { log: File::open(path.join("db"))?, blobs: path.join("blobs"), next_blob: 0 };
         files.sync()?;
         File::open(path)?.sync_all()?;
-        let shared = Arc::<Shared>::default();
-        let (flusher, syncer) = (shared.clone(), shared.clone());
-        let threads = vec![
-            thread::Builder::new().name("flush".into()).spawn(move || flusher.flush_loop(&db))?,
-            thread::Builder::new().name("sync".into()).spawn(move || syncer.sync_loop(files))?,
-        ];
-        Ok(Self { shared, threads })
+        let state = Mutex::new(State { progress: Progress::default(), redo, closing: false });
+        let shared = Arc::new(Shared { state, written: Condvar::new(), progressed: Event::new() });
+        let own = shared.clone();
+        let thread =
+            thread::Builder::new().name("commit".into()).spawn(move || own.run(&db, files))?;
+        Ok(Self { shared, thread: Some(thread) })
     }
 
-    /// The ticket for a write that has just been applied.
-    pub fn next_ticket(&self) -> Ticket {
-        let mut state = self.shared.state.lock();
-        state.progress.written.0 += 1;
+    /// Has `apply` make a write, and takes on making it durable.
+    pub fn write(
+        &self,
+        tree: &str,
+        batch: Batch,
+        apply: impl FnOnce(Batch) -> Result<(), StoreError>,
+    ) -> Result<Ticket, StoreError> {
+        let State { progress, redo, .. } = &mut *self.shared.state.lock();
+        match (&progress.failed, redo) {
+            (Some(why), _) => return Err(StoreError::Failed(why.clone())),
+            (None, Some(redo)) => {
+                redo.record(tree, batch, apply)?;
+                progress.flushed = Ticket(progress.written.0 + 1);
+            }
+            (None, None) => apply(batch)?,
+        }
+        progress.written.0 += 1;
         self.shared.written.notify_one();
-        state.progress.written
+        Ok(progress.written)
     }
 
     pub fn progress(&self) -> Progress {
@@ -70,54 +85,50 @@ impl Drop for Committer {
     fn drop(&mut self) {
         self.shared.state.lock().closing = true;
         self.shared.written.notify_one();
-        for thread in self.threads.drain(..) {
-            let _ = thread.join();
-        }
+        self.thread.take().map(JoinHandle::join);
     }
 }
 
 impl Shared {
-    fn flush_loop(&self, db: &sled::Db) {
-        loop {
-            let mut state = self.state.lock();
-            let idle = |state: &State| state.progress.flushed == state.progress.written;
-            self.written.wait_while(&mut state, |state| idle(state) && !state.closing);
-            if idle(&state) || state.progress.failed.is_some() {
-                state.flusher_done = true;
-                self.flushed.notify_one();
+    fn run(&self, db: &sled::Db, mut files: Files) {
+        while self.wait_for_writes() {
+            thread::sleep(GATHER);
+            let result = self.commit(db, &mut files);
+            // A failure is final: after a failed `fsync` the kernel may have dropped the pages.
+            if let Err(error) = &result {
+                error!(
+                    "Cannot write to the datastore: {error}. Fix the cause and restart the node"
+                );
+                self.state.lock().progress.failed = Some(error.to_string());
+            }
+            self.progressed.notify(usize::MAX);
+            if result.is_err() {
                 return;
             }
-            let ticket = state.progress.written;
-            drop(state);
-            self.report(db.flush().map(drop), |progress| progress.flushed = ticket);
-            self.flushed.notify_one();
         }
     }
 
-    fn sync_loop(&self, mut files: Files) {
-        loop {
-            let mut state = self.state.lock();
-            let idle = |state: &State| state.progress.synced == state.progress.flushed;
-            self.flushed.wait_while(&mut state, |state| idle(state) && !state.flusher_done);
-            if idle(&state) || state.progress.failed.is_some() {
-                return;
-            }
-            let ticket = state.progress.flushed;
-            drop(state);
-            self.report(files.sync(), |progress| progress.synced = ticket);
-        }
+    /// False once the store is closing and all is synced.
+    fn wait_for_writes(&self) -> bool {
+        let is_idle = |state: &State| state.progress.synced == state.progress.written;
+        let mut state = self.state.lock();
+        self.written.wait_while(&mut state, |state| is_idle(state) && !state.closing);
+        !is_idle(&state)
     }
 
-    /// A failure is final: after a failed `fsync` the kernel may have dropped the dirty pages.
-    fn report(&self, result: Result<(), impl ToString>, advance: impl FnOnce(&mut Progress)) {
-        match result.map_err(|error| error.to_string()) {
-            Ok(()) => advance(&mut self.state.lock().progress),
-            Err(why) => {
-                error!("Cannot write to the datastore: {why}. Fix the cause and restart the node");
-                self.state.lock().progress.failed = Some(why);
-            }
+    fn commit(&self, db: &sled::Db, files: &mut Files) -> Result<(), StoreError> {
+        let ticket = self.state.lock().progress.written;
+        db.flush()?;
+        files.sync()?;
+        let State { progress, redo, .. } = &mut *self.state.lock();
+        (progress.synced, progress.flushed) = (ticket, progress.flushed.max(ticket));
+        if let Some(redo) =
+            redo.as_mut().filter(|redo| ticket == progress.written || redo.len() > MAX_REDO_BYTES)
+        {
+            db.flush()?;
+            redo.clear()?;
         }
-        self.progressed.notify(usize::MAX);
+        Ok(())
     }
 }
 

@@ -11,11 +11,13 @@ use event_listener::EventListener;
 use parking_lot::RwLock;
 
 use super::commit::Committer;
+use super::redo::{RedoLog, boot_id};
 use super::{Batch, Entry, Progress, Store, StoreError, Ticket};
 
 /// The version of everything that this release keeps in the store.
 pub const FORMAT_VERSION: u32 = 1;
 
+pub(super) const REDO_FILE: &str = "darkirc_redo";
 pub(super) const META_TREE: &str = "darkirc_meta";
 pub(super) const VERSION_KEY: &[u8] = b"format_version";
 
@@ -59,6 +61,12 @@ impl SledStore {
             other => other.into(),
         })?;
         check_format(&db)?;
+        let replay = |writes: Vec<(String, Batch)>| {
+            writes.into_iter().try_for_each(|(tree, batch)| apply(&db.open_tree(tree)?, batch))?;
+            Ok(db.flush().map(drop)?)
+        };
+        let redo =
+            boot_id().map(|id| RedoLog::open(&path.join(REDO_FILE), &id, replay)).transpose()?;
         let mut trees = HashMap::new();
         for name in db.tree_names() {
             if let Ok(text) = str::from_utf8(&name) {
@@ -66,7 +74,7 @@ impl SledStore {
             }
         }
         Ok(Arc::new(Self {
-            committer: Committer::start(db.clone(), path)?,
+            committer: Committer::start(db.clone(), path, redo)?,
             trees: RwLock::new(trees),
             db,
             directory: File::open(path)?,
@@ -96,6 +104,25 @@ impl SledStore {
         let full = disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < bytes;
         if full { Err(StoreError::Full) } else { Ok(()) }
     }
+}
+
+fn apply(tree: &sled::Tree, batch: Batch) -> Result<(), StoreError> {
+    // A sled batch takes a global lock, which one change can do without.
+    match <[_; 1]>::try_from(batch.0) {
+        Ok([(key, Some(value))]) => drop(tree.insert(key, value)?),
+        Ok([(key, None)]) => drop(tree.remove(key)?),
+        Err(changes) => {
+            let mut batch = sled::Batch::default();
+            for (key, value) in changes {
+                match value {
+                    Some(value) => batch.insert(key, value),
+                    None => batch.remove(key),
+                }
+            }
+            tree.apply_batch(batch)?;
+        }
+    }
+    Ok(())
 }
 
 fn check_format(db: &sled::Db) -> Result<(), StoreError> {
@@ -138,23 +165,8 @@ impl Store for SledStore {
             self.require_space(LAST_RESERVE_BYTES)?;
             self.unchecked_bytes.store(0, Ordering::Relaxed);
         }
-        let tree = self.created(tree)?;
-        // A sled batch takes a global lock, which one change can do without.
-        match <[_; 1]>::try_from(batch.0) {
-            Ok([(key, Some(value))]) => drop(tree.insert(key, value)?),
-            Ok([(key, None)]) => drop(tree.remove(key)?),
-            Err(changes) => {
-                let mut batch = sled::Batch::default();
-                for (key, value) in changes {
-                    match value {
-                        Some(value) => batch.insert(key, value),
-                        None => batch.remove(key),
-                    }
-                }
-                tree.apply_batch(batch)?;
-            }
-        }
-        Ok(self.committer.next_ticket())
+        let target = self.created(tree)?;
+        self.committer.write(tree, batch, |batch| apply(&target, batch))
     }
 
     fn tree_names(&self) -> Vec<String> {

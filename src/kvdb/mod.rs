@@ -7,6 +7,7 @@
 mod commit;
 mod disk;
 mod memory;
+mod redo;
 #[cfg(test)]
 mod tests;
 
@@ -110,7 +111,7 @@ pub trait Store: Send + Sync {
     /// How far the writes have come.
     fn progress(&self) -> Progress;
 
-    /// Fires when writes are next flushed or synced, or the store fails.
+    /// Fires when writes that were waiting are flushed or synced, or the store fails.
     fn listen(&self) -> EventListener;
 }
 

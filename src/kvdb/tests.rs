@@ -1,6 +1,7 @@
 use std::os::unix::fs::PermissionsExt;
 
-use super::disk::{META_TREE, VERSION_KEY};
+use super::disk::{META_TREE, REDO_FILE, VERSION_KEY};
+use super::redo::{RedoLog, boot_id};
 use super::*;
 
 const CACHE: u64 = 1 << 20;
@@ -23,11 +24,30 @@ fn a_synced_write_is_in_the_files_while_the_store_is_still_open() {
     store.write("tree", (0..600).fold(Batch::default(), put)).unwrap();
     let ticket = store.write("tree", Batch::default().remove(0u16.to_be_bytes())).unwrap();
     smol::block_on(store.synced(ticket)).unwrap();
+    assert_eq!(std::fs::read(home.path().join(REDO_FILE)).ok(), boot_id(), "no plaintext lingers");
 
     let mut cp = std::process::Command::new("cp");
     assert!(cp.arg("-r").arg(home.path().join(".")).arg(copy.path()).status().unwrap().success());
     let expected: Vec<_> = (1..600u16).map(|n| n.to_be_bytes().to_vec()).collect();
     assert_eq!(keys(&*SledStore::open(copy.path(), CACHE).unwrap(), "tree"), expected);
+}
+
+#[test]
+fn writes_that_sled_never_got_are_replayed_unless_the_machine_has_rebooted() {
+    for (boot_id, expected) in
+        [(boot_id().unwrap(), vec![b"b".to_vec()]), (b"an earlier boot".to_vec(), vec![])]
+    {
+        let home = tempfile::tempdir().unwrap();
+        let path = home.path().join(REDO_FILE);
+        let mut redo = RedoLog::open(&path, &boot_id, |_| Ok(())).unwrap();
+        let mut log = |batch, outcome| redo.record("tree", batch, |_| outcome);
+        log(Batch::default().put(*b"a", vec![1]).put(*b"b", vec![]), Ok(())).unwrap();
+        log(Batch::default().put(*b"refused", vec![]), Err(StoreError::Full)).unwrap_err();
+        log(Batch::default().remove(*b"a"), Ok(())).unwrap();
+        log(Batch::default().remove(*b"b").put(*b"cut short", vec![1]), Ok(())).unwrap();
+        std::fs::File::options().write(true).open(&path).unwrap().set_len(redo.len() - 1).unwrap();
+        assert_eq!(keys(&*SledStore::open(home.path(), CACHE).unwrap(), "tree"), expected);
+    }
 }
 
 #[test]

@@ -94,20 +94,26 @@ pub struct Record {
 pub struct Report {
     /// The message.
     pub msgid: MsgId,
-    /// Its event's id in hex, once it has one.
-    pub event_id: Option<String>,
+    /// Its event's id, once it has one.
+    #[serde(serialize_with = "in_hex")]
+    pub event_id: Option<EventId>,
     /// Where it stands.
     pub state: State,
     /// The recreations that it has been charged for.
     pub attempts: u32,
-    /// The event that took this one's place, in hex.
-    pub superseded_by: Option<String>,
+    /// The event that took this one's place.
+    #[serde(serialize_with = "in_hex")]
+    pub superseded_by: Option<EventId>,
     /// How many peers are known to hold its event.
     pub holders: u32,
     /// The channel or contact.
     pub target: String,
     /// When the message was accepted.
     pub created_ms: u64,
+}
+
+fn in_hex<S: serde::Serializer>(id: &Option<EventId>, serializer: S) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&id.map(|id| id.to_string()), serializer)
 }
 
 impl Record {
@@ -178,10 +184,10 @@ impl Record {
     pub fn report(&self) -> Report {
         Report {
             msgid: self.key.msgid,
-            event_id: self.event_id().map(|id| id.to_string()),
+            event_id: self.event_id(),
             state: self.state,
             attempts: self.attempts,
-            superseded_by: self.superseded_by.map(|id| id.to_string()),
+            superseded_by: self.superseded_by,
             holders: self.holders,
             target: self.message.target.clone(),
             created_ms: self.created_ms,

@@ -97,7 +97,7 @@ fn messages_cut_off_across_a_rotation_are_recreated_in_order() {
     let [one, two] = originals;
     assert_eq!(held, [("one".into(), one), ("two".into(), two), ("three".into(), String::new())]);
     let records = author.records();
-    assert_eq!(records[0].superseded_by, Some(arrivals[0].id.to_string()));
+    assert_eq!(records[0].superseded_by, Some(arrivals[0].id));
     assert_eq!(records[2].superseded_by, records[3].event_id);
     assert_eq!([records[1].attempts, records[3].attempts], [1, 0], "only the first pays");
 }
