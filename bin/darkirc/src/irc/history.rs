@@ -37,6 +37,7 @@ pub(super) struct History {
 
 impl History {
     pub fn new(journal: JournalReader, marks: Marks, keyring: Keyring) -> Result<Self, StoreError> {
+        marks.note_secrets(&keyring);
         Ok(Self {
             index: Index::default(),
             keyring,
@@ -58,6 +59,7 @@ impl History {
             self.index.clear();
             (self.dedup, self.indexed, self.ready) = (Dedup::default(), 0, false);
         }
+        self.marks.note_secrets(&keyring);
         self.keyring = keyring;
     }
 
@@ -68,15 +70,12 @@ impl History {
         }
         let arrivals = self.journal.arrivals(self.indexed, STEP)?;
         self.indexed = arrivals.last().map_or(last_seq, |arrival| arrival.seq);
-        arrivals.into_iter().try_for_each(|arrival| self.add_arrival(arrival))?;
+        arrivals.into_iter().for_each(|arrival| self.add_arrival(arrival));
         Ok(self.indexed < last_seq)
     }
 
-    fn add_arrival(
-        &mut self,
-        Arrival { seq, id, slot, event, origin }: Arrival,
-    ) -> Result<(), StoreError> {
-        let Some(message) = self.keyring.open(&event.content) else { return Ok(()) };
+    fn add_arrival(&mut self, Arrival { seq, id, slot, event, origin }: Arrival) {
+        let Some(message) = self.keyring.open(&event.content) else { return };
         let is_new = self.dedup.is_new(&id.0, slot.start_ms(), &message);
         let (hour, time_ms) = (hour(slot), event.header.timestamp);
         let label = match origin {
@@ -89,7 +88,8 @@ impl History {
         } else if self.repeats.contains(&seq) {
         } else if !is_new {
             self.repeats.insert(seq);
-            return self.marks.add_repeat(seq, hour);
+            // Unsaved, it is still hidden for as long as the other generation is kept.
+            let _ = self.marks.add_repeat(seq, hour);
         } else if let Some(Label { msgid, user }) = label {
             let own = Own { user: self.intern(&user), body, is_notice: false };
             self.add_own(message.conversation, msgid, time_ms, own);
@@ -102,7 +102,6 @@ impl History {
             let entry = Entry { order: 0, key: Key::Foreign(seq), time_ms, id_prefix, hour };
             self.index.push(message.conversation, entry, speaker);
         }
-        Ok(())
     }
 
     fn intern(&mut self, user: &str) -> Arc<str> {

@@ -1,5 +1,6 @@
 //! What the store remembers for IRC: how far each user has been shown each conversation, where
-//! they have read to, and which events are repeats. No names or words are in it.
+//! they have read to, which events are repeats, and which channels have had a secret. No names or
+//! words are in it.
 
 use std::collections::HashSet;
 
@@ -9,12 +10,13 @@ use darkirc_core::kvdb::{Batch, StoreError, StorePtr};
 use log::warn;
 
 use super::index::Cursor;
-use crate::chat::Conversation;
+use crate::chat::{Conversation, Keyring, fold};
 
 const CURSOR_TREE: &str = "darkirc_irc_cursors";
 const READ_TREE: &str = "darkirc_irc_read";
 /// Journal number to hour. A repeat must stay hidden when its first generation has been pruned.
 const REPEAT_TREE: &str = "darkirc_irc_repeats";
+const SEALED_TREE: &str = "darkirc_irc_sealed";
 const RECORD_VERSION: u8 = 1;
 
 pub(super) struct Marks(pub StorePtr);
@@ -22,6 +24,10 @@ pub(super) struct Marks(pub StorePtr);
 fn key(user: &str, conversation: &Conversation) -> [u8; 32] {
     let fields = (user, &conversation.name, conversation.fingerprint);
     blake3::hash(&record::encode(RECORD_VERSION, &fields)).into()
+}
+
+fn name_key(name: &str) -> [u8; 32] {
+    blake3::hash(fold(name).as_bytes()).into()
 }
 
 impl Marks {
@@ -67,6 +73,29 @@ impl Marks {
         time_ms: u64,
     ) -> Result<(), StoreError> {
         self.put(READ_TREE, &key(user, conversation), time_ms)
+    }
+
+    /// Remembers which channels have a secret, so that losing one is noticed even after a restart.
+    pub fn note_secrets(&self, keyring: &Keyring) {
+        let sealed =
+            keyring.conversations().filter(|it| it.is_channel() && it.fingerprint.is_some());
+        for channel in sealed.filter(|channel| !self.had_secret(&channel.name)) {
+            if let Err(error) = self.put(SEALED_TREE, &name_key(&channel.name), ()) {
+                warn!("Cannot record which channels have a secret: {error}");
+            }
+        }
+    }
+
+    /// In doubt, it had.
+    pub fn had_secret(&self, name: &str) -> bool {
+        self.0.get(SEALED_TREE, &name_key(name)) != Ok(None)
+    }
+
+    pub fn forget_secret(&self, name: &str) {
+        if self.had_secret(name) {
+            // If this fails, messages there are still refused.
+            let _ = self.0.write(SEALED_TREE, Batch::default().remove(name_key(name)));
+        }
     }
 
     pub fn add_repeat(&self, seq: u64, hour: u32) -> Result<(), StoreError> {

@@ -104,7 +104,13 @@ pub(super) async fn handle(server: &IrcServer, id: ClientId, input: Input) {
     };
     let mut unfinished = run(server, id, Response::default(), |context| match &line {
         Ok(line) => dispatch(context, line),
-        Err(Some(why)) => context.numeric(417, &[], why),
+        Err(Some(why)) => {
+            context.numeric(417, &[], why);
+            // It may have been an HTTP request line, whose body must not be obeyed.
+            if context.client.registered.is_none() {
+                context.close(why);
+            }
+        }
         Err(None) => {}
     })
     .await;

@@ -167,3 +167,22 @@ fn clients_are_told_what_the_node_is_doing() {
     assert!(node.terminate().success());
     alice.expect("ERROR :The node is shutting down");
 }
+
+#[test]
+fn a_secret_lost_over_a_restart_stops_messages_until_the_user_leaves() {
+    let secret = darkirc::chat::SecretKey::generate().to_base58();
+    let mut node = Node::spawn(Config::with(format!("channel.'#vault'.secret = '{}'", *secret)));
+    assert!(node.terminate().success());
+    node.config = Config::default();
+    node.start();
+    let irc = node.irc("alice").join("#Vault");
+    irc.send("PRIVMSG #Vault :meant to be sealed");
+    irc.round_trip();
+    assert_eq!(
+        (irc.seen("secret has left the config").len(), node.delivery_states().len()),
+        (1, 0)
+    );
+    irc.send("PART #vault\r\nJOIN #vault\r\nPRIVMSG #vault :meant to be public");
+    irc.round_trip();
+    assert_eq!(node.delivery_states(), ["pending"]);
+}
