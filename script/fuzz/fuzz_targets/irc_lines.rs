@@ -1,0 +1,29 @@
+//! A client's bytes as lines, and a peer's words as text to show.
+
+#![no_main]
+#![allow(dead_code, reason = "the two private modules are compiled in whole")]
+
+#[path = "../../../bin/darkirc/src/irc/reader.rs"]
+mod reader;
+#[path = "../../../bin/darkirc/src/irc/text.rs"]
+mod text;
+
+use darkirc::chat;
+use darkirc::irc::Line;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut lines = reader::LineReader::new(bytes);
+    while let Some(input) = smol::future::block_on(lines.next()) {
+        let reader::Input::Line(text) = input else { continue };
+        let Some(line) = Line::parse(&text) else { continue };
+        let mut written = String::new();
+        line.write_to(&mut written);
+        assert!(!written.strip_suffix("\r\n").unwrap().contains(['\r', '\n', '\0']));
+    }
+    let words = String::from_utf8_lossy(bytes);
+    assert!(!chat::is_reserved(&text::safe_nick(&words)));
+    for piece in text::Speech::of(&words).safe_pieces(40) {
+        let plain = text::Speech::of(&piece).words;
+        assert!(piece.len() <= 40 && !plain.contains(['\r', '\n', '\0', '\x01', '\x1b']));
+    }
+});
