@@ -1,9 +1,10 @@
 CARGO ?= cargo
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 DIST_DIR ?= dist
+FUZZ_SECONDS ?= 120
 SEEDS ?= 10000
 
-.PHONY: all test clippy fmt localnet simulate bench soak test-tor dist check-install clean
+.PHONY: all test clippy fmt localnet simulate bench soak fuzz security-review test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -30,6 +31,12 @@ bench: all
 
 soak:
 	$(CARGO) test --release --locked --test soak -- --nocapture
+
+fuzz:
+	script/fuzz/run $(FUZZ_SECONDS)
+
+security-review:
+	script/security-review
 
 # Starts a private Tor network, which takes about a minute. Needs Debian's tor.
 test-tor:

@@ -1,5 +1,7 @@
 //! The parts of a darkirc node that know nothing of IRC or chat.
 
+#![cfg_attr(test, allow(clippy::string_slice))]
+
 pub mod clock;
 pub mod codec;
 pub mod event_graph;

@@ -1,5 +1,7 @@
 //! Copies the events of a darkirc 0.5.1 datastore into the journal, leaving its trees as they are.
 
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
 use std::collections::HashSet;
 
 use log::{info, warn};
@@ -24,7 +26,7 @@ pub(super) fn import_legacy_trees(graph: &mut Graph) -> Result<(), StoreError> {
     for dag in dags {
         let name = dag.to_string();
         if store.get(DONE_TREE, name.as_bytes())?.is_none() {
-            copied += import_tree(graph, &store, dag)?;
+            copied = usize::saturating_add(copied, import_tree(graph, &store, dag)?);
             store.write(DONE_TREE, Batch::default().put(name, Vec::new()))?;
         }
     }
@@ -44,7 +46,7 @@ fn import_tree(graph: &mut Graph, store: &StorePtr, dag: DagId) -> Result<usize,
         match decode::<Event>(bytes) {
             Ok(Event { header, .. }) if header.layer == 0 => {}
             Ok(Event { header, .. }) => order.push((header.layer, header.timestamp, key.to_vec())),
-            Err(_) => unusable += 1,
+            Err(_) => unusable = usize::saturating_add(unusable, 1),
         }
         Ok::<_, StoreError>(())
     })?;
@@ -61,7 +63,7 @@ fn import_tree(graph: &mut Graph, store: &StorePtr, dag: DagId) -> Result<usize,
             continue;
         }
         if event.header.check().and(event.check_content()).is_err() {
-            unusable += 1;
+            unusable = usize::saturating_add(unusable, 1);
             continue;
         }
         if event.content.len() > MAX_CONTENT_BYTES {
@@ -75,9 +77,9 @@ fn import_tree(graph: &mut Graph, store: &StorePtr, dag: DagId) -> Result<usize,
             None => graph.journal.append(dag, &Origin::Foreign, &put).map(drop).map_err(Into::into),
         };
         match stored {
-            Ok(()) => copied += 1,
+            Ok(()) => copied = usize::saturating_add(copied, 1),
             Err(InsertError::Store(error)) => return Err(error),
-            Err(_) => unusable += 1,
+            Err(_) => unusable = usize::saturating_add(unusable, 1),
         }
     }
     if unusable > 0 {

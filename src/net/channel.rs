@@ -1,5 +1,7 @@
 //! The handle through which protocols use one connection.
 
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
@@ -206,7 +208,7 @@ impl Channel {
             log::warn!("Dropping peer {}: it does not read what we send", self.id);
             return self.stop();
         }
-        outbox.bytes += frame.wire_len();
+        outbox.bytes = outbox.bytes.saturating_add(frame.wire_len());
         outbox.frames.push_back(frame);
         drop(outbox);
         self.queued.notify(1);
@@ -222,7 +224,7 @@ impl Channel {
         if self.is_stopped() {
             return;
         }
-        let strikes = self.strikes.fetch_add(1, Ordering::SeqCst) + 1;
+        let strikes = self.strikes.fetch_add(1, Ordering::SeqCst).saturating_add(1);
         log::debug!("Strike {strikes} for peer {}: {why}", self.id);
         if strikes >= MAX_STRIKES {
             log::warn!("Dropping peer {} after {strikes} strikes, the last for: {why}", self.id);

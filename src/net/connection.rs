@@ -1,6 +1,6 @@
 //! The tasks behind a channel: reading, writing, the heartbeat and an orderly close.
 
-#![deny(clippy::indexing_slicing)]
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +12,7 @@ use smol::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use smol::{Task, Timer};
 
 use super::channel::RawPayload;
-use super::frame::{FrameReader, MAX_PAYLOAD_BYTES};
+use super::frame::FrameReader;
 use super::metering::Meter;
 use super::transport::BoxStream;
 use super::wire::Ping;
@@ -128,7 +128,8 @@ async fn read_frame(
 ) -> Result<(), NetError> {
     let header = reader.header().await?;
     let Some(dispatch) = channel.dispatch(&header.command) else {
-        let cost = header.len.min(MAX_PAYLOAD_BYTES) as u32 + UNKNOWN_OVERHEAD_BYTES;
+        let cost =
+            u32::try_from(header.len).unwrap_or(u32::MAX).saturating_add(UNKNOWN_OVERHEAD_BYTES);
         liveness.pause(unknown.charge(cost, Instant::now())).await;
         return skip(reader, header.len, liveness).await;
     };
@@ -136,7 +137,7 @@ async fn read_frame(
     liveness.pause(delay).await;
     let payload = if header.len > dispatch.max_bytes {
         let prefix = reader.take(header.len.min(OVERSIZED_PREFIX_BYTES)).await?.to_vec();
-        skip(reader, header.len - prefix.len(), liveness).await?;
+        skip(reader, header.len.saturating_sub(prefix.len()), liveness).await?;
         RawPayload::Oversized(prefix)
     } else {
         for len in (PROGRESS_BYTES..header.len).step_by(PROGRESS_BYTES) {
@@ -183,7 +184,7 @@ async fn heartbeat(
     woke: &Event,
 ) -> Result<Infallible, NetError> {
     // After a suspend the connection is probably dead, and the user is waiting.
-    let short_patience = timeouts.reply / 4;
+    let short_patience = timeouts.reply.mul_f32(0.25);
     let mut rest = timeouts.heartbeat;
     loop {
         let mut suspect = timeout(rest, woke.listen()).await.is_some();
@@ -216,7 +217,7 @@ async fn write(
                 writer.write_all(chunk).await?;
                 writer.flush().await
             };
-            let outcome = timeout(timeouts.heartbeat + timeouts.reply, write).await;
+            let outcome = timeout(timeouts.heartbeat.saturating_add(timeouts.reply), write).await;
             if !matches!(outcome, Some(Ok(()))) {
                 log::debug!("Can't write to peer {}: {outcome:?}", channel.id());
                 return channel.stop();

@@ -5,7 +5,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use smol::io::{AsyncRead, AsyncReadExt};
+use smol::io::{AsyncRead, AsyncReadExt, ErrorKind};
 
 use super::{Message, NetError};
 use crate::codec::{DecodeError, Reader, VarInt, encode};
@@ -171,9 +171,12 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         if self.end < IDLE_BUFFER_BYTES {
             self.buffer.shrink_to(size);
         }
-        match self.stream.read(self.buffer.get_mut(self.end..).unwrap_or_default()).await? {
-            0 => return Err(NetError::Closed),
-            read => self.end = self.end.saturating_add(read),
+        match self.stream.read(self.buffer.get_mut(self.end..).unwrap_or_default()).await {
+            Ok(0) => return Err(NetError::Closed),
+            Ok(read) => self.end = self.end.saturating_add(read),
+            // How TLS reports a hang-up without its farewell.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(NetError::Closed),
+            Err(error) => return Err(error.into()),
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The darkirc chat node.
 
+#![cfg_attr(test, allow(clippy::string_slice))]
+
 pub mod chat;
 pub mod cli;
 pub mod config;

@@ -1,6 +1,8 @@
 //! Ten real nodes through 48 rotations: memory, disk and file descriptors must level off.
 //! `SOAK_HOURS` makes it longer.
 
+#![allow(clippy::restriction, reason = "a panic here is a failed test")]
+
 #[path = "node/support/mod.rs"]
 pub mod support;
 

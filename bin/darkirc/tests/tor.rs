@@ -2,6 +2,8 @@
 //!
 //! The network has its own directory authorities, so no `tor` here contacts the real one.
 
+#![allow(clippy::restriction, reason = "a panic here is a failed test")]
+
 #[path = "node/support/mod.rs"]
 pub mod support;
 

@@ -1,5 +1,7 @@
 //! A small client, for the `publish` and `subscribe` commands, the tests and the benchmark.
 
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
 use crate::session::{Request, Session, option};
 use crate::tls::Trust;
 use crate::wire::object::{Intake, Subgroup, SubgroupReader, SubgroupWriter};

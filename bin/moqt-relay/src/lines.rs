@@ -1,5 +1,7 @@
 //! Lines of text as a track: one Object each, all in one Group.
 
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
 use crate::client::Client;
 use crate::session::Request;
 use crate::wire::object::{Object, Subgroup, SubgroupReader};
@@ -167,7 +169,7 @@ impl<'a> Streams<'a> {
     }
 
     fn start(&mut self, stream: quinn::RecvStream) {
-        self.started += 1;
+        self.started = self.started.saturating_add(1);
         let (intake, report) = (self.client.intake.clone(), self.report.clone());
         let print_all = async {
             let mut stream = SubgroupReader::new(wire::Reader::new(stream), intake).await?;

@@ -1,5 +1,7 @@
 //! What both ends of a session do alike: SETUP, request streams and Request IDs (§3.3, §10.1).
 
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
 use crate::ranges::RangeSet;
 use crate::wire::params::{Params, byte_values, key};
 use crate::wire::{CloseCode, Error, Message, Reader, Refusal, Result, get_varint, message};

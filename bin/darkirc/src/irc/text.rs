@@ -83,6 +83,11 @@ impl<'a> Speech<'a> {
     }
 }
 
+/// The start of `text`, in at most `max` bytes.
+pub(super) fn clip(text: &str, max: usize) -> &str {
+    text.get(..text.floor_char_boundary(max)).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -1,9 +1,13 @@
 //! Tests of real `darkirc` processes on loopback. One crate, so that they link once.
 
+#![allow(clippy::restriction, reason = "a panic here is a failed test")]
+
 pub mod support;
 
 mod delivery;
+mod hostile;
 mod irc;
+mod leaks;
 mod network;
 mod rln;
 mod rpc;

@@ -1,4 +1,4 @@
-//! Discovery, proxies, suspend, and peers that send too much.
+//! Discovery, proxies and suspend.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -7,9 +7,6 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use darkirc_core::codec::{VarInt, encode};
-use darkirc_core::net::wire::{APP_NAME, Ping, Pong, Semver, Verack, Version};
-use darkirc_core::net::{Frame, PUBLIC_MAGIC};
 use parking_lot::Mutex;
 
 use crate::support::*;
@@ -188,50 +185,4 @@ fn a_node_that_wakes_with_a_half_open_connection_catches_up() {
     darkirc_core::private_file::replace(&shift, b"+0s").unwrap();
     reader.expect("during the suspend");
     sleeper.expect_log("waiting for the answer to a ping");
-}
-
-fn peak_memory_mib(node: &Node) -> usize {
-    let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
-    let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    kib.parse::<usize>().unwrap() / 1024
-}
-
-#[test]
-fn huge_and_unfinished_frames_cost_no_memory() {
-    let node = Node::spawn(Config::default());
-    let version = Version {
-        node_id: String::new(),
-        app_name: APP_NAME.into(),
-        version: Semver::OURS,
-        unix_secs: 0,
-        receiver: node.url(),
-        receiver_resolved: None,
-        external_addrs: Vec::new(),
-        features: Vec::new(),
-    };
-    let verack = Verack { version: Semver::OURS, app_name: APP_NAME.into() };
-    let hello =
-        [Frame::new(&version), Frame::new(&verack)].map(|f| f.to_bytes(PUBLIC_MAGIC)).concat();
-    let start_frame = |command: &str, len: u64| {
-        let mut peer = TcpStream::connect((Ipv4Addr::LOCALHOST, node.p2p_port.number())).unwrap();
-        let header =
-            [&PUBLIC_MAGIC[..], &encode(&command.to_owned()), &encode(&VarInt(len))].concat();
-        peer.write_all(&[&hello[..], &header].concat()).unwrap();
-        peer
-    };
-    let before = peak_memory_mib(&node);
-    let _unfinished: Vec<_> =
-        (0..50).map(|_| start_frame("EventGraph::EventPut", 1 << 20)).collect();
-    let mut peer = start_frame("addr", 60 << 20);
-    (0..60).for_each(|_| peer.write_all(&vec![1; 1 << 20]).unwrap());
-    peer.write_all(&Frame::new(&Ping { nonce: 7 }).to_bytes(PUBLIC_MAGIC)).unwrap();
-    let (pong, mut received) = (Frame::new(&Pong { nonce: 7 }).to_bytes(PUBLIC_MAGIC), Vec::new());
-    peer.set_read_timeout(Some(PATIENCE)).unwrap();
-    while !received.ends_with(&pong) {
-        let mut byte = [0];
-        peer.read_exact(&mut byte).unwrap();
-        received.extend(byte);
-    }
-    assert_eq!(node.peer_count(), 51);
-    assert!(peak_memory_mib(&node) < before + 16);
 }

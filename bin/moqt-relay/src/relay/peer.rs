@@ -1,5 +1,7 @@
 //! One client's session: its control stream, and where its other streams go.
 
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
 use super::{ANSWER_TIMEOUT, Shared, discovery, fetch, ingest, publish, subscribe, unique_id};
 use crate::session::{Request, Session, check_go_away, option, send, token_kinds};
 use crate::wire::fetch::{FETCH_STREAM, FetchReader};

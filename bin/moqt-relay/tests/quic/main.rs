@@ -1,5 +1,7 @@
 //! The relay over real QUIC on loopback.
 
+#![allow(clippy::restriction, reason = "a panic here is a failed test")]
+
 mod bad_input;
 mod command;
 mod delivery;

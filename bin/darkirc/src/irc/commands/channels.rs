@@ -6,6 +6,7 @@ use super::{Context, history, people};
 use crate::chat::{Conversation, fold, is_channel};
 use crate::irc::caps::Cap;
 use crate::irc::hub::{Room, Topic};
+use crate::irc::text::clip;
 use crate::irc::{Line, SERVER_NAME};
 
 pub(super) const MAX_CHANNELS: usize = 256;
@@ -109,7 +110,7 @@ pub(super) fn topic(context: &mut Context<'_>, line: &Line) {
         return;
     };
     let Some(channel) = joined(context, &name) else { return };
-    let text = text[..text.floor_char_boundary(MAX_TOPIC_BYTES)].to_owned();
+    let text = clip(text, MAX_TOPIC_BYTES).to_owned();
     let change = Line::from_nick(&context.client.nick, "TOPIC", &[&name]).text(&text);
     if let Some(room) = context.hub.rooms.get_mut(&channel.name) {
         room.topic =

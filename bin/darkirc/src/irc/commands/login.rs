@@ -8,6 +8,7 @@ use super::{Context, channels, info};
 use crate::chat::{PasswordHash, is_nick, is_reserved};
 use crate::irc::caps::{Cap, OFFERED};
 use crate::irc::line::mask;
+use crate::irc::text::clip;
 use crate::irc::{Line, SERVER_NAME};
 
 pub(super) const MAX_USER_BYTES: usize = 64;
@@ -170,7 +171,7 @@ pub(super) fn nick(context: &mut Context<'_>, line: &Line) {
 
 pub(super) fn user(context: &mut Context<'_>, line: &Line) {
     let user = line.param(0);
-    context.client.user = user[..user.floor_char_boundary(MAX_USER_BYTES)].to_owned();
+    context.client.user = clip(user, MAX_USER_BYTES).to_owned();
     try_register(context);
 }
 

@@ -18,6 +18,7 @@ use super::hub::Hub;
 use super::reader::Input;
 use super::text::split;
 use super::{IrcServer, Line};
+use crate::irc::text::clip;
 
 const MAX_LABEL_BYTES: usize = 64;
 /// How much of a client's own parameter a reply repeats.
@@ -173,7 +174,7 @@ fn dispatch(context: &mut Context<'_>, line: &Line) {
 }
 
 fn quoted(param: &str) -> &str {
-    &param[..param.floor_char_boundary(MAX_QUOTED_BYTES)]
+    clip(param, MAX_QUOTED_BYTES)
 }
 
 impl Context<'_> {

@@ -7,6 +7,7 @@ use crate::chat::{fold, is_channel};
 use crate::irc::client::Client;
 use crate::irc::line::{ANON_HOST, ANON_USER};
 use crate::irc::service::SERVICE_USER;
+use crate::irc::text::clip;
 use crate::irc::{Line, SERVER_NAME};
 
 pub(super) const MAX_AWAY_BYTES: usize = 300;
@@ -158,7 +159,7 @@ pub(super) fn ison(context: &mut Context<'_>, line: &Line) {
 
 pub(super) fn away(context: &mut Context<'_>, line: &Line) {
     let text = line.param(0);
-    let text = &text[..text.floor_char_boundary(MAX_AWAY_BYTES)];
+    let text = clip(text, MAX_AWAY_BYTES);
     context.client.away = (!text.is_empty()).then(|| text.to_owned());
     match context.client.away {
         Some(_) => context.numeric(306, &[], "You have been marked as being away"),
