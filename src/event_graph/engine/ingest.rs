@@ -106,6 +106,9 @@ impl Engine {
             }
             (Ok(candidate), _) => candidate,
         };
+        // Puts that queue up behind a fetch are likely to be orphans too.
+        let is_far_behind =
+            header.layer > top_layer + DEEP_GAP_LAYERS || !peer.inbox.waiting.is_empty();
         if ahead {
             self.reply(peer, id, Invalid.into());
         } else if fit.is_ok() && self.admission.is_none() {
@@ -118,7 +121,7 @@ impl Engine {
             );
         } else if peer.job.is_some() {
             return false;
-        } else if header.layer > top_layer + DEEP_GAP_LAYERS && !incoming.pulled {
+        } else if fit.is_err() && is_far_behind && !incoming.pulled {
             incoming.pulled = true;
             peer.job = Some(self.job_for_gap(peer, slot));
             return false;

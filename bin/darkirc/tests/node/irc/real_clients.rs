@@ -77,8 +77,10 @@ fn chat_with(command: impl Fn(&Node) -> String) {
     let attach = || {
         let terminal = Terminal::start(&command(&node));
         wait_until("the channel has a window", || {
+            // The name can appear in a list of windows just after a key that came too early.
+            let has_window = terminal.screen().contains("#dev");
             terminal.tmux(&["send-keys", "M-2"]);
-            terminal.screen().contains("#dev")
+            has_window && terminal.screen().contains("#dev")
         });
         terminal
     };

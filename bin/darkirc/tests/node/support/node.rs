@@ -179,6 +179,10 @@ impl Node {
     pub fn wait_for_exit(&mut self) -> ExitStatus {
         let process = self.process.as_mut().expect("the node is not running");
         let status = poll(|| process.try_wait().unwrap()).expect("the node did not exit");
+        // A killed faketime leaves these, and then fails for the next process with its id.
+        for leftover in ["sem.faketime_sem", "faketime_shm"] {
+            let _ = fs::remove_file(format!("/dev/shm/{leftover}_{}", process.id()));
+        }
         self.process = None;
         status
     }
