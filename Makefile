@@ -4,7 +4,7 @@ DIST_DIR ?= dist
 FUZZ_SECONDS ?= 120
 SEEDS ?= 10000
 
-.PHONY: all test clippy fmt localnet simulate bench soak fuzz security-review test-tor dist check-install clean
+.PHONY: all test clippy fmt localnet simulate bench microbench soak fuzz security-review test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -28,6 +28,9 @@ simulate:
 # Needs inspircd and faketime from Debian.
 bench: all
 	script/bench $(TARGET_DIR)/release/darkirc
+
+microbench:
+	$(CARGO) bench --locked -p darkirc-microbench
 
 soak:
 	$(CARGO) test --release --locked --test soak -- --nocapture
