@@ -77,10 +77,8 @@ fn chat_with(command: impl Fn(&Node) -> String) {
     let attach = || {
         let terminal = Terminal::start(&command(&node));
         wait_until("the channel has a window", || {
-            // The name can appear in a list of windows just after a key that came too early.
-            let has_window = terminal.screen().contains("#dev");
             terminal.tmux(&["send-keys", "M-2"]);
-            has_window && terminal.screen().contains("#dev")
+            terminal.screen().contains("#dev")
         });
         terminal
     };
@@ -124,7 +122,9 @@ fn weechat() {
             node.irc_port
         );
 
-        format!("weechat -t -P irc -r '{server};/connect darkirc'")
+        // By default the key for the current window jumps away from it.
+        let stay = "/set weechat.look.jump_current_to_previous_buffer off";
+        format!("weechat -t -P irc -r '{stay};{server};/connect darkirc'")
     });
 }
 

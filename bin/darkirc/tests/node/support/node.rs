@@ -1,11 +1,13 @@
 //! A `darkirc` process with a home directory and ports of its own.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -69,6 +71,7 @@ pub struct Node {
 impl Node {
     /// A node that is not running yet.
     pub fn new(config: Config) -> Self {
+        avoid_rotation();
         Self {
             config,
             irc_port: Port::reserve(),
@@ -274,6 +277,15 @@ impl Drop for Node {
         if std::thread::panicking() {
             eprintln!("--- log of the node at {} ---\n{}", self.url(), self.log());
         }
+    }
+}
+
+/// Has a test that would start just before the hour wait for it: a rotation recreates messages.
+fn avoid_rotation() {
+    thread_local!(static WAITED: Cell<bool> = const { Cell::new(false) });
+    let left_secs = 3600 - SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() % 3600;
+    if !WAITED.replace(true) && left_secs < 45 {
+        std::thread::sleep(Duration::from_secs(left_secs + 1));
     }
 }
 
