@@ -20,7 +20,7 @@ pub fn attach(state: &Arc<State>, channel: &ChannelPtr) {
     // Any frame is a sign of life, so a pong needs only to be well formed.
     on(channel, |_, _: Pong| ());
     let shared = state.clone();
-    on(channel, move |channel, request| channel.send(&answer(&shared, &request)));
+    on(channel, move |channel, request| channel.send(&answer(&shared, channel, &request)));
     let shared = state.clone();
     on(channel, move |channel, Addr { addrs }| {
         learn(&shared, source(channel), addrs);
@@ -58,7 +58,11 @@ fn on<M: Message>(channel: &Channel, handler: impl Fn(&ChannelPtr, M) + Send + S
     });
 }
 
-fn answer(state: &State, request: &GetAddr) -> Addr {
+fn answer(state: &State, channel: &Channel, request: &GetAddr) -> Addr {
+    // An address planted earlier would name us to a peer that otherwise cannot tell who dialled.
+    if !channel.info().inbound && state.advertised(channel.info().anonymous).is_empty() {
+        return Addr { addrs: Vec::new() };
+    }
     let preferred: Vec<_> = request.schemes.iter().filter_map(|name| name.parse().ok()).collect();
     let hosts = state.hosts.lock();
     let shared =

@@ -11,7 +11,7 @@ use super::{Message, NetError};
 use crate::codec::{DecodeError, Reader, VarInt, encode};
 
 /// A frame that claims a longer payload ends the connection.
-pub const MAX_PAYLOAD_BYTES: usize = 64 << 20;
+pub const MAX_PAYLOAD_BYTES: usize = 1 << 30;
 
 const MAX_COMMAND_BYTES: u64 = 255;
 
@@ -80,7 +80,7 @@ impl FrameHeader {
         }
         let command = reader.read()?;
         let len = usize::try_from(reader.varint()?).ok().filter(|len| *len <= MAX_PAYLOAD_BYTES);
-        Ok(Self { command, len: len.ok_or(DecodeError::Invalid("length: over 64 MiB"))? })
+        Ok(Self { command, len: len.ok_or(DecodeError::Invalid("length: over 1 GiB"))? })
     }
 }
 

@@ -84,6 +84,23 @@ fn a_seed_visit_is_addresses_only_and_a_plain_seed_is_never_a_peer() {
 }
 
 #[test]
+fn a_planted_address_is_not_given_to_a_peer_that_cannot_tell_who_dialled() {
+    let (listener, peer) = listen();
+    let node = Node::with(|settings| settings.profile_mut(Scheme::TCP).peers = vec![peer]);
+    let mut planter = Script::peer(&node);
+    planter.send(&Addr { addrs: vec![("i2p://cookie.i2p:1".into(), 1)] });
+    planter.round_trip();
+    let mut dialled = Script::accept(&listener);
+    dialled.handshake();
+    dialled.expect::<GetAddr>();
+    let shared = [planter, dialled].map(|mut script| {
+        script.send(&GetAddr { max: 10, schemes: vec!["i2p".into()] });
+        script.expect::<Addr>().addrs.len()
+    });
+    assert_eq!(shared, [1, 0]);
+}
+
+#[test]
 fn two_nodes_find_each_other_when_one_is_the_seed() {
     let seed = Node::plain();
     let node = public_node(&own_address(), &[seed.address()], |_| ());
