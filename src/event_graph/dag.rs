@@ -12,6 +12,9 @@ use super::{DagId, Event, EventId, Header};
 /// A node's position in its DAG. Parents come before their children; the genesis is 0.
 pub(super) type Index = u32;
 
+/// No chat message is this large.
+pub(super) const LARGE_BYTES: usize = 8 << 10;
+
 const NO_PARENT: Index = Index::MAX;
 
 pub(super) struct Node {
@@ -31,6 +34,7 @@ pub(super) struct Node {
     /// It or an ancestor is hollow, so we cannot serve its ancestry.
     pub tainted: bool,
     pub carrier: bool,
+    pub large: bool,
 }
 
 impl Node {
@@ -87,8 +91,8 @@ pub(super) struct Dag {
     nodes: IndexMap<EventId, Node>,
     /// The tips of what is not withdrawn, highest layer first.
     tips: BTreeSet<(Reverse<u32>, Index)>,
-    /// Every node that was hollow when it came, in order.
-    pub hollows: Vec<Index>,
+    /// How many events were hollow when they came.
+    pub hollows: usize,
     /// The journal entries of hollow events whose content came later. Descendants load after them.
     filled_seqs: Vec<u64>,
     /// The size of the events and blobs.
@@ -100,7 +104,7 @@ impl Dag {
         let (nodes, tips, hollows, filled_seqs) = Default::default();
         let mut dag = Self { id, nodes, tips, hollows, filled_seqs, bytes: 0 };
         let genesis = id.genesis();
-        dag.insert(genesis.id(), &genesis, 0);
+        dag.insert(genesis.id(), &genesis, 0, 0);
         dag.witness(0);
         dag
     }
@@ -170,13 +174,15 @@ impl Dag {
         in_time.then_some(()).ok_or(Unfit::Malformed(Fault::Timestamp))
     }
 
-    /// Adds an event that passed [`Dag::check`], or gives a hollow one its content.
-    pub fn insert(&mut self, id: EventId, event: &Event, seq: u64) -> Index {
+    /// Adds an event that passed [`Dag::check`], or gives a hollow one its content. `bytes` is
+    /// the size of that and its blob.
+    pub fn insert(&mut self, id: EventId, event: &Event, bytes: usize, seq: u64) -> Index {
+        let large = bytes >= LARGE_BYTES;
         let Header { timestamp, parents, layer, content_hash } = event.header;
         let (hollow, carrier) = (event.is_hollow(), event.content == CARRIER_CONTENT);
         if let Some((index, _, node)) = self.nodes.get_full_mut(&id) {
             self.filled_seqs.push(node.seq);
-            (node.seq, node.hollow, node.carrier) = (seq, hollow, carrier);
+            (node.seq, node.hollow, node.carrier, node.large) = (seq, hollow, carrier, large);
             self.inherit(|node| &mut node.tainted, |node| node.hollow);
             return index as Index;
         }
@@ -192,6 +198,7 @@ impl Dag {
             hollow,
             tainted: hollow,
             carrier,
+            large,
         };
         for (place, id) in
             node.parents.iter_mut().zip(parents).filter(|(_, id)| *id != EventId::NULL)
@@ -203,7 +210,7 @@ impl Dag {
             }
         }
         self.tips.insert((Reverse(node.layer), index));
-        self.hollows.extend(hollow.then_some(index));
+        self.hollows += usize::from(hollow);
         self.nodes.insert(id, node);
         index
     }

@@ -77,8 +77,8 @@ impl Graph {
     }
 
     fn link(dag: &mut Dag, id: EventId, put: &EventPut, seq: u64) -> Index {
-        dag.bytes += HEADER_BYTES + put.event.content.len() + put.blob.0.len();
-        dag.insert(id, &put.event, seq)
+        dag.bytes += HEADER_BYTES + put.payload_bytes();
+        dag.insert(id, &put.event, put.payload_bytes(), seq)
     }
 
     /// Makes a DAG for each slot retained while `open` is the open one.

@@ -91,6 +91,13 @@ pub struct EventPut {
 impl_decode!(EventPut { event, blob });
 impl_p2p_message!(EventPut, "EventGraph::EventPut", PUT_BYTES, Metering::NONE);
 
+impl EventPut {
+    /// The size of its content and proof.
+    pub fn payload_bytes(&self) -> usize {
+        self.event.content.len().saturating_add(self.blob.0.len())
+    }
+}
+
 /// A new event of the static DAG.
 #[derive(Clone, Debug, PartialEq, Eq, SerialEncodable)]
 pub struct StaticPut {

@@ -216,8 +216,9 @@ impl Engine {
         let depth = |index| depths.get(&index).copied().unwrap_or(0);
         let wanted: Vec<_> = lacking.iter().filter(|(index, ..)| is_needed(*index)).collect();
         let waited = std::mem::take(&mut peer.push.waited_for_carrier);
-        if wanted.len() <= Pace::BURST && wanted.iter().all(|(.., node)| self.is_fresh(peer, node))
-        {
+        // A large event may be over the budget, so the peer is made to fetch it like an old one.
+        let can_be_put = |peer: &Peer, node: &Node| !node.large && self.is_fresh(peer, node);
+        if wanted.len() <= Pace::BURST && wanted.iter().all(|(.., node)| can_be_put(peer, node)) {
             for event in wanted
                 .iter()
                 .filter_map(|&&(index, ..)| self.candidate(dag, index))
@@ -231,7 +232,7 @@ impl Engine {
         }
         let descendants = lacking.iter().filter(|&&(index, _, node)| {
             let helps = is_needed(index) || node.parents().any(is_needed);
-            helps && depth(index) <= STEP_LAYERS + 1 && self.is_fresh(peer, node)
+            helps && depth(index) <= STEP_LAYERS + 1 && can_be_put(peer, node)
         });
         if let Some(&(index, ..)) = descendants.max_by_key(|&&(index, ..)| depth(index)) {
             return self.step(peer, index);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::peer::Peer;
 use super::transfer::Candidate;
 use super::{Engine, PeerId};
 use crate::event_graph::dag::View;
@@ -145,12 +146,11 @@ impl Engine {
     }
 
     /// Notes evidence that only the caller has: from before a restart, or for a withdrawn event.
-    pub fn witness(&mut self, link: Link) {
-        if let Some(dag) = self.graph.dag_mut(link.slot)
-            && let Some((index, _)) = dag.find_even_withdrawn(&link.id)
-        {
-            dag.witness(index);
-        }
+    /// Returns the event and its ancestors that had none.
+    pub fn witness(&mut self, link: Link) -> Vec<EventId> {
+        let Some(dag) = self.graph.dag_mut(link.slot) else { return Vec::new() };
+        let index = dag.find_even_withdrawn(&link.id).map(|(index, _)| index);
+        index.map(|index| dag.witness(index)).unwrap_or_default()
     }
 
     /// Treats an event that has no witness, and its descendants, as unknown until a peer supplies
@@ -162,8 +162,9 @@ impl Engine {
         let Some(dag) = self.graph.dag(link.slot) else { return };
         let Some((first, _)) = dag.find_even_withdrawn(&link.id) else { return };
         // One that has been given a header must be given the body.
+        let may_have_seen = |peer: &Peer| peer.is_active() && peer.first_slot <= link.slot;
         for peer in
-            self.peers.values_mut().filter(|peer| peer.profile.is_legacy() && peer.is_active())
+            self.peers.values_mut().filter(|peer| peer.profile.is_legacy() && may_have_seen(peer))
         {
             let withdrawn = dag.iter().filter(|&(index, _, node)| index >= first && node.withdrawn);
             peer.owed.extend(withdrawn.map(|(_, id, _)| (id, link.slot)));

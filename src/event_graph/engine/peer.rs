@@ -8,6 +8,7 @@ use super::rate::{MINUTE_MS, Window};
 use super::repair::Repair;
 use super::transfer::Job;
 use crate::clock::Now;
+use crate::event_graph::dag::LARGE_BYTES;
 use crate::event_graph::proto::{EventPut, EventPutStatus, LIMIT_FEATURE, STATUS_FEATURE};
 use crate::event_graph::{EventId, Slot};
 use crate::kvdb::Ticket;
@@ -18,8 +19,6 @@ const DEFAULT_PUT_LIMIT: u32 = 200;
 const SEED_VISIT_MS: u64 = 3000;
 const ANONYMOUS_SEED_VISIT_MS: u64 = 20_000;
 
-/// No chat message is this large.
-const LARGE_KIB: u32 = 8;
 /// How much of such events is put within the budget's span. A slow link must be able to take it.
 const LARGE_BUDGET_KIB: u32 = 2048;
 
@@ -55,8 +54,8 @@ impl PeerProfile {
 
 /// The size of a large put, and 0 for any other.
 fn large_kib(put: &EventPut) -> u32 {
-    let kib = ((put.event.content.len() + put.blob.0.len()) >> 10) as u32;
-    if kib >= LARGE_KIB { kib } else { 0 }
+    let bytes = put.payload_bytes();
+    if bytes >= LARGE_BYTES { (bytes >> 10) as u32 } else { 0 }
 }
 
 pub(super) struct Peer {
@@ -76,9 +75,11 @@ pub(super) struct Peer {
     puts_sent: Window,
     /// The same for the KiB of large ones.
     large_sent: Window,
-    /// The MiB that we have served it.
+    /// The KiB that we have served it.
     pub served: Window,
-    /// Events withdrawn while it was connected, which it may still fetch.
+    /// The slot that was open when it connected.
+    pub first_slot: Slot,
+    /// Withdrawn events that were on offer while it was connected, which it may still fetch.
     pub owed: HashMap<EventId, Slot>,
     /// It missed a relay, and is owed our tips.
     pub behind: bool,
@@ -109,6 +110,7 @@ impl Peer {
             puts_sent: Window::default(),
             large_sent: Window::default(),
             served: Window::default(),
+            first_slot: open,
             owed: HashMap::new(),
             behind: false,
             inbox: Inbox::default(),

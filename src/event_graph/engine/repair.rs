@@ -8,7 +8,7 @@ use rand::Rng;
 use super::peer::Peer;
 use super::transfer::{Job, Outcome};
 use super::{Engine, Signal};
-use crate::event_graph::proto::{GraphMessage, MAX_IDS, TipReq, Tips};
+use crate::event_graph::proto::{GraphMessage, TipReq, Tips};
 use crate::event_graph::{DagId, EventId, Slot};
 
 const REPAIR_MS: std::ops::Range<u64> = 25_000..35_000;
@@ -30,8 +30,9 @@ const PIPELINE: usize = 32;
 pub(super) struct Comparison {
     pub dag: DagId,
     pub tips: Vec<EventId>,
-    /// Events of which we have only the header, on another peer's word that they are too large.
-    pub hollows: Vec<EventId>,
+    /// Set, to their count, if it is to be asked for the events of which we have only the header.
+    /// That they are too large is only another peer's word.
+    pub hollows: Option<usize>,
     pub asked_ms: u64,
 }
 
@@ -108,7 +109,8 @@ impl Engine {
         peer.behind = false;
         let repair = &mut peer.repair;
         repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(AFTER_ROTATION_MS);
-        repair.hollows_asked.retain(|&dag, _| self.graph.dag(dag).is_some());
+        // It may have had only the headers itself.
+        repair.hollows_asked.clear();
         peer.owed.retain(|_, slot| slot.next() >= self.open);
     }
 
@@ -261,22 +263,10 @@ impl Engine {
         if tips.0.is_empty() {
             return;
         }
-        let mut hollows = Vec::new();
-        if !dag.hollows.is_empty() {
-            let asked = peer.repair.hollows_asked.entry(dag_id).or_default();
-            let unasked = dag.hollows.iter().skip(*asked).take(MAX_IDS);
-            *asked += unasked.len();
-            hollows.extend(
-                unasked
-                    .filter_map(|&index| dag.at(index))
-                    .filter(|(_, node)| node.hollow)
-                    .map(|(id, _)| id),
-            );
-        }
-        // A newer comparison must not lose what the one that it replaces was to ask for.
-        hollows
-            .extend(peer.repair.pulls.remove(&dag_id).into_iter().flat_map(|older| older.hollows));
-        let complete = (unknown.is_empty() && hollows.is_empty()) || self.graph.is_full(dag_id);
+        let asked = peer.repair.hollows_asked.get(&dag_id).copied().unwrap_or(0);
+        let hollows = Some(dag.hollows).filter(|&hollows| hollows > asked);
+        peer.repair.pulls.remove(&dag_id);
+        let complete = (unknown.is_empty() && hollows.is_none()) || self.graph.is_full(dag_id);
         let comparison = Comparison { dag: dag_id, tips: tips.ids().collect(), hollows, asked_ms };
         if complete {
             return self.conclude_pull(peer, comparison, Outcome::Done);
@@ -317,7 +307,10 @@ impl Engine {
         comparison: Comparison,
         outcome: Outcome,
     ) {
-        let Comparison { dag, ref tips, asked_ms, .. } = comparison;
+        let Comparison { dag, ref tips, asked_ms, hollows } = comparison;
+        peer.repair
+            .hollows_asked
+            .extend(hollows.filter(|_| outcome == Outcome::Done).map(|count| (dag, count)));
         if outcome == Outcome::Postponed {
             peer.repair.pulls.entry(dag).or_insert(comparison);
             return;

@@ -11,8 +11,8 @@ use crate::event_graph::proto::{
 };
 use crate::event_graph::{DagId, EventId};
 
-/// How much one peer is served in replies of a MiB or more, which chat never fills.
-const SERVED_MIB: u32 = 64;
+/// How much one peer is served within the span. A day of 480,000 messages is less.
+const SERVED_KIB: u32 = 256 << 10;
 const SERVED_SPAN_MS: u64 = 10_000;
 
 impl Engine {
@@ -85,7 +85,7 @@ impl Engine {
         wanted: impl Iterator<Item = (&'a Dag, EventId)>,
     ) -> EventRep {
         let (mut reply, mut bytes) = (EventRep::default(), 0);
-        if peer.served.full_until(SERVED_MIB, self.now.mono_ms).is_some() {
+        if peer.served.full_until(SERVED_KIB, self.now.mono_ms).is_some() {
             return reply;
         }
         for EventPut { event, blob } in wanted.filter_map(|(dag, id)| self.graph.load(dag, &id)) {
@@ -99,7 +99,7 @@ impl Engine {
                 break;
             }
         }
-        peer.served.add_many((bytes >> 20) as u32, self.now.mono_ms, SERVED_SPAN_MS);
+        peer.served.add_many((bytes >> 10) as u32, self.now.mono_ms, SERVED_SPAN_MS);
         reply
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::peer::Peer;
 use super::repair::Comparison;
 use super::{Action, Engine};
-use crate::event_graph::dag::Unfit;
+use crate::event_graph::dag::{Unfit, View};
 use crate::event_graph::proto::{
     Blob, Cursor, EventPut, EventRep, EventReq, GraphMessage, HeaderReq, MAX_HEADERS, MAX_IDS,
     MAX_RANGE, MAX_TIPS, RangeRep, RangeReq, Tips,
@@ -34,7 +34,7 @@ pub(super) struct Candidate {
 impl Candidate {
     /// Roughly what a waiting event costs in memory.
     pub fn size(put: &EventPut) -> usize {
-        512 + put.event.content.len() + put.blob.0.len()
+        512 + put.payload_bytes()
     }
 
     pub fn is_hollow(&self) -> bool {
@@ -116,6 +116,10 @@ impl Job {
         !matches!(self.goal, Goal::Tips(_))
     }
 
+    fn fills_hollows(&self) -> bool {
+        matches!(&self.goal, Goal::Tips(comparison) if comparison.hollows.is_some())
+    }
+
     fn add_to_pool(&mut self, candidate: Candidate) {
         if let Source::Walk { seen } = &mut self.source {
             self.wanted.extend(candidate.header().links().filter(|&parent| seen.insert(parent)));
@@ -185,7 +189,7 @@ impl Engine {
     }
 
     pub(super) fn job_for_tips(&self, peer: &Peer, comparison: Comparison) -> Job {
-        let (dag, mut wanted) = (comparison.dag, comparison.hollows.clone());
+        let (dag, mut wanted) = (comparison.dag, Vec::new());
         let known = self
             .graph
             .dag(dag)
@@ -195,9 +199,10 @@ impl Engine {
             wanted.extend(&comparison.tips);
             Source::Walk { seen: wanted.iter().copied().collect() }
         } else {
-            // A legacy peer has to reveal the hollow events' ids first.
-            let must_reveal = peer.profile.is_legacy() && !std::mem::take(&mut wanted).is_empty();
-            Source::Headers { frontier: BTreeMap::new(), more: !known || must_reveal }
+            Source::Headers {
+                frontier: BTreeMap::new(),
+                more: !known || comparison.hollows.is_some(),
+            }
         };
         let job = self.job(dag, Goal::Tips(comparison), source, self.reveal_slot(peer));
         Job { wanted: wanted.into(), ..job }
@@ -284,10 +289,12 @@ impl Engine {
             }
             Source::Headers { frontier, more: true } => {
                 let mut known: Vec<_> = frontier.iter().map(|(&id, &layer)| (layer, id)).collect();
-                known.retain(|(_, id)| {
-                    dag.find(id).is_some_and(|(_, node)| !node.tainted || !peer.profile.is_legacy())
-                });
-                known.extend(dag.locator(self.view(peer, job.dag)));
+                known.retain(|(_, id)| dag.contains(id));
+                // Leaving out what is tainted has the peer list the hollow events again.
+                let view = self.view(peer, job.dag);
+                known.extend(
+                    dag.locator(View { legacy: view.legacy || job.fills_hollows(), ..view }),
+                );
                 let mut seen = HashSet::new();
                 known.retain(|&(_, id)| seen.insert(id));
                 known.truncate(MAX_TIPS);
@@ -387,6 +394,7 @@ impl Engine {
 
     pub(super) fn on_headers(&mut self, peer: &mut Peer, headers: &[Header]) {
         let Some(job) = &mut peer.job else { return };
+        let fills_hollows = job.fills_hollows();
         let (Some(Awaiting::Headers), Source::Headers { frontier, more }, Some(dag)) =
             (&job.awaiting, &mut job.source, self.graph.dag(job.dag))
         else {
@@ -397,8 +405,8 @@ impl Engine {
             let id = header.id();
             header.links().for_each(|parent| _ = frontier.remove(&parent));
             frontier.insert(id, header.layer);
-            let is_hollow = matches!(&job.goal, Goal::Tips(tips) if tips.hollows.contains(&id));
-            job.wanted.extend((is_hollow || !dag.contains(&id)).then_some(id));
+            let is_here = if fills_hollows { dag.holds(&id) } else { dag.contains(&id) };
+            job.wanted.extend((!is_here).then_some(id));
         }
         *more = headers.len() >= MAX_HEADERS;
         if *more && (frontier.len() > MAX_TIPS / 2 || *frontier == before) {

@@ -93,8 +93,8 @@ fn large_replies_are_cut_and_metered() {
         reply.events.len()
     };
     assert_eq!(serve(vec![events[0].id(); 4096]), 1);
-    let sizes: Vec<_> = (0..12).map(|_| serve(events.iter().map(Event::id).collect())).collect();
-    assert_eq!(sizes, [6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 0]);
+    assert_eq!(serve(events.iter().map(Event::id).collect()), 6);
+    assert_eq!((0..300).map(|_| serve(vec![events[0].id()])).sum::<usize>(), 256 - 7);
 }
 
 #[test]
@@ -136,7 +136,10 @@ fn a_peer_that_never_finishes_supplying_a_slot_delays_others_only_briefly() {
 fn a_body_that_one_peer_withheld_is_fetched_from_a_legacy_peer() {
     let mut rig = with_peer(synced());
     let censored = rig.genesis().child(START_MS, "censored");
-    rig.engine.receive_oversized_put(PEER, censored.header);
+    let genesis = rig.genesis();
+    for junk in (1..150).map(|n| genesis.child(START_MS + n, "junk")).chain([censored.clone()]) {
+        rig.engine.receive_oversized_put(PEER, junk.header);
+    }
     rig.engine.connect(OTHER, legacy());
     rig.answer_tips(OTHER, &[&censored]);
     assert_eq!(rig.asked_for(OTHER), None, "it has not revealed the id yet");
@@ -144,6 +147,18 @@ fn a_body_that_one_peer_withheld_is_fetched_from_a_legacy_peer() {
         .receive(OTHER, GraphMessage::HeaderRep(HeaderRep { headers: vec![censored.header] }));
     rig.supply(OTHER, std::slice::from_ref(&censored));
     assert!(rig.engine.holds(&censored.id()));
+}
+
+#[test]
+fn large_events_do_not_hold_up_our_own_on_the_way_to_a_legacy_peer() {
+    let mut rig = with_peer(synced());
+    rig.meet(OTHER, legacy());
+    large(&rig.genesis(), 3).iter().for_each(|event| rig.put(PEER, event));
+    let own = rig.engine.draft(b"mine".to_vec(), None);
+    rig.engine.publish(&own, Vec::new()).unwrap();
+    rig.engine.offer(&own);
+    rig.pass(1000);
+    assert!(rig.puts(OTHER).last() == Some(&own.put.event));
 }
 
 #[test]

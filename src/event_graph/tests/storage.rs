@@ -107,6 +107,17 @@ fn a_later_peer_cannot_tell_that_we_hold_a_withdrawn_event() {
 }
 
 #[test]
+fn a_legacy_peer_that_came_after_the_slot_closed_is_not_served_a_withdrawn_event() {
+    let mut rig = Rig::new(synced());
+    let own = publish(&mut rig, None);
+    rig.pass(SLOT_MS);
+    rig.meet(PEER, legacy());
+    rig.engine.withdraw(own);
+    rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids: vec![own.id] }));
+    assert_eq!(rig.take(PEER, |_| true), None);
+}
+
+#[test]
 fn a_planted_carrier_does_not_mark_our_next_event() {
     let mut rig = Rig::new(synced());
     rig.meet(PEER, modern());

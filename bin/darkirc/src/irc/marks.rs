@@ -26,8 +26,8 @@ fn key(user: &str, conversation: &Conversation) -> [u8; 32] {
     blake3::hash(&record::encode(RECORD_VERSION, &fields)).into()
 }
 
-fn name_key(name: &str) -> [u8; 32] {
-    blake3::hash(fold(name).as_bytes()).into()
+fn name_key(user: Option<&str>, name: &str) -> [u8; 32] {
+    blake3::hash(&record::encode(RECORD_VERSION, &(user, fold(name)))).into()
 }
 
 impl Marks {
@@ -76,25 +76,33 @@ impl Marks {
     }
 
     /// Remembers which channels have a secret, so that losing one is noticed even after a restart.
+    /// The new random mark voids what users accepted the last time it was lost.
     pub fn note_secrets(&self, keyring: &Keyring) {
-        let sealed =
-            keyring.conversations().filter(|it| it.is_channel() && it.fingerprint.is_some());
-        for channel in sealed.filter(|channel| !self.had_secret(&channel.name)) {
-            if let Err(error) = self.put(SEALED_TREE, &name_key(&channel.name), ()) {
+        for channel in
+            keyring.conversations().filter(|it| it.is_channel() && it.fingerprint.is_some())
+        {
+            if let Err(error) =
+                self.put(SEALED_TREE, &name_key(None, &channel.name), rand::random::<u64>())
+            {
                 warn!("Cannot record which channels have a secret: {error}");
             }
         }
     }
 
-    /// In doubt, it had.
-    pub fn had_secret(&self, name: &str) -> bool {
-        self.0.get(SEALED_TREE, &name_key(name)) != Ok(None)
+    /// Whether the user may still believe that this channel has a secret. In doubt, they may.
+    pub fn expects_secret(&self, user: &str, name: &str) -> bool {
+        let mark = |user| self.0.get(SEALED_TREE, &name_key(user, name));
+        match mark(None) {
+            Ok(None) => false,
+            Ok(secret) => mark(Some(user)) != Ok(secret),
+            Err(_) => true,
+        }
     }
 
-    pub fn forget_secret(&self, name: &str) {
-        if self.had_secret(name) {
-            // If this fails, messages there are still refused.
-            let _ = self.0.write(SEALED_TREE, Batch::default().remove(name_key(name)));
+    pub fn accept_lost_secret(&self, user: &str, name: &str) {
+        if let Some(mark) = self.get::<u64>(SEALED_TREE, &name_key(None, name)) {
+            // If this fails, their messages there are still refused.
+            let _ = self.put(SEALED_TREE, &name_key(Some(user), name), mark);
         }
     }
 

@@ -118,18 +118,24 @@ impl Outbox {
             _ => None,
         };
         let current = latest.as_ref().unwrap_or(held);
-        // Anyone can read an old generation's id in the trailer, and claim it to see who reacts.
+        let Some(link) = held.link else { return Ok(()) };
         let is_settled = matches!(current.state, State::Delivered | State::Superseded);
-        let Some(link) = held.link.filter(|&link| !is_settled || graph.engine().is_witnessed(link))
-        else {
-            return Ok(());
-        };
-        let mut records = vec![Record { holders, ..held.closed(State::Delivered, wall_ms) }];
         let is_replaced = current.key != held.key && !is_settled;
-        // If later messages are built on it they need it to stay, and readers hide the repeat.
-        let stays = self.pending.range(current.position..).nth(1).is_some()
+        let is_out = is_replaced
             && current.state == State::Pending
             && self.unpublished.iter().all(|event| event.position != current.position);
+        // Anyone can read an old generation's id in a trailer, and claim it to see who reacts. So
+        // until the event itself comes back, nothing that a peer can see may change.
+        let is_mere_claim = (is_settled || is_out) && !graph.engine().is_witnessed(link);
+        if is_mere_claim && is_settled {
+            return Ok(());
+        }
+        // If later messages are built on it they need it to stay, and readers hide the repeat.
+        let stays =
+            is_out && (is_mere_claim || self.pending.range(current.position..).nth(1).is_some());
+        let withdrawn = is_mere_claim && held.withdrawn;
+        let mut records =
+            vec![Record { holders, withdrawn, ..held.closed(State::Delivered, wall_ms) }];
         if is_replaced {
             let closed = current.closed(State::Superseded, wall_ms);
             records.push(Record {
@@ -144,9 +150,13 @@ impl Outbox {
         } else {
             self.commit(records)?;
         }
-        graph.engine().witness(link);
         self.telling.forget(current);
         self.cautious = false;
+        if !is_mere_claim {
+            for ancestor in graph.engine().witness(link).into_iter().filter(|&id| id != link.id) {
+                self.on_evidence(graph, ancestor, None);
+            }
+        }
         Ok(())
     }
 }

@@ -123,7 +123,9 @@ impl Outbox {
         outbox.tracker.clone().for_each(|record| {
             outbox.last_number = outbox.last_number.max(record.position).max(record.key.msgid.0);
             match (record.state, record.link) {
-                (State::Delivered, Some(link)) => graph.engine().witness(link),
+                (State::Delivered, Some(link)) if !record.withdrawn => {
+                    drop(graph.engine().witness(link))
+                }
                 (State::Pending, Some(link)) => {
                     outbox.unpublished.push_back(Unpublished::stored(record.position, link))
                 }

@@ -149,6 +149,32 @@ fn claiming_the_id_in_a_trailer_does_not_bring_the_first_event_back() {
 }
 
 #[test]
+fn a_claim_while_the_recreation_is_pending_changes_nothing_that_a_peer_can_see() {
+    let net = Harness::default();
+    let author = Author::new(&net);
+    let first = author.publish("recreated").id();
+    net.rotate();
+    let peer = Scripted::nacking(&net, &author, NackReason::TooOld);
+    net.run_until("the recreation", || peer.puts().iter().any(|put| put.id() != first));
+    let second = author.records()[1].event_id.unwrap();
+    peer.has(first);
+    wait_until("delivery", || author.states() == [Delivered, Superseded]);
+    let author = author.restart(&net);
+    assert_eq!([first, second].map(|id| author.node.holds(&id)), [false, true]);
+}
+
+#[test]
+fn late_evidence_for_a_withdrawn_event_counts_for_its_ancestors() {
+    let net = Harness::default();
+    let author = Author::new(&net);
+    let peer = Scripted::silent(&net, &author);
+    let [_, second] = ["first", "second"].map(|text| author.publish(text).id());
+    author.ask("CANCEL ALL");
+    peer.has(second);
+    wait_until("delivery", || author.states() == [Delivered, Delivered]);
+}
+
+#[test]
 fn a_message_whose_key_is_gone_fails_instead_of_being_recreated() {
     let net = Harness::default();
     let (author, reader) = (Author::new(&net), net.node());

@@ -78,7 +78,7 @@ fn part_one(context: &mut Context<'_>, name: &str, why: Option<&str>) {
     context.client.unfollow(&channel.name);
     // Leaving is how the user accepts that the channel no longer has a secret.
     if context.hub.history.keyring.conversation(name).is_some_and(|now| now.fingerprint.is_none()) {
-        context.hub.history.marks.forget_secret(name);
+        context.hub.history.marks.accept_lost_secret(&context.client.user, name);
     }
     context.hub.tell_move(&channel.name, &context.client.nick, "PART", why, context.now_ms);
     context.hub.close_if_empty(&channel.name);

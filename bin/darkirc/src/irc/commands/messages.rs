@@ -84,7 +84,8 @@ pub(super) fn ask(context: &mut Context<'_>, service: &dyn Service, command: &st
 fn destination(context: &Context<'_>, target: &str) -> Result<Conversation, Refusal> {
     let current = context.hub.history.keyring.conversation(target);
     let lost_secret = |it: &Conversation| {
-        it.fingerprint.is_none() && context.hub.history.marks.had_secret(&it.name)
+        it.fingerprint.is_none()
+            && context.hub.history.marks.expects_secret(&context.client.user, &it.name)
     };
     match (context.client.feed.follows.get(&fold(target)), current) {
         (Some(follow), Some(current))

@@ -175,7 +175,9 @@ fn a_secret_lost_over_a_restart_stops_messages_until_the_user_leaves() {
     assert!(node.terminate().success());
     node.config = Config::default();
     node.start();
-    let irc = node.irc("alice").join("#Vault");
+    let (irc, other_user) = (node.irc("alice").join("#Vault"), node.irc("bob").join("#Vault"));
+    other_user.send("PART #vault");
+    other_user.round_trip();
     irc.send("PRIVMSG #Vault :meant to be sealed");
     irc.round_trip();
     assert_eq!(
