@@ -146,7 +146,9 @@ pub(super) fn parse_host(text: &str) -> Option<Host> {
         Host::Ipv6(ip) => Some(ip_host(ip.into())),
         Host::Domain(name) => {
             let plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
-            (plain && name.len() <= MAX_NAME_BYTES).then_some(Host::Domain(name))
+            // A final dot in disguise, such as `%2e`, would get past every check of a suffix.
+            let whole = name.split('.').all(|label| !label.is_empty());
+            (plain && whole && name.len() <= MAX_NAME_BYTES).then_some(Host::Domain(name))
         }
         ipv4 => Some(ipv4),
     }

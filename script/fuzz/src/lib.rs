@@ -71,8 +71,12 @@ pub fn irc_session(store: Arc<MemoryStore>, input: Vec<u8>) -> Result<(), StoreE
         };
         check_lines(&converse(&address, &input).or(disk).await);
         let listed = server.delivery().list().and(server.delivery().undelivered());
-        server.stop().await;
-        graph.stop();
+        // The server lingers over a closed connection, which is too long to wait for.
+        smol::spawn(async move {
+            server.stop().await;
+            graph.stop();
+        })
+        .detach();
         listed.map(drop)
     }))
 }

@@ -60,6 +60,13 @@ fn spellings_of_an_address_are_one_address() {
 }
 
 #[test]
+fn a_disguised_final_dot_cannot_hide_a_suffix() {
+    for host in [".\u{ad}", "a.onion.\u{ad}", "a.onion%2e", "localhost。", "a..b"] {
+        assert!(format!("tcp://{host}:1").parse::<Address>().is_err(), "{host}");
+    }
+}
+
+#[test]
 fn only_routable_hosts_are_public() {
     let is_public = |host: &str| address(&format!("tcp://{host}:1")).is_public();
     let private = "127.0.0.1 2130706433 10.1.1.1 172.16.0.1 192.168.0.1 169.254.1.1 100.64.0.1 \
