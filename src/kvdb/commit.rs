@@ -1,33 +1,36 @@
 //! Group commit: one thread makes all the writes that are waiting durable at once.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use event_listener::{Event, EventListener};
 use log::error;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::redo::RedoLog;
 use super::{Batch, Progress, StoreError, Ticket};
 
 /// The wait before a commit. It gathers a burst, and leaves the cores to the event being relayed.
-const GATHER: Duration = Duration::from_millis(2);
+const GATHER: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 /// A store that is never idle pauses its writers to empty a redo log of this size.
 const MAX_REDO_BYTES: u64 = 4 << 20;
 
 struct Shared {
     state: Mutex<State>,
-    written: Condvar,
+    /// A timer that wakes the thread. Waking it directly would cost each hop a sixth of a millisecond.
+    alarm: File,
     progressed: Event,
 }
 
 struct State {
     progress: Progress,
     redo: Option<RedoLog>,
+    /// The alarm is set, or the thread is at work.
+    busy: bool,
     closing: bool,
 }
 
@@ -43,8 +46,11 @@ impl Committer {
             Files { log: File::open(path.join("db"))?, blobs: path.join("blobs"), next_blob: 0 };
         files.sync()?;
         File::open(path)?.sync_all()?;
-        let state = Mutex::new(State { progress: Progress::default(), redo, closing: false });
-        let shared = Arc::new(Shared { state, written: Condvar::new(), progressed: Event::new() });
+        let state =
+            Mutex::new(State { progress: Progress::default(), redo, busy: false, closing: false });
+        let alarm =
+            rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?.into();
+        let shared = Arc::new(Shared { state, alarm, progressed: Event::new() });
         let own = shared.clone();
         let thread =
             thread::Builder::new().name("commit".into()).spawn(move || own.run(&db, files))?;
@@ -58,7 +64,11 @@ impl Committer {
         batch: Batch,
         apply: impl FnOnce(Batch) -> Result<(), StoreError>,
     ) -> Result<Ticket, StoreError> {
-        let State { progress, redo, .. } = &mut *self.shared.state.lock();
+        let State { progress, redo, busy, .. } = &mut *self.shared.state.lock();
+        if !*busy {
+            self.shared.set_alarm()?;
+            *busy = true;
+        }
         match (&progress.failed, redo) {
             (Some(why), _) => return Err(StoreError::Failed(why.clone())),
             (None, Some(redo)) => {
@@ -68,7 +78,6 @@ impl Committer {
             (None, None) => apply(batch)?,
         }
         progress.written.0 += 1;
-        self.shared.written.notify_one();
         Ok(progress.written)
     }
 
@@ -84,36 +93,41 @@ impl Committer {
 impl Drop for Committer {
     fn drop(&mut self) {
         self.shared.state.lock().closing = true;
-        self.shared.written.notify_one();
-        self.thread.take().map(JoinHandle::join);
+        if self.shared.set_alarm().is_ok() {
+            self.thread.take().map(JoinHandle::join);
+        }
     }
 }
 
 impl Shared {
+    fn set_alarm(&self) -> io::Result<()> {
+        let once = Itimerspec { it_value: GATHER, it_interval: Timespec { tv_sec: 0, tv_nsec: 0 } };
+        Ok(rustix::time::timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &once)
+            .map(drop)?)
+    }
+
     fn run(&self, db: &sled::Db, mut files: Files) {
-        while self.wait_for_writes() {
-            thread::sleep(GATHER);
-            let result = self.commit(db, &mut files);
-            // A failure is final: after a failed `fsync` the kernel may have dropped the pages.
-            if let Err(error) = &result {
-                error!(
-                    "Cannot write to the datastore: {error}. Fix the cause and restart the node"
-                );
-                self.state.lock().progress.failed = Some(error.to_string());
-            }
+        // A failure is final: after a failed `fsync` the kernel may have dropped the pages.
+        if let Err(error) = self.commit_until_closed(db, &mut files) {
+            error!("Cannot write to the datastore: {error}. Fix the cause and restart the node");
+            self.state.lock().progress.failed = Some(error.to_string());
             self.progressed.notify(usize::MAX);
-            if result.is_err() {
-                return;
-            }
         }
     }
 
-    /// False once the store is closing and all is synced.
-    fn wait_for_writes(&self) -> bool {
-        let is_idle = |state: &State| state.progress.synced == state.progress.written;
-        let mut state = self.state.lock();
-        self.written.wait_while(&mut state, |state| is_idle(state) && !state.closing);
-        !is_idle(&state)
+    fn commit_until_closed(&self, db: &sled::Db, files: &mut Files) -> Result<(), StoreError> {
+        loop {
+            (&self.alarm).read_exact(&mut [0; 8])?;
+            self.commit(db, files)?;
+            self.progressed.notify(usize::MAX);
+            let mut state = self.state.lock();
+            state.busy = state.progress.synced < state.progress.written;
+            if state.busy {
+                self.set_alarm()?;
+            } else if state.closing {
+                return Ok(());
+            }
+        }
     }
 
     fn commit(&self, db: &sled::Db, files: &mut Files) -> Result<(), StoreError> {
