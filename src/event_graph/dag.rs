@@ -95,6 +95,8 @@ pub(super) struct Dag {
     pub hollows: usize,
     /// The journal entries of hollow events whose content came later. Descendants load after them.
     filled_seqs: Vec<u64>,
+    /// Some nodes are marked as tainted that no longer are.
+    pub taint_is_stale: bool,
     /// The size of the events and blobs.
     pub bytes: usize,
 }
@@ -102,7 +104,8 @@ pub(super) struct Dag {
 impl Dag {
     pub fn new(id: DagId) -> Self {
         let (nodes, tips, hollows, filled_seqs) = Default::default();
-        let mut dag = Self { id, nodes, tips, hollows, filled_seqs, bytes: 0 };
+        let mut dag =
+            Self { id, nodes, tips, hollows, filled_seqs, taint_is_stale: false, bytes: 0 };
         let genesis = id.genesis();
         dag.insert(genesis.id(), &genesis, 0, 0);
         dag.witness(0);
@@ -183,7 +186,7 @@ impl Dag {
         if let Some((index, _, node)) = self.nodes.get_full_mut(&id) {
             self.filled_seqs.push(node.seq);
             (node.seq, node.hollow, node.carrier, node.large) = (seq, hollow, carrier, large);
-            self.inherit(|node| &mut node.tainted, |node| node.hollow);
+            self.taint_is_stale = true;
             return index as Index;
         }
         let index = self.nodes.len() as Index;
@@ -242,6 +245,13 @@ impl Dag {
             return true;
         }
         false
+    }
+
+    /// Catches up with the hollow events that have been filled. It walks the whole DAG.
+    pub fn refresh_taint(&mut self) {
+        if std::mem::take(&mut self.taint_is_stale) {
+            self.inherit(|node| &mut node.tainted, |node| node.hollow);
+        }
     }
 
     /// Sets `flag` on exactly the nodes that are a `source` or descend from one.

@@ -68,6 +68,7 @@ impl Graph {
             admission.inspect(|admission| admission.recall(dag.id, &put));
         })?;
         journal.remove(stale)?;
+        dags.values_mut().for_each(Dag::refresh_taint);
         Ok(Self { dags, journal, settings, pruned_before })
     }
 
@@ -121,6 +122,10 @@ impl Graph {
     /// Newest first.
     pub fn dags(&self) -> impl Iterator<Item = &Dag> {
         self.dags.values().rev()
+    }
+
+    pub fn refresh_taint(&mut self) {
+        self.dags.values_mut().for_each(Dag::refresh_taint);
     }
 
     /// The DAG that has this event.

@@ -24,6 +24,9 @@ const MAX_REPLIES: usize = 32_768;
 /// An orphan this many layers above our tips is reached sooner by headers than parent by parent.
 const DEEP_GAP_LAYERS: u64 = 8;
 
+/// How long filled events are gathered before the DAGs are walked once for them all.
+const REFRESH_TAINT_MS: u64 = 1000;
+
 const HAS_ALREADY: EventPutResult = EventPutResult::Has { inserted: false };
 
 /// A peer's puts, which are judged in the order they came.
@@ -198,6 +201,9 @@ impl Engine {
         }
         let stored = self.graph.insert(dag, new.id, &new.put, &Origin::Foreign);
         let index = stored.inspect_err(|error| debug!("Cannot store an event: {error}"))?;
+        if self.graph.dag(dag).is_some_and(|dag| dag.taint_is_stale) {
+            self.refresh_taint_ms.get_or_insert(self.now.mono_ms + REFRESH_TAINT_MS);
+        }
         let is_own = self
             .graph
             .dag(dag)

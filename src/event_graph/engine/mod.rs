@@ -113,6 +113,7 @@ pub struct Engine {
     actions: Vec<Action>,
     /// For DAGs with very large events, how many to ask for at once.
     batches: BTreeMap<DagId, usize>,
+    refresh_taint_ms: Option<u64>,
     own_pace: Pace,
     own_events: Window,
     carriers: Window,
@@ -141,6 +142,7 @@ impl Engine {
             rng: StdRng::from_seed(seed),
             actions: Vec::new(),
             batches: BTreeMap::new(),
+            refresh_taint_ms: None,
             own_pace: Pace::default(),
             own_events: Window::default(),
             carriers: Window::default(),
@@ -167,6 +169,10 @@ impl Engine {
 
     /// Does what has come due.
     pub fn tick(&mut self) {
+        if self.refresh_taint_ms.take_if(|at_ms| *at_ms <= self.now.mono_ms).is_some() {
+            self.graph.refresh_taint();
+            self.announce(self.open.into());
+        }
         let due = self.peers.values().filter(|peer| peer.wake_ms <= self.now.mono_ms);
         for id in due.map(|peer| peer.id).collect::<Vec<_>>() {
             self.with_peer(id, |_, _| ());
@@ -178,7 +184,11 @@ impl Engine {
         let prune_at = self.open.start_ms() + PRUNE_GRACE_MS;
         let wall = if self.now.wall_ms < prune_at { prune_at } else { self.open.next().start_ms() };
         let own = self.now.mono_ms + wall.saturating_sub(self.now.wall_ms);
-        self.peers.values().map(|peer| peer.wake_ms).fold(own, u64::min)
+        self.peers
+            .values()
+            .map(|peer| peer.wake_ms)
+            .chain(self.refresh_taint_ms)
+            .fold(own, u64::min)
     }
 
     /// What the caller must now do, in order.

@@ -158,6 +158,8 @@ fn what_descends_from_skipped_content_is_not_named_to_it() {
 
     // A peer that lied about the size cannot keep the content from us.
     rig.put(OTHER, &huge);
+    assert_eq!(rig.tips_for(PEER, slot), Some(vec![rig.genesis().id()]), "one walk serves many");
+    rig.pass(1000);
     assert_eq!(rig.tips_for(PEER, slot), Some(vec![child.id()]));
 }
 

@@ -46,7 +46,10 @@ pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigEr
         net.set(key, setting, seconds)?;
     }
     let directory = net.get("p2p_datastore", path)?.unwrap_or_else(|| datastore.join("p2p"));
-    s.hostlist = Some(net.get("hostlist", path)?.unwrap_or_else(|| directory.join("hostlist.tsv")));
+    // An address planted over Tor and then dialled directly would tie the node to its IP address.
+    let is_hidden = s.active_profiles.iter().all(|scheme| scheme.network.is_proxied());
+    let name = if is_hidden { "hostlist.tsv" } else { "hostlist-clearnet.tsv" };
+    s.hostlist = Some(net.get("hostlist", path)?.unwrap_or_else(|| directory.join(name)));
     s.p2p_datastore = Some(directory);
     read_profiles(&mut net, &mut s)?;
     warn_of_surprises(&net, &s);

@@ -39,7 +39,9 @@ fn the_default_is_tor_only_and_one_flag_chooses_clearnet() {
     assert!(!config.net.can_dial(&"tcp+tls://h.invalid:1".parse().unwrap()));
     assert!(config.net.collect(|profile| &profile.inbound).is_empty());
 
-    let seeds = parse(DEFAULT_CONFIG, "--clearnet").unwrap().net.collect(|profile| &profile.seeds);
+    let clearnet = parse(DEFAULT_CONFIG, "--clearnet").unwrap().net;
+    assert_ne!(clearnet.hostlist, config.net.hostlist);
+    let seeds = clearnet.collect(|profile| &profile.seeds);
     assert_eq!(seeds.iter().map(Address::scheme).collect::<Vec<_>>(), [Scheme::TCP_TLS; 2]);
 }
 

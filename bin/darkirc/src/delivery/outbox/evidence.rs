@@ -126,7 +126,8 @@ impl Outbox {
             && self.unpublished.iter().all(|event| event.position != current.position);
         // Anyone can read an old generation's id in a trailer, and claim it to see who reacts. So
         // until the event itself comes back, nothing that a peer can see may change.
-        let is_mere_claim = (is_settled || is_out) && !graph.engine().is_witnessed(link);
+        let is_mere_claim =
+            (is_settled || held.superseded_by.is_some()) && !graph.engine().is_witnessed(link);
         if is_mere_claim && is_settled {
             return Ok(());
         }

@@ -130,6 +130,7 @@ fn late_evidence_for_an_old_generation_closes_a_failed_message() {
     peer.has(peer.puts()[0].id());
     wait_until("delivery", || author.states() == [Delivered, Superseded, Superseded]);
     assert_eq!(author.notices().last().unwrap(), "Delivered after all: \"late\" (held by 1 peer).");
+    assert!(!author.node.holds(&peer.puts()[0].id()), "serving it would prove who wrote it");
 }
 
 #[test]
