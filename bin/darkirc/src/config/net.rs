@@ -47,8 +47,7 @@ pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigEr
     }
     let directory = net.get("p2p_datastore", path)?.unwrap_or_else(|| datastore.join("p2p"));
     // An address planted over Tor and then dialled directly would tie the node to its IP address.
-    let is_hidden = s.active_profiles.iter().all(|scheme| scheme.network.is_proxied());
-    let name = if is_hidden { "hostlist.tsv" } else { "hostlist-clearnet.tsv" };
+    let name = if connects_directly(&s) { "hostlist-clearnet.tsv" } else { "hostlist.tsv" };
     s.hostlist = Some(net.get("hostlist", path)?.unwrap_or_else(|| directory.join(name)));
     s.p2p_datastore = Some(directory);
     read_profiles(&mut net, &mut s)?;
@@ -118,6 +117,11 @@ fn read_timeouts(table: &mut Section<'_>, profile: &mut Profile) -> Result<(), C
     table.set("channel_heartbeat_interval", &mut profile.channel_heartbeat_interval, some(seconds))
 }
 
+fn connects_directly(settings: &Settings) -> bool {
+    let direct = |s: &Scheme| s.network == Network::Tcp && !settings.mixed_profiles.contains(s);
+    settings.active_profiles.iter().any(direct)
+}
+
 fn warn_of_surprises(net: &Section<'_>, settings: &Settings) {
     let silent =
         |(_, p): (_, &Profile)| p.seeds.is_empty() && p.peers.is_empty() && p.inbound.is_empty();
@@ -126,9 +130,8 @@ fn warn_of_surprises(net: &Section<'_>, settings: &Settings) {
                        can be reached; `darkirc --default-config` shows the public seeds";
         net.warn("active_profiles", problem);
     }
-    let active = || settings.active_profiles.iter();
-    let direct = |s: &Scheme| s.network == Network::Tcp && !settings.mixed_profiles.contains(s);
-    if active().any(direct) && active().any(|scheme| scheme.network.is_proxied()) {
+    let has_proxy = settings.active_profiles.iter().any(|scheme| scheme.network.is_proxied());
+    if has_proxy && connects_directly(settings) {
         let problem = "direct connections are on beside a proxy, so some peers see this machine's \
                        IP address; net.mixed_profiles sends them through the proxy";
         net.warn("active_profiles", problem);

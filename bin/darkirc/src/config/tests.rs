@@ -46,6 +46,18 @@ fn the_default_is_tor_only_and_one_flag_chooses_clearnet() {
 }
 
 #[test]
+fn a_run_that_never_connects_directly_keeps_off_the_clearnet_hostlist() {
+    let hostlist = |net: &str| {
+        let path = parse(&format!("[net]\n{net}"), "").unwrap().net.hostlist.unwrap();
+        path.file_name().unwrap().to_owned()
+    };
+    let both = "active_profiles = ['tor', 'tcp+tls']";
+    assert_eq!(hostlist(both), "hostlist-clearnet.tsv");
+    assert_eq!(hostlist(&format!("{both}\nmixed_profiles = ['tcp+tls']")), "hostlist.tsv");
+    assert_eq!(hostlist("active_profiles = ['tor', 'unix']"), "hostlist.tsv");
+}
+
+#[test]
 fn every_commented_line_of_the_default_is_valid() {
     let uncommented = DEFAULT_CONFIG
         .replace("\n#", "\n")

@@ -36,6 +36,8 @@ pub(super) struct Follow {
     joined: Cursor,
     /// What this client typed and the feed has not reached yet.
     pub typed: VecDeque<u64>,
+    /// Whether the client has been refused here because the channel's secret is gone.
+    pub told_of_lost_secret: bool,
 }
 
 /// What is known to have arrived once a `PING` is answered.
@@ -99,8 +101,16 @@ impl Client {
             }
             Some(first) => (first.order - 1, stored, Some(stored)),
         };
-        let (name, typed) = (name.to_owned(), VecDeque::new());
-        let follow = Follow { name, conversation, order, sent, pinged, joined: end, typed };
+        let follow = Follow {
+            name: name.to_owned(),
+            conversation,
+            order,
+            sent,
+            pinged,
+            joined: end,
+            typed: VecDeque::new(),
+            told_of_lost_secret: false,
+        };
         self.feed.follows.insert(follow.conversation.name.clone(), follow);
         self.feed.notices_due = true;
         self.wake();

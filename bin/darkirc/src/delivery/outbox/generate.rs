@@ -241,7 +241,7 @@ impl Outbox {
         if records.is_empty() { Ok(()) } else { self.commit(records).map(drop) }
     }
 
-    /// Makes `record` pending, and links the generation before it.
+    /// Makes `record` pending, and links the generations back to the last one that had an event.
     fn record_event(
         &mut self,
         engine: &Engine,
@@ -249,11 +249,18 @@ impl Outbox {
         outgoing: Outgoing,
     ) -> Result<(), StoreError> {
         let record = record.with_event(outgoing, engine.now().wall_ms);
-        let earlier =
-            record.key.generation.checked_sub(1).map(|generation| Key { generation, ..record.key });
-        let earlier = earlier.map(|key| self.tracker.get(key)).transpose()?.flatten();
-        let linked = earlier.map(|earlier| Record { superseded_by: record.event_id(), ..earlier });
-        let ticket = self.commit(linked.into_iter().chain([record.clone()]).collect())?;
+        let mut records = vec![record.clone()];
+        for generation in (0..record.key.generation).rev() {
+            let Some(earlier) = self.tracker.get(Key { generation, ..record.key })? else {
+                continue;
+            };
+            let had_event = earlier.link.is_some();
+            records.insert(0, Record { superseded_by: record.event_id(), ..earlier });
+            if had_event {
+                break;
+            }
+        }
+        let ticket = self.commit(records)?;
         self.await_disk(&record, ticket, true);
         Ok(())
     }

@@ -165,6 +165,24 @@ fn a_claim_while_the_recreation_is_pending_changes_nothing_that_a_peer_can_see()
 }
 
 #[test]
+fn a_claim_does_not_bring_the_first_event_back_past_a_generation_without_one() {
+    let net = Harness::default();
+    let author = Author::new(&net);
+    let first = author.publish("retried").id();
+    author.composer.key_is_gone.store(true, Ordering::SeqCst);
+    net.rotate();
+    let peer = Scripted::nacking(&net, &author, NackReason::TooOld);
+    net.run_until("the failure", || author.states() == [Superseded, Failed]);
+    author.composer.key_is_gone.store(false, Ordering::SeqCst);
+    author.ask("RETRY ALL");
+    net.run_until("the recreation", || peer.puts().iter().any(|put| put.id() != first));
+    let last = author.records()[2].event_id.unwrap();
+    peer.has(first);
+    wait_until("delivery", || author.states()[0] == Delivered);
+    assert_eq!([first, last].map(|id| author.node.holds(&id)), [false, true]);
+}
+
+#[test]
 fn late_evidence_for_a_withdrawn_event_counts_for_its_ancestors() {
     let net = Harness::default();
     let author = Author::new(&net);

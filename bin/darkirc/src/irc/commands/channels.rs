@@ -75,11 +75,12 @@ fn part_one(context: &mut Context<'_>, name: &str, why: Option<&str>) {
     let Some(channel) = joined(context, name) else { return };
     let line = Line::from_nick(&context.client.nick, "PART", &[&spelling(context, name)]);
     context.reply(why.into_iter().fold(line, Line::text));
-    context.client.unfollow(&channel.name);
-    // Leaving is how the user accepts that the channel no longer has a secret.
-    if context.hub.history.keyring.conversation(name).is_some_and(|now| now.fingerprint.is_none()) {
+    // Leaving is how a user who has been told accepts that the channel no longer has a secret.
+    let follow = context.client.feed.follows.get(&channel.name);
+    if channel.fingerprint.is_none() && follow.is_some_and(|follow| follow.told_of_lost_secret) {
         context.hub.history.marks.accept_lost_secret(&context.client.user, name);
     }
+    context.client.unfollow(&channel.name);
     context.hub.tell_move(&channel.name, &context.client.nick, "PART", why, context.now_ms);
     context.hub.close_if_empty(&channel.name);
 }

@@ -81,22 +81,25 @@ pub(super) fn ask(context: &mut Context<'_>, service: &dyn Service, command: &st
 }
 
 /// The conversation that the client may speak in as `target`.
-fn destination(context: &Context<'_>, target: &str) -> Result<Conversation, Refusal> {
+fn destination(context: &mut Context<'_>, target: &str) -> Result<Conversation, Refusal> {
     let current = context.hub.history.keyring.conversation(target);
     let lost_secret = |it: &Conversation| {
         it.fingerprint.is_none()
             && context.hub.history.marks.expects_secret(&context.client.user, &it.name)
     };
-    match (context.client.feed.follows.get(&fold(target)), current) {
+    match (context.client.feed.follows.get_mut(&fold(target)), current) {
         (Some(follow), Some(current))
             if follow.conversation == current && !lost_secret(&current) =>
         {
             Ok(current)
         }
-        (Some(_), _) => Err(Refusal::cannot_send(
-            "KEY_REMOVED",
-            "the channel's secret has left the config. To talk there unencrypted, leave it and come back",
-        )),
+        (Some(follow), _) => {
+            follow.told_of_lost_secret = true;
+            Err(Refusal::cannot_send(
+                "KEY_REMOVED",
+                "the channel's secret has left the config. To talk there unencrypted, leave it and come back",
+            ))
+        }
         (None, _) if is_channel(target) => {
             Err(Refusal::cannot_send("NOT_ON_CHANNEL", "you are not in that channel"))
         }

@@ -176,9 +176,10 @@ fn a_secret_lost_over_a_restart_stops_messages_until_the_user_leaves() {
     node.config = Config::default();
     node.start();
     let (irc, other_user) = (node.irc("alice").join("#Vault"), node.irc("bob").join("#Vault"));
-    other_user.send("PART #vault");
+    other_user.send("PRIVMSG #vault :refused\r\nPART #vault");
     other_user.round_trip();
-    irc.send("PRIVMSG #Vault :meant to be sealed");
+    // Leaving accepts nothing while the user has not been told.
+    irc.send("PART #vault\r\nJOIN #Vault\r\nPRIVMSG #Vault :meant to be sealed");
     irc.round_trip();
     assert_eq!(
         (irc.seen("secret has left the config").len(), node.delivery_states().len()),
