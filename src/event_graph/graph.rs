@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use log::warn;
 
 use super::dag::{Dag, Index, Unfit};
-use super::event::HEADER_BYTES;
 use super::journal::{Entry, Journal, Origin};
 use super::proto::{Blob, EventPut};
 use super::{AdmissionPtr, DagId, EventId, Settings, Slot};
@@ -56,6 +55,10 @@ impl Graph {
             }
             let dag = dags.entry(dag).or_insert_with(|| Dag::new(dag));
             let (id, is_foreign) = (put.event.id(), origin == Origin::Foreign);
+            // A peer's copy follows our own only if that had been withdrawn.
+            if is_foreign && !dag.withdraw(&id).is_empty() {
+                dag.bury(&id);
+            }
             if dag.holds(&id) || dag.check(&put.event.header, |_| None).is_err() {
                 // An ancestor was pruned or damaged; a peer will supply both again.
                 stale.push(seq);
@@ -78,7 +81,6 @@ impl Graph {
     }
 
     fn link(dag: &mut Dag, id: EventId, put: &EventPut, seq: u64) -> Index {
-        dag.bytes += HEADER_BYTES + put.payload_bytes();
         dag.insert(id, &put.event, put.payload_bytes(), seq)
     }
 
@@ -154,7 +156,7 @@ impl Graph {
             max_slot_mib = max_slot_mib.min(STATIC_MIB);
         }
         self.dag(id).is_some_and(|dag| {
-            dag.len() >= max_slot_events as usize || dag.bytes >> 20 >= max_slot_mib as usize
+            dag.len() >= max_slot_events as usize || dag.bytes() >> 20 >= max_slot_mib as usize
         })
     }
 
@@ -172,11 +174,14 @@ impl Graph {
         }
         let dag = self.dags.get_mut(&dag).ok_or(InsertError::Unfit)?;
         dag.check(&put.event.header, |_| None).map_err(|_: Unfit| InsertError::Unfit)?;
-        if let Some((index, _)) = dag.find_even_withdrawn(&id).filter(|(_, node)| node.withdrawn) {
-            // It is stored already, and comes back with its witness.
+        if *origin != Origin::Foreign
+            && let Some((index, _)) = dag.find_even_withdrawn(&id)
+        {
+            // Publishing it again does not undo a withdrawal.
             return Ok(index);
         }
         let seq = self.journal.append(dag.id, origin, put)?;
+        dag.bury(&id);
         Ok(Self::link(dag, id, put, seq))
     }
 }

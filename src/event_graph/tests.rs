@@ -6,6 +6,7 @@ mod rig;
 mod storage;
 mod sync;
 mod wire;
+mod withdrawal;
 
 use std::sync::Arc;
 

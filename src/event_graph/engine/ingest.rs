@@ -8,7 +8,7 @@ use log::debug;
 use super::peer::Peer;
 use super::rate::MINUTE_MS;
 use super::transfer::{Candidate, Job, Outcome};
-use super::{Action, Engine};
+use super::{Action, Engine, Signal};
 use crate::event_graph::dag::Unfit;
 use crate::event_graph::graph::InsertError;
 use crate::event_graph::journal::Origin;
@@ -204,12 +204,10 @@ impl Engine {
         if self.graph.dag(dag).is_some_and(|dag| dag.taint_is_stale) {
             self.refresh_taint_ms.get_or_insert(self.now.mono_ms + REFRESH_TAINT_MS);
         }
-        let is_own = self
-            .graph
-            .dag(dag)
-            .and_then(|dag| dag.at(index))
-            .is_some_and(|(_, node)| node.withdrawn);
-        self.note_held_at(peer, dag, index, (!is_own).into());
+        if !new.is_hollow() && self.graph.dag(dag).is_some_and(|dag| dag.has_buried(&new.id)) {
+            self.signal(Signal::Witnessed { id: new.id, peer: peer.id });
+        }
+        self.note_held_at(peer, dag, index, 1);
         Ok(())
     }
 

@@ -158,7 +158,10 @@ impl Engine {
         if stalled {
             push.stalls += 1;
             push.at_ms = Some(now_ms + MAX_BACKOFF_MS.min(SETTLE_MS << push.stalls.min(7)));
-        } else if dag.iter().all(|(index, _, node)| held.contains(index) || node.carrier) {
+        } else if dag
+            .iter()
+            .all(|(index, _, node)| held.contains(index) || node.carrier || node.withdrawn)
+        {
             push.stalls = 0;
         }
         push.assumed = held;
@@ -217,7 +220,7 @@ impl Engine {
         let wanted: Vec<_> = lacking.iter().filter(|(index, ..)| is_needed(*index)).collect();
         let waited = std::mem::take(&mut peer.push.waited_for_carrier);
         // A large event may be over the budget, so the peer is made to fetch it like an old one.
-        let can_be_put = |peer: &Peer, node: &Node| !node.large && self.is_fresh(peer, node);
+        let can_be_put = |peer: &Peer, node: &Node| !node.is_large() && self.is_fresh(peer, node);
         if wanted.len() <= Pace::BURST && wanted.iter().all(|(.., node)| can_be_put(peer, node)) {
             for event in wanted
                 .iter()

@@ -142,32 +142,27 @@ impl Engine {
     /// Whether some peer is known to hold this event of ours.
     pub fn is_witnessed(&self, link: Link) -> bool {
         let found = self.graph.dag(link.slot).and_then(|dag| dag.find(&link.id));
-        found.is_some_and(|(_, node)| node.witnessed)
+        found.is_some_and(|(_, node)| node.witnessed && !node.hollow)
     }
 
     /// Notes evidence that only the caller has: from before a restart, or for a withdrawn event.
     /// Returns the event and its ancestors that had none.
     pub fn witness(&mut self, link: Link) -> Vec<EventId> {
         let Some(dag) = self.graph.dag_mut(link.slot) else { return Vec::new() };
-        let index = dag.find_even_withdrawn(&link.id).map(|(index, _)| index);
-        index.map(|index| dag.witness(index)).unwrap_or_default()
+        dag.find_revivable(&link.id).map(|index| dag.witness(index)).unwrap_or_default()
     }
 
     /// Treats an event that has no witness, and its descendants, as unknown until a peer supplies
     /// them. This is not stored: withdraw again after a restart.
     pub fn withdraw(&mut self, link: Link) {
-        if !self.graph.dag_mut(link.slot).is_some_and(|dag| dag.withdraw(&link.id)) {
-            return;
-        }
-        let Some(dag) = self.graph.dag(link.slot) else { return };
-        let Some((first, _)) = dag.find_even_withdrawn(&link.id) else { return };
+        let Some(dag) = self.graph.dag_mut(link.slot) else { return };
+        let withdrawn = dag.withdraw(&link.id);
         // One that has been given a header must be given the body.
         let may_have_seen = |peer: &Peer| peer.is_active() && peer.first_slot <= link.slot;
         for peer in
             self.peers.values_mut().filter(|peer| peer.profile.is_legacy() && may_have_seen(peer))
         {
-            let withdrawn = dag.iter().filter(|&(index, _, node)| index >= first && node.withdrawn);
-            peer.owed.extend(withdrawn.map(|(_, id, _)| (id, link.slot)));
+            peer.owed.extend(withdrawn.iter().map(|&id| (id, link.slot)));
         }
     }
 }

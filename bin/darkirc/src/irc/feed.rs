@@ -130,8 +130,11 @@ impl Client {
             follow.conversation.is_channel() || keyring.conversation(name).is_some()
         });
         for conversation in keyring.conversations().filter(|c| c.fingerprint.is_some()) {
-            let name = match self.feed.follows.get(&conversation.name) {
-                Some(follow) if follow.conversation == conversation => continue,
+            let name = match self.feed.follows.get_mut(&conversation.name) {
+                Some(follow) if follow.conversation == conversation => {
+                    follow.told_of_lost_secret = false;
+                    continue;
+                }
                 Some(follow) => follow.name.clone(),
                 None if conversation.is_channel() => continue,
                 None => keyring.spelling(&conversation.name).unwrap_or_default().to_owned(),

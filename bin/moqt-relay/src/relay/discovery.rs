@@ -17,7 +17,7 @@ pub(super) async fn publish_namespace(
     mut request: Request,
     publish: message::PublishNamespace,
 ) -> Result<()> {
-    let _entry = match peer.relay.registry.announce(Namespace(publish.track_namespace.0), &peer) {
+    let _entry = match peer.relay.registry.announce(publish.track_namespace.into(), &peer) {
         Ok(entry) => entry,
         Err(refusal) => return request.refuse(refusal).await,
     };
@@ -89,7 +89,7 @@ pub(super) async fn namespaces(
     request: Request,
     subscribe: message::SubscribeNamespace,
 ) -> Result<()> {
-    let (prefix, params) = (Namespace(subscribe.namespace_prefix.0), Params(subscribe.parameters));
+    let (prefix, params) = (subscribe.namespace_prefix.into(), Params(subscribe.parameters));
     let mut next = Watch::start(&peer, request, Interest::Namespaces, prefix, &params).await?;
     let mut told = BTreeSet::<Namespace>::new();
     while let Some(mut watch) = next {
@@ -115,7 +115,7 @@ pub(super) async fn tracks(
     request: Request,
     subscribe: message::SubscribeTracks,
 ) -> Result<()> {
-    let (prefix, params) = (Namespace(subscribe.namespace_prefix.0), Params(subscribe.parameters));
+    let (prefix, params) = (subscribe.namespace_prefix.into(), Params(subscribe.parameters));
     let mut next = Watch::start(&peer, request, Interest::Tracks, prefix, &params).await?;
     let mut offered = BTreeSet::new();
     while let Some(mut watch) = next {

@@ -193,7 +193,7 @@ impl Peer {
         if self.relay.grace.get().is_some() {
             return request.refuse(Refusal::new(RefusalCode::GoingAway, "shutting down")).await;
         }
-        if crate::wire::Namespace(namespace.0.clone()).is_reserved() {
+        if crate::wire::Namespace::from(namespace.clone()).is_reserved() {
             let refusal = Refusal::new(RefusalCode::DoesNotExist, "the namespace is reserved");
             return request.refuse(refusal).await;
         }

@@ -1,10 +1,18 @@
 //! Namespaces and track names (§2.4.1).
 
+use std::sync::Arc;
+
 use moqtap_codec::types::TrackNamespace;
 
-/// A Track Namespace: up to 32 fields.
+/// A Track Namespace: up to 32 fields. Clones share them, since every watcher keeps a set.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Namespace(pub Vec<Vec<u8>>);
+pub struct Namespace(Arc<[Vec<u8>]>);
+
+impl From<TrackNamespace> for Namespace {
+    fn from(wire: TrackNamespace) -> Self {
+        Self(wire.0.into())
+    }
+}
 
 impl Namespace {
     /// The namespace whose fields `path` separates with slashes.
@@ -29,7 +37,7 @@ impl Namespace {
 
     /// The codec's form.
     pub fn to_wire(&self) -> TrackNamespace {
-        TrackNamespace(self.0.clone())
+        TrackNamespace(self.0.to_vec())
     }
 }
 
@@ -45,7 +53,7 @@ pub struct TrackName {
 impl TrackName {
     /// From the two fields of a request.
     pub fn new(namespace: TrackNamespace, name: Vec<u8>) -> Self {
-        Self { namespace: Namespace(namespace.0), name }
+        Self { namespace: namespace.into(), name }
     }
 }
 
@@ -58,7 +66,7 @@ impl std::fmt::Display for TrackName {
                 _ => write!(f, ".{byte:02x}"),
             })
         };
-        for field in &self.namespace.0 {
+        for field in self.namespace.0.iter() {
             escape(f, field)?;
             f.write_str("-")?;
         }

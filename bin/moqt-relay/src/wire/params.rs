@@ -103,7 +103,7 @@ impl Params {
     /// TRACK_NAMESPACE_PREFIX.
     pub fn prefix(&self) -> Option<Namespace> {
         let mut bytes = self.bytes(key::TRACK_NAMESPACE_PREFIX)?;
-        Some(Namespace(TrackNamespace::decode_allow_empty_moqt::<Moqt18>(&mut bytes).ok()?.0))
+        Some(TrackNamespace::decode_allow_empty_moqt::<Moqt18>(&mut bytes).ok()?.into())
     }
 
     /// The parameters inside FILL_PARAMETERS.

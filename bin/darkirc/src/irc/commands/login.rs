@@ -195,7 +195,3 @@ pub(super) fn quit(context: &mut Context<'_>, line: &Line) {
     context.hub.quit(context.client, why.trim_end_matches([':', ' ']), context.now_ms);
     context.close("Goodbye");
 }
-
-pub(super) fn refuse_http(context: &mut Context<'_>, _: &Line) {
-    context.close("This is an IRC server, not a web server");
-}

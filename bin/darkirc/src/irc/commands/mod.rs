@@ -48,10 +48,6 @@ const COMMANDS: &[Command] = &[
     ("NICK", 0, When::Always, login::nick),
     ("USER", 4, When::Unregistered, login::user),
     ("QUIT", 0, When::Always, login::quit),
-    // A web page can make a browser send lines to a local port, but they start like this.
-    ("POST", 0, When::Unregistered, login::refuse_http),
-    ("PUT", 0, When::Unregistered, login::refuse_http),
-    ("GET", 0, When::Unregistered, login::refuse_http),
     ("JOIN", 1, When::Registered, channels::join),
     ("PART", 1, When::Registered, channels::part),
     ("TOPIC", 1, When::Registered, channels::topic),
@@ -158,6 +154,10 @@ fn dispatch(context: &mut Context<'_>, line: &Line) {
     }
     let registered = context.client.registered.is_some();
     match command {
+        // A web page can make a browser send lines to a local port, but they start like this.
+        _ if !registered && line.params.len() == 2 && line.param(1).starts_with("HTTP/") => {
+            context.close("This is an IRC server, not a web server");
+        }
         Some((_, _, When::Registered, _)) | None if !registered => {
             context.numeric(451, &[], "You have not registered");
         }

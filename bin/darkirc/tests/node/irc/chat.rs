@@ -119,6 +119,11 @@ fn rehash_adds_a_secret_keeps_the_old_config_on_error_and_never_drops_to_the_cle
 
     rewrite("");
     assert_eq!(verbs(&bob, "REHASH\r\nPRIVMSG #vault :hidden, I think"), "382 404");
+    rewrite(&table);
+    assert_eq!(verbs(&bob, "REHASH"), "382");
+    rewrite("");
+    let unwarned = "REHASH\r\nPART #vault\r\nJOIN #vault\r\nPRIVMSG #vault :hidden again";
+    assert!(verbs(&bob, unwarned).ends_with("404"), "each loss needs its own warning");
     assert_eq!(texts(&bob), ["public", "before the key"]);
     assert!(!leaks(&there, "hidden"));
     bob.send("PART #vault\r\nJOIN #vault\r\nPRIVMSG #vault :knowingly clear");

@@ -72,9 +72,11 @@ fn three_wrong_sasl_passwords_end_the_connection() {
 #[test]
 fn a_browsers_request_cannot_register() {
     let node = plain_node();
-    let irc = connect(&node, "POST / HTTP/1.1\r\n\r\nNICK a\r\nUSER a 0 * :A");
-    wait_until("it hangs up", || irc.is_closed());
-    assert_eq!(irc.lines(), ["ERROR :This is an IRC server, not a web server"]);
+    for method in ["POST", "PATCH"] {
+        let irc = connect(&node, &format!("{method} / HTTP/1.1\r\n\r\nNICK a\r\nUSER a 0 * :A"));
+        wait_until("it hangs up or welcomes", || irc.is_closed() || !irc.seen(" 001 ").is_empty());
+        assert_eq!(irc.lines(), ["ERROR :This is an IRC server, not a web server"]);
+    }
 
     let long_url = "a".repeat(5000);
     let irc = connect(&node, &format!("POST /{long_url} HTTP/1.1\r\n\r\nNICK a\r\nUSER a 0 * :A"));

@@ -1,13 +1,16 @@
 //! The shape of one DAG, in memory. Contents stay in the journal.
 
+mod withdrawal;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
-use super::event::{CARRIER_CONTENT, Fault, MAX_PARENTS};
+use super::event::{CARRIER_CONTENT, Fault, HEADER_BYTES, MAX_PARENTS};
 use super::proto::{Cursor, MAX_HEADERS, MAX_TIPS};
 use super::{DagId, Event, EventId, Header};
+use withdrawal::Withdrawn;
 
 /// A node's position in its DAG. Parents come before their children; the genesis is 0.
 pub(super) type Index = u32;
@@ -26,18 +29,22 @@ pub(super) struct Node {
     pub layer: u32,
     /// Some peer is known to hold it. Then so are its ancestors.
     pub witnessed: bool,
-    /// We made it and took it back. Then so are its descendants. Its id is public, in the
-    /// recreation's trailer, so we must act as if we did not know it: only the author would.
+    /// We made it and took it back. Then so are its descendants.
     pub withdrawn: bool,
     /// Only its header is held.
     pub hollow: bool,
     /// It or an ancestor is hollow, so we cannot serve its ancestry.
     pub tainted: bool,
     pub carrier: bool,
-    pub large: bool,
+    /// The size of its content and blob.
+    bytes: u32,
 }
 
 impl Node {
+    pub fn is_large(&self) -> bool {
+        self.bytes as usize >= LARGE_BYTES
+    }
+
     pub fn parents(&self) -> impl Iterator<Item = Index> + use<> {
         self.parents.into_iter().filter(|&parent| parent != NO_PARENT)
     }
@@ -97,33 +104,36 @@ pub(super) struct Dag {
     filled_seqs: Vec<u64>,
     /// Some nodes are marked as tainted that no longer are.
     pub taint_is_stale: bool,
-    /// The size of the events and blobs.
-    pub bytes: usize,
+    bytes: usize,
+    withdrawn: Withdrawn,
 }
 
 impl Dag {
     pub fn new(id: DagId) -> Self {
-        let (nodes, tips, hollows, filled_seqs) = Default::default();
+        let (nodes, tips, hollows, filled_seqs, taint_is_stale, bytes, withdrawn) =
+            Default::default();
         let mut dag =
-            Self { id, nodes, tips, hollows, filled_seqs, taint_is_stale: false, bytes: 0 };
+            Self { id, nodes, tips, hollows, filled_seqs, taint_is_stale, bytes, withdrawn };
         let genesis = id.genesis();
         dag.insert(genesis.id(), &genesis, 0, 0);
         dag.witness(0);
         dag
     }
 
-    /// How many events it has besides the genesis.
+    /// How many events it has besides the genesis and the withdrawn.
     pub fn len(&self) -> usize {
-        self.nodes.len() - 1
+        self.nodes.len() - 1 - self.withdrawn.count
+    }
+
+    /// The size of the events that are not withdrawn, and their blobs.
+    pub fn bytes(&self) -> usize {
+        self.bytes - self.withdrawn.bytes
     }
 
     /// An event that is not withdrawn.
     pub fn find(&self, id: &EventId) -> Option<(Index, &Node)> {
-        self.find_even_withdrawn(id).filter(|(_, node)| !node.withdrawn)
-    }
-
-    pub fn find_even_withdrawn(&self, id: &EventId) -> Option<(Index, &Node)> {
-        self.nodes.get_full(id).map(|(index, _, node)| (index as Index, node))
+        let (index, _, node) = self.nodes.get_full(id)?;
+        (!node.withdrawn).then_some((index as Index, node))
     }
 
     pub fn contains(&self, id: &EventId) -> bool {
@@ -180,12 +190,13 @@ impl Dag {
     /// Adds an event that passed [`Dag::check`], or gives a hollow one its content. `bytes` is
     /// the size of that and its blob.
     pub fn insert(&mut self, id: EventId, event: &Event, bytes: usize, seq: u64) -> Index {
-        let large = bytes >= LARGE_BYTES;
+        self.bytes += HEADER_BYTES + bytes;
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
         let Header { timestamp, parents, layer, content_hash } = event.header;
         let (hollow, carrier) = (event.is_hollow(), event.content == CARRIER_CONTENT);
         if let Some((index, _, node)) = self.nodes.get_full_mut(&id) {
             self.filled_seqs.push(node.seq);
-            (node.seq, node.hollow, node.carrier, node.large) = (seq, hollow, carrier, large);
+            (node.seq, node.hollow, node.carrier, node.bytes) = (seq, hollow, carrier, bytes);
             self.taint_is_stale = true;
             return index as Index;
         }
@@ -201,7 +212,7 @@ impl Dag {
             hollow,
             tainted: hollow,
             carrier,
-            large,
+            bytes,
         };
         for (place, id) in
             node.parents.iter_mut().zip(parents).filter(|(_, id)| *id != EventId::NULL)
@@ -230,43 +241,22 @@ impl Dag {
             }
         }
         if revived {
-            self.find_tips_anew();
+            self.recount();
         }
         news
     }
 
-    /// Hides an event that has no witness and its descendants, and tells whether that was news.
-    pub fn withdraw(&mut self, id: &EventId) -> bool {
-        if let Some(node) = self.nodes.get_mut(id).filter(|node| !node.witnessed && !node.withdrawn)
-        {
-            node.withdrawn = true;
-            self.inherit(|node| &mut node.withdrawn, |node| node.withdrawn);
-            self.find_tips_anew();
-            return true;
-        }
-        false
-    }
-
     /// Catches up with the hollow events that have been filled. It walks the whole DAG.
     pub fn refresh_taint(&mut self) {
-        if std::mem::take(&mut self.taint_is_stale) {
-            self.inherit(|node| &mut node.tainted, |node| node.hollow);
+        if !std::mem::take(&mut self.taint_is_stale) {
+            return;
         }
-    }
-
-    /// Sets `flag` on exactly the nodes that are a `source` or descend from one.
-    fn inherit(&mut self, flag: fn(&mut Node) -> &mut bool, source: fn(&Node) -> bool) {
-        let mut set = Vec::with_capacity(self.nodes.len());
+        let mut tainted = Vec::with_capacity(self.nodes.len());
         for node in self.nodes.values_mut() {
-            let value =
-                source(node) || node.parents().any(|at| set.get(at as usize) == Some(&true));
-            *flag(node) = value;
-            set.push(value);
+            node.tainted =
+                node.hollow || node.parents().any(|at| tainted.get(at as usize) == Some(&true));
+            tainted.push(node.tainted);
         }
-    }
-
-    fn find_tips_anew(&mut self) {
-        self.tips = self.tips_among(|_, node| !node.withdrawn);
     }
 
     /// The members of a set that have no child in it.
@@ -325,9 +315,13 @@ impl Dag {
     pub fn locator(&self, view: View) -> Vec<(u64, EventId)> {
         let mut known = self.tips(view, MAX_TIPS / 4);
         let ages = std::iter::successors(Some(1usize), |age| Some(age + age.div_ceil(2)));
-        for index in ages.map_while(|age| self.len().checked_sub(age)) {
-            let shown = self.at(index as Index).filter(|(_, node)| view.shows(node));
-            known.extend(shown.map(|(id, node)| (node.layer.into(), id)));
+        // Ages count only what is shown, or a gap would give away a hidden event.
+        let mut shown = self.nodes.iter().rev().filter(|(_, node)| view.shows(node));
+        let mut passed = 0;
+        for age in ages {
+            let Some((&id, node)) = shown.nth(age - passed) else { break };
+            known.push((node.layer.into(), id));
+            passed = age + 1;
         }
         known
     }
