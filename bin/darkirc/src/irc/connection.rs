@@ -16,18 +16,12 @@ use smol::net::TcpStream;
 use super::client::{Client, ClientId};
 use super::hub::Hub;
 use super::reader::LineReader;
-use super::{IrcServer, Line, SERVER_NAME, commands};
+use super::watchdog::Watchdog;
+use super::{IrcServer, commands};
 
 const WATCHDOG_PERIOD: Duration = Duration::from_secs(3);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
-const REGISTRATION_TIME: Duration = Duration::from_secs(60);
-/// How long a new client gets to join its channels before their notices go to it privately.
-const SETTLING_TIME: Duration = Duration::from_secs(5);
-const IDLE_BEFORE_PING: Duration = Duration::from_secs(120);
-const IDLE_BEFORE_CLOSE: Duration = Duration::from_secs(300);
-/// How long a closing client gets to read its last lines.
-const CLOSING_TIME: Duration = Duration::from_secs(10);
-/// How long its last `PONG` is then waited for.
+/// How long a closed client's last `PONG` is waited for.
 const LINGER: Duration = Duration::from_millis(300);
 const LINES_PER_TURN: u32 = 32;
 
@@ -165,27 +159,8 @@ impl Connection<'_> {
 
     /// Returns when the connection must be dropped as it is.
     async fn watch(&self) {
-        let (connected, mut pinged) = (Instant::now(), None);
-        let mut check = |client: &mut Client| {
-            let idle = client.last_input.elapsed();
-            match client.registered {
-                None if connected.elapsed() > REGISTRATION_TIME => {
-                    client.close("Registration timed out")
-                }
-                _ if idle > IDLE_BEFORE_CLOSE => client.close("Ping timeout"),
-                _ if idle > IDLE_BEFORE_PING && pinged != Some(client.last_input) => {
-                    pinged = Some(client.last_input);
-                    client.queue([Line::new(None, "PING", &[]).text(SERVER_NAME)], None);
-                }
-                Some(since) if !client.feed.settled && since.elapsed() > SETTLING_TIME => {
-                    (client.feed.settled, client.feed.notices_due) = (true, true);
-                    client.wake();
-                }
-                _ => {}
-            }
-            client.closing.is_none_or(|since| since.elapsed() < CLOSING_TIME)
-        };
-        while self.with_client(&mut check) == Some(true) {
+        let mut watchdog = Watchdog::new(Instant::now());
+        while self.with_client(|client| watchdog.check(client, Instant::now())) == Some(true) {
             Timer::after(WATCHDOG_PERIOD).await;
         }
     }

@@ -21,6 +21,7 @@ mod server;
 mod service;
 mod status;
 mod text;
+mod watchdog;
 
 pub use line::Line;
 pub use listener::{ListenError, Listener, TlsFiles};

@@ -124,30 +124,3 @@ fn the_tls_listener_serves_the_configured_certificate() {
     });
     assert!(transcript.unwrap().contains(" 001 alice "));
 }
-
-#[test]
-fn clients_that_never_register_or_fall_silent_are_dropped() {
-    use std::io::{Read, Write};
-
-    let fast = ["env", "FAKETIME_DONT_FAKE_MONOTONIC=0", "faketime", "-m", "-f", "+0 x100"];
-    let node = Node::spawn(Config { wrapper: fast.map(String::from).into(), ..Config::default() });
-    let cases = [("", "Registration timed out"), ("NICK a\r\nUSER a 0 * :A\r\n", "Ping timeout")];
-    let sockets = cases.map(|(lines, why)| {
-        let mut socket =
-            std::net::TcpStream::connect(("127.0.0.1", node.irc_port.number())).unwrap();
-        socket.set_read_timeout(Some(crate::support::PATIENCE)).unwrap();
-        socket.write_all(lines.as_bytes()).unwrap();
-        (socket, why)
-    });
-    for (mut socket, why) in sockets {
-        let mut received = String::new();
-        socket.read_to_string(&mut received).unwrap();
-        assert!(
-            received
-                .lines()
-                .last()
-                .is_some_and(|line| line.starts_with("ERROR") && line.contains(why)),
-            "{received}"
-        );
-    }
-}
