@@ -299,11 +299,10 @@ fn statuses_for_own_and_relayed_events_are_published_and_go_no_further() {
 #[test]
 fn an_unreadable_status_costs_the_peer_nothing() {
     let pair = Pair::new();
-    let id = [7; 32];
+    let (id, receipts) = ([7; 32], pair.receiver.graph.receipt_subscribe());
     for tail in [&[][..], &[0], &[0, 2], &[1, 4], &[2, 0], &[0, 0, 0], &[0; 500]] {
         pair.to_receiver.send_frame(Frame::raw(EventPutStatus::NAME, &[&id, tail].concat()));
     }
-    let receipts = pair.receiver.graph.receipt_subscribe();
     assert_eq!(pair.put(&pair.fresh("still here")), HAS_NEW);
     assert_eq!(pair.to_sender.strikes(), 0);
     assert!(receipts.try_receive().is_none());

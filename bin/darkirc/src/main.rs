@@ -29,7 +29,7 @@ fn run(cli: &Cli) -> Result<(), Box<dyn Error>> {
     }
     let source = Source::new(cli)?;
     if let Some(Command::Status) = cli.command {
-        return print(&rpc::status::report(&source.load_or_default()?.rpc.listen)?);
+        return print(&rpc::status::report(&source.rpc_listen()?)?);
     }
     let created = source.create_default()?;
     let config = source.load()?;

@@ -53,7 +53,7 @@ fn each<T>(
     names.into_iter().map(read_one).collect()
 }
 
-/// Refuses a key, or a channel's table, outside its place, as a misspelt or missing header leaves.
+/// Refuses a key, a password or a channel's table that a slip has left where it does nothing.
 pub fn refuse_strays(reading: &Reading, name: &str, table: &Table) -> Result<(), ConfigError> {
     for (key, value) in table {
         let full_name = join(name, key);
@@ -61,6 +61,12 @@ pub fn refuse_strays(reading: &Reading, name: &str, table: &Table) -> Result<(),
         if lower == "secret" || CONTACT_KEYS.contains(&lower.as_str()) || key.starts_with('#') {
             let problem = "this belongs in a table such as [channel.\"#name\"] or \
                            [contact.\"name\"], and protects nothing here";
+            return Err(reading.error(&full_name, problem));
+        }
+        let is_like_password =
+            lower.contains("passw") || strsim::osa_distance(&lower, "password") <= 2;
+        if is_like_password && full_name != "password" && key != "tor_control_password" {
+            let problem = "the IRC password's key is `password`, above the first table; this protects nothing";
             return Err(reading.error(&full_name, problem));
         }
         if full_name == "channel" || full_name == "contact" {

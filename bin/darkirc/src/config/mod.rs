@@ -99,6 +99,15 @@ impl Source {
         }
         self.load()
     }
+
+    /// Where the node's RPC listens. With the flag the file is not read, as it may be broken.
+    pub fn rpc_listen(&self) -> Result<Address, ConfigError> {
+        let config = match self.overrides.rpc_listen {
+            Some(_) => Config::parse(&self.path, DEFAULT_CONFIG.as_bytes(), &self.overrides),
+            None => self.load_or_default(),
+        };
+        Ok(config?.rpc.listen)
+    }
 }
 
 /// Every setting, checked.

@@ -295,6 +295,15 @@ fn other_unknown_keys_and_risky_settings_warn() {
 }
 
 #[test]
+fn a_misspelt_or_misplaced_password_is_refused() {
+    for key in ["pasword", "Password", "irc_password", "delivery.password"] {
+        let problem = error(&format!("{key} = '{HASH}'"), "");
+        assert!(problem.contains(&format!("{key}: ")) && !problem.contains(HASH), "{problem}");
+    }
+    assert!(parse("net.tor_control_password = 'x'", "").is_ok());
+}
+
+#[test]
 fn a_byte_order_mark_crlf_and_spaces_around_a_key_change_nothing() {
     let plain = parse(&format!("[channel.'#vault']\nsecret = '{SECRET}'\n"), "").unwrap();
     let pasted =

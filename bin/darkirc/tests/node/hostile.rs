@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use darkirc_core::codec::{VarInt, decode, encode};
-use darkirc_core::event_graph::proto::{EventPut, EventRep, EventReq, HeaderRep, HeaderReq};
+use darkirc_core::event_graph::proto::{
+    EventPut, EventPutStatus, EventRep, EventReq, HeaderRep, HeaderReq,
+};
 use darkirc_core::event_graph::test_helpers::put_of;
 use darkirc_core::event_graph::{Blob, DagId, Event, EventId, MAX_CONTENT_BYTES, Slot};
 use darkirc_core::net::frame::FrameReader;
@@ -197,4 +199,37 @@ fn endless_lines_and_too_many_clients() {
         irc.write_all(b"PING x\r\n").is_ok() && irc.read(&mut reply).is_ok() && reply == *b":"
     });
     assert_still_chats(&node);
+}
+
+#[test]
+fn too_many_peers_that_never_finish_the_handshake() {
+    let node = capped_node("net.inbound_connections = 8\nnet.channel_handshake_timeout = 1");
+    for mut silent in (0..300).map(|_| dial(&node.p2p_port)).collect::<Vec<_>>() {
+        silent.read_to_end(&mut Vec::new()).expect("the node hangs up");
+    }
+    assert_still_chats(&node);
+}
+
+#[test]
+fn endless_wrong_passwords() {
+    let node = capped_node(&format!("password = {:?}", bcrypt::hash("right", 4).unwrap()));
+    let mut guesser = dial(&node.irc_port);
+    guesser.write_all(b"CAP REQ sasl\r\n").unwrap();
+    let guess = "AUTHENTICATE PLAIN\r\nAUTHENTICATE AGEAbm8=\r\n";
+    let guesses = guess.repeat(MIB / guess.len());
+    let error = (0..2 * CAP_MIB).find_map(|_| guesser.write_all(guesses.as_bytes()).err());
+    assert_ne!(error.expect("the node hangs up").kind(), std::io::ErrorKind::WouldBlock);
+    let user = Irc::connect(node.irc_port.number());
+    user.send("PASS right\r\nNICK a\r\nUSER a 0 * :A");
+    user.expect(" 001 ");
+}
+
+#[test]
+fn unreadable_statuses_draw_one_warning() {
+    let node = capped_node("");
+    let mut peer = Peer::new(&node);
+    let frame = Frame::raw(EventPutStatus::NAME, &[9; 34]).to_bytes(PUBLIC_MAGIC);
+    (0..20).for_each(|_| peer.stream.write_all(&frame).unwrap());
+    assert!(peer.round_trip());
+    assert_eq!(node.log().matches("Dropped a delivery status").count(), 1);
 }

@@ -171,3 +171,12 @@ fn the_example_configs_are_valid() {
         assert_eq!(checked, Ok(format!("{} is valid\n", path.display())));
     }
 }
+
+#[test]
+fn status_needs_no_readable_config_if_the_address_is_given() {
+    let node = Node::spawn(Config::default());
+    std::fs::write(node.config_path(), "broken").unwrap();
+    let address = format!("tcp://127.0.0.1:{}", node.rpc_port.number());
+    let status = run(node.command().args(["--rpc-listen", &address, "status"]), "").unwrap();
+    assert!(status.contains("Peers:"), "{status}");
+}
