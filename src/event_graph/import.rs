@@ -84,7 +84,7 @@ fn import_tree(graph: &mut Graph, store: &StorePtr, dag: DagId) -> Result<usize,
     }
     if unusable > 0 {
         warn!(
-            "{unusable} events in the datastore's tree {name} are damaged or lack a parent, and were not imported"
+            "{unusable} events in the datastore's tree {name} are damaged, lack a parent or exceed the limit for an hour, and were not imported"
         );
     }
     Ok(copied)

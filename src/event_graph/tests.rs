@@ -1,12 +1,12 @@
 //! Statuses between two real nodes. The modules test the rest of the graph.
 
+mod anonymity;
 mod legacy;
 mod limits;
 mod rig;
 mod storage;
 mod sync;
 mod wire;
-mod withdrawal;
 
 use std::sync::Arc;
 

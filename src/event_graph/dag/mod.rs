@@ -1,9 +1,12 @@
 //! The shape of one DAG, in memory. Contents stay in the journal.
+//!
+//! A node stores its own events before others', so nothing that peers see may follow the order of
+//! arrival. Ties are broken by id.
 
 mod withdrawal;
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 
@@ -19,6 +22,9 @@ pub(super) type Index = u32;
 pub(super) const LARGE_BYTES: usize = 8 << 10;
 
 const NO_PARENT: Index = Index::MAX;
+
+/// Highest layer first.
+type TipSet = BTreeSet<(Reverse<u32>, EventId)>;
 
 pub(super) struct Node {
     pub timestamp: u64,
@@ -96,8 +102,8 @@ pub(super) enum Unfit {
 pub(super) struct Dag {
     pub id: DagId,
     nodes: IndexMap<EventId, Node>,
-    /// The tips of what is not withdrawn, highest layer first.
-    tips: BTreeSet<(Reverse<u32>, Index)>,
+    /// The tips of what is not withdrawn.
+    tips: TipSet,
     /// How many events were hollow when they came.
     pub hollows: usize,
     /// The journal entries of hollow events whose content came later. Descendants load after them.
@@ -220,10 +226,10 @@ impl Dag {
             if let Some((index, parent)) = self.find(&id) {
                 *place = index;
                 node.tainted |= parent.tainted;
-                self.tips.remove(&(Reverse(parent.layer), index));
+                self.tips.remove(&(Reverse(parent.layer), id));
             }
         }
-        self.tips.insert((Reverse(node.layer), index));
+        self.tips.insert((Reverse(node.layer), id));
         self.hollows += usize::from(hollow);
         self.nodes.insert(id, node);
         index
@@ -260,12 +266,12 @@ impl Dag {
     }
 
     /// The members of a set that have no child in it.
-    fn tips_among(&self, member: impl Fn(Index, &Node) -> bool) -> BTreeSet<(Reverse<u32>, Index)> {
+    fn tips_among(&self, member: impl Fn(Index, &Node) -> bool) -> TipSet {
         let (mut tips, mut has_child) = (BTreeSet::new(), vec![false; self.nodes.len()]);
-        for (index, node) in self.nodes.values().enumerate().rev() {
+        for (index, (&id, node)) in self.nodes.iter().enumerate().rev() {
             if member(index as Index, node) {
                 if has_child.get(index) == Some(&false) {
-                    tips.insert((Reverse(node.layer), index as Index));
+                    tips.insert((Reverse(node.layer), id));
                 }
                 for parent in node.parents() {
                     has_child.get_mut(parent as usize).into_iter().for_each(|flag| *flag = true);
@@ -275,17 +281,12 @@ impl Dag {
         tips
     }
 
-    fn name(&self, tips: &BTreeSet<(Reverse<u32>, Index)>, limit: usize) -> Vec<(u64, EventId)> {
-        let nodes = tips.iter().take(limit).filter_map(|&(_, index)| self.at(index));
-        nodes.map(|(id, node)| (node.layer.into(), id)).collect()
-    }
-
     /// The highest `limit` tips in `view`.
     pub fn tips(&self, view: View, limit: usize) -> Vec<(u64, EventId)> {
         let shown =
-            |&(_, index): &(_, Index)| self.at(index).is_some_and(|(_, node)| view.shows(node));
+            |(_, id): &(_, EventId)| self.find(id).is_some_and(|(_, node)| view.shows(node));
         if self.tips.iter().take(limit).all(shown) {
-            return self.name(&self.tips, limit);
+            return highest(&self.tips, limit);
         }
         self.tips_of(|_, node| view.shows(node), limit)
     }
@@ -308,22 +309,37 @@ impl Dag {
         member: impl Fn(Index, &Node) -> bool,
         limit: usize,
     ) -> Vec<(u64, EventId)> {
-        self.name(&self.tips_among(member), limit)
+        highest(&self.tips_among(member), limit)
     }
 
-    /// Our tips and ever older events, so that a peer that lacks the tips still knows some.
+    /// Our tips and an event from ever lower layers, so that a peer that lacks the tips still
+    /// knows some.
     pub fn locator(&self, view: View) -> Vec<(u64, EventId)> {
         let mut known = self.tips(view, MAX_TIPS / 4);
-        let ages = std::iter::successors(Some(1usize), |age| Some(age + age.div_ceil(2)));
-        // Ages count only what is shown, or a gap would give away a hidden event.
-        let mut shown = self.nodes.iter().rev().filter(|(_, node)| view.shows(node));
-        let mut passed = 0;
-        for age in ages {
-            let Some((&id, node)) = shown.nth(age - passed) else { break };
-            known.push((node.layer.into(), id));
-            passed = age + 1;
+        let top = known.first().map_or(0, |&(layer, _)| layer);
+        let depths = std::iter::successors(Some(1u64), |depth| Some(depth + depth.div_ceil(2)));
+        let mut samples: BTreeMap<_, Option<EventId>> =
+            depths.map_while(|depth| Some((top.checked_sub(depth)?, None))).collect();
+        for (&id, node) in self.nodes.iter().filter(|(_, node)| view.shows(node)) {
+            if let Some(sample) = samples.get_mut(&node.layer.into()) {
+                *sample = Some(sample.map_or(id, |other| other.min(id)));
+            }
         }
+        known.extend(samples.into_iter().rev().filter_map(|(layer, id)| Some((layer, id?))));
         known
+    }
+
+    /// The first `limit` events in `view` that are not in `known`, by layer and id.
+    pub fn beyond(
+        &self,
+        known: &Ancestry,
+        view: View,
+        limit: usize,
+    ) -> Vec<(Index, EventId, &Node)> {
+        let beyond =
+            self.iter().filter(|&(index, _, node)| view.shows(node) && !known.contains(index));
+        let page = least(beyond.map(|(index, id, node)| (node.layer, id, index)), limit);
+        page.into_iter().filter_map(|(_, id, index)| Some((index, id, self.at(index)?.1))).collect()
     }
 
     /// The set of `ids` that are here, with their ancestors.
@@ -335,15 +351,9 @@ impl Dag {
         ancestry
     }
 
-    /// The first page of headers in `view` that are not in `known`, by layer and id.
+    /// The first page of headers in `view` that are not in `known`.
     pub fn headers_beyond(&self, known: &Ancestry, view: View) -> Vec<Header> {
-        let beyond =
-            self.iter().filter(|&(index, _, node)| view.shows(node) && !known.contains(index));
-        let page = least(beyond.map(|(index, id, node)| (node.layer, id, index)), MAX_HEADERS);
-        page.into_iter()
-            .filter_map(|(.., index)| self.at(index))
-            .map(|(_, node)| self.header(node))
-            .collect()
+        self.beyond(known, view, MAX_HEADERS).iter().map(|(.., node)| self.header(node)).collect()
     }
 
     /// The `limit` events in `view` that follow `cursor` in time, or precede it.
@@ -356,6 +366,10 @@ impl Dag {
         }
         least(places.filter(|&place| place > cursor), limit)
     }
+}
+
+fn highest(tips: &TipSet, limit: usize) -> Vec<(u64, EventId)> {
+    tips.iter().take(limit).map(|&(Reverse(layer), id)| (layer.into(), id)).collect()
 }
 
 /// The `count` least items, in order.

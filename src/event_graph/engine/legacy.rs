@@ -174,11 +174,8 @@ impl Engine {
     /// It fetches no parents in the static DAG, so those go first.
     fn push_static(&mut self, peer: &mut Peer, held: &Ancestry) {
         let Some(dag) = self.graph.dag(DagId::Static).filter(|_| self.synced) else { return };
-        let view = self.view(peer, dag.id);
-        let lacking =
-            dag.iter().filter(|&(index, _, node)| view.shows(node) && !held.contains(index));
-        let lacking =
-            lacking.take(STATIC_PUTS_AT_ONCE).map_while(|(_, id, _)| self.graph.load(dag, &id));
+        let lacking = dag.beyond(held, self.view(peer, dag.id), STATIC_PUTS_AT_ONCE);
+        let lacking = lacking.iter().map_while(|(_, id, _)| self.graph.load(dag, id));
         for put in lacking.collect::<Vec<_>>() {
             if !self.put_static(peer, put) {
                 break;
@@ -203,10 +200,7 @@ impl Engine {
     fn push(&mut self, peer: &mut Peer) {
         let Some(dag) = self.graph.dag(self.open) else { return };
         let (view, assumed) = (self.view(peer, dag.id), &peer.push.assumed);
-        let lacking: Vec<_> = dag
-            .iter()
-            .filter(|&(index, _, node)| view.shows(node) && !assumed.contains(index))
-            .collect();
+        let lacking = dag.beyond(assumed, view, usize::MAX);
         // Carriers are not worth carrying for their own sake.
         let needed =
             dag.ancestry(lacking.iter().filter(|(.., node)| !node.carrier).map(|&(_, id, _)| id));

@@ -217,8 +217,13 @@ fn endless_wrong_passwords() {
     guesser.write_all(b"CAP REQ sasl\r\n").unwrap();
     let guess = "AUTHENTICATE PLAIN\r\nAUTHENTICATE AGEAbm8=\r\n";
     let guesses = guess.repeat(MIB / guess.len());
-    let error = (0..2 * CAP_MIB).find_map(|_| guesser.write_all(guesses.as_bytes()).err());
-    assert_ne!(error.expect("the node hangs up").kind(), std::io::ErrorKind::WouldBlock);
+    let replies = std::io::BufReader::new(guesser.try_clone().unwrap());
+    let refusals = std::thread::spawn(|| {
+        let lines = std::io::BufRead::lines(replies).map_while(Result::ok);
+        lines.filter(|line| line.contains(" 904 ")).count()
+    });
+    assert!((0..2 * CAP_MIB).any(|_| guesser.write_all(guesses.as_bytes()).is_err()));
+    assert_eq!(refusals.join().unwrap(), 3);
     let user = Irc::connect(node.irc_port.number());
     user.send("PASS right\r\nNICK a\r\nUSER a 0 * :A");
     user.expect(" 001 ");

@@ -1,4 +1,4 @@
-//! A node that has withdrawn events must look like one that never had them.
+//! An author must look like a bystander, whatever it has withdrawn or stored first.
 
 use super::rig::*;
 use crate::event_graph::proto::*;
@@ -132,4 +132,22 @@ fn a_legacy_peer_is_owed_only_what_was_on_offer_to_it() {
     rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids }));
     let reply = rig.take(PEER, |message| matches!(message, GraphMessage::EventRep(_)));
     assert!(matches!(reply, Some(GraphMessage::EventRep(reply)) if reply.events == events[..1]));
+}
+
+#[test]
+fn nothing_shows_the_order_of_arrival() {
+    for (length, is_legacy) in [(1, false), (12, false), (1, true), (12, true)] {
+        let [forward, backward] = [[0, 1, 2], [2, 1, 0]].map(|order| {
+            let mut rig = Rig::new(synced());
+            for branch in order {
+                rig.hold(&chain(&rig.genesis(), START_MS + branch, length));
+            }
+            rig.meet(PEER, if is_legacy { legacy() } else { modern() });
+            rig.pass(1000);
+            let pushed = rig.puts(PEER);
+            assert_eq!(pushed.is_empty(), !is_legacy);
+            (pushed, rig.engine.draft(vec![1], None), observe(&mut rig))
+        });
+        assert_eq!(forward, backward, "{length} {is_legacy}");
+    }
 }
