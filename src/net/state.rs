@@ -1,6 +1,6 @@
 //! What the sessions share, and the life of a connection from dial to hang-up.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -24,6 +24,7 @@ use crate::clock::ClockPtr;
 
 /// How many of its own addresses a node sends, and how many of a peer's we heed.
 const MAX_EXTERNAL_ADDRS: usize = 4;
+const MAX_OWN_ALIASES: usize = 256;
 
 const SELF: NetError = NetError::Refused("it is this node's own address");
 
@@ -60,7 +61,7 @@ pub struct State {
     /// Our ends of direct connections in their handshake. One that also arrives is to ourselves.
     dialling_from: Mutex<BTreeMap<SocketAddr, Address>>,
     /// Addresses found that way.
-    own_aliases: Mutex<HashSet<Address>>,
+    own_aliases: Mutex<VecDeque<Address>>,
     /// Connections past their handshake whose socket is still open, inbound and all.
     pub open_inbound: AtomicUsize,
     pub open: AtomicUsize,
@@ -155,7 +156,7 @@ impl State {
     /// Whether a connection from `remote` is one that we are making.
     fn is_dialling_from(&self, remote: &Address) -> bool {
         let dialled = remote.socket_addr().and_then(|end| self.dialling_from.lock().remove(&end));
-        dialled.map(|address| self.own_aliases.lock().insert(address)).is_some()
+        dialled.map(|address| keep_latest(&mut self.own_aliases.lock(), address)).is_some()
     }
 
     /// Refuses a host that is blacklisted or banned.
@@ -305,6 +306,12 @@ impl State {
     }
 }
 
+/// Peers can invent names for us without end.
+fn keep_latest(aliases: &mut VecDeque<Address>, new: Address) {
+    aliases.push_front(new);
+    aliases.truncate(MAX_OWN_ALIASES);
+}
+
 /// Who dials us is not for the ordinary log, and would let anyone fill it.
 fn level(channel: &Channel) -> log::Level {
     if channel.info().inbound { log::Level::Debug } else { log::Level::Info }
@@ -320,4 +327,17 @@ fn aliases(channel: &Channel, claims: &[String]) -> Vec<Address> {
         claims.partition(|claim| seen.is_some() && ip(claim) == seen);
     proven.extend(unproven.into_iter().take(1));
     proven
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_latest_names_for_this_node_are_kept() {
+        let name = |n| format!("tcp://{n}.example.invalid:1").parse().unwrap();
+        let mut aliases = VecDeque::new();
+        (0..1000).for_each(|n| keep_latest(&mut aliases, name(n)));
+        assert_eq!((aliases.len(), aliases.contains(&name(999))), (256, true));
+    }
 }

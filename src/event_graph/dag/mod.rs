@@ -151,6 +151,11 @@ impl Dag {
         self.find(id).is_some_and(|(_, node)| !node.hollow)
     }
 
+    /// Whether it holds only the event's header.
+    pub fn is_hollow(&self, id: &EventId) -> bool {
+        self.find(id).is_some_and(|(_, node)| node.hollow)
+    }
+
     pub fn at(&self, index: Index) -> Option<(EventId, &Node)> {
         self.nodes.get_index(index as usize).map(|(&id, node)| (id, node))
     }

@@ -78,19 +78,9 @@ impl Push {
 }
 
 impl Engine {
-    pub(super) fn relay_to_legacy(&mut self, peer: &mut Peer, new: &Candidate) {
-        if !self.put_directly(peer, new) {
-            self.push_soon(peer);
-        }
-    }
-
-    /// Offers an event of our own, and asks for the tips that tell whether it arrived.
-    pub(super) fn offer_to_legacy(&mut self, peer: &mut Peer, own: &Candidate) {
-        // Our events leave their queue at this pace, but a moment earlier.
-        let in_pace = peer.push.pace.wait_until(self.now.mono_ms + SETTLE_MS).is_none();
-        if in_pace && self.put_directly(peer, own) {
-            peer.push.pace.add(self.now.mono_ms);
-        } else {
+    /// Sends an event, and asks for the tips that tell whether it arrived.
+    pub(super) fn relay_to_legacy(&mut self, peer: &mut Peer, event: &Candidate) {
+        if !self.put_directly(peer, event) {
             self.push_soon(peer);
         }
         self.compare_soon(peer, self.open);

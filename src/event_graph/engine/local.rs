@@ -28,6 +28,10 @@ impl Outgoing {
     pub fn link(&self) -> Link {
         Link { slot: self.slot, id: self.put.event.id(), layer: self.put.event.header.layer }
     }
+
+    fn candidate(&self) -> Candidate {
+        Candidate { id: self.put.event.id(), put: Arc::new(self.put.clone()) }
+    }
 }
 
 /// Where an event of our own is in the graph.
@@ -106,7 +110,13 @@ impl Engine {
         Ok(())
     }
 
-    /// Sends an event of our own to every peer, in whatever way each can take it, and returns
+    /// Sends a new event of our own just as a peer's is relayed, and returns the peers.
+    pub fn broadcast(&mut self, outgoing: &Outgoing) -> Vec<PeerId> {
+        self.relay(outgoing.slot, &outgoing.candidate());
+        self.active_peers().map(|peer| peer.id).collect()
+    }
+
+    /// Sends an event of our own again to every peer, in whatever way each can take it, and returns
     /// those that owe an answer with the time each may need. A peer answers with a status or, if
     /// it is a legacy peer, with [`Signal::Compared`](super::Signal::Compared).
     pub fn offer(&mut self, outgoing: &Outgoing) -> Vec<(PeerId, u64)> {
@@ -115,7 +125,7 @@ impl Engine {
 
     /// The same to one peer `only`, if that is given.
     pub fn offer_to(&mut self, outgoing: &Outgoing, only: Option<PeerId>) -> Vec<(PeerId, u64)> {
-        let own = Candidate { id: outgoing.put.event.id(), put: Arc::new(outgoing.put.clone()) };
+        let own = outgoing.candidate();
         let (slot, mut asked) = (outgoing.slot, Vec::new());
         self.for_each_other(|engine, peer| {
             if only.is_some_and(|only| only != peer.id) {
@@ -125,7 +135,7 @@ impl Engine {
                     return engine.fall_behind(peer);
                 }
             } else if slot == engine.open {
-                engine.offer_to_legacy(peer, &own);
+                engine.relay_to_legacy(peer, &own);
             } else if engine.is_repaired(slot.into()) {
                 peer.repair.want(slot.into());
                 peer.wake_at(engine.now.mono_ms);

@@ -25,6 +25,8 @@ const PATIENCE_MS: u64 = 20_000;
 const POLL_MS: u64 = 50;
 /// How many requests for tips may be outstanding with a peer that answers every one.
 const PIPELINE: usize = 32;
+/// Asking again for hollow events may list the whole slot, so a larger one waits more rounds.
+const RELISTED_A_ROUND: usize = 1000;
 
 /// A peer's tips for one DAG.
 pub(super) struct Comparison {
@@ -71,6 +73,8 @@ pub(super) struct Repair {
     waiting_since: Option<u64>,
     /// How many of each DAG's hollow events it has been asked for.
     hollows_asked: BTreeMap<DagId, usize>,
+    /// The rounds since it was last asked again for those of the open slot.
+    rounds_since_hollows: usize,
     /// It was silent about this slot, so it has dropped it and all before.
     dropped: Option<DagId>,
     next_round_ms: u64,
@@ -180,6 +184,13 @@ impl Engine {
         let repair = &mut peer.repair;
         repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(REPAIR_MS);
         repair.rounds = (repair.rounds + 1) % self.sync_slots();
+        repair.rounds_since_hollows += 1;
+        // A peer like us may have been given the content since. A legacy peer always had it.
+        let events = self.graph.dag(self.open).map_or(0, |dag| dag.len());
+        if !peer.profile.is_legacy() && repair.rounds_since_hollows * RELISTED_A_ROUND >= events {
+            repair.rounds_since_hollows = 0;
+            repair.hollows_asked.remove(&self.open.into());
+        }
         repair.want(newest.into());
         repair.want(newest.back(1).into());
         repair.want(if repair.rounds == 0 {

@@ -358,6 +358,9 @@ impl Engine {
     ) {
         let before = self.last_seq();
         for (candidate, admitted) in judged {
+            let is_fill = !candidate.is_hollow()
+                && !matches!(&job.goal, Goal::Put(_, put) if put.id == candidate.id)
+                && self.graph.dag(job.dag).is_some_and(|dag| dag.is_hollow(&candidate.id));
             // Without its content an event's proof cannot be trusted to pay for it.
             if !admitted || (candidate.is_hollow() && self.admission.is_some()) {
                 if matches!(job.goal, Goal::Put(..)) {
@@ -368,6 +371,9 @@ impl Engine {
             {
                 job.end(Outcome::Failed);
                 break;
+            } else if is_fill && job.dag == self.open.into() && self.holds(&candidate.id) {
+                // Until our peers have it too, only we build on what descends from it.
+                self.relay(self.open, &candidate);
             }
         }
         job.stored += (self.last_seq() - before) as usize;

@@ -151,3 +151,63 @@ fn nothing_shows_the_order_of_arrival() {
         assert_eq!(forward, backward, "{length} {is_legacy}");
     }
 }
+
+#[test]
+fn a_legacy_peer_is_sent_our_events_as_it_is_sent_others() {
+    for is_fetching in [false, true] {
+        let [own, relayed] = [true, false].map(|is_own| {
+            let mut rig = Rig::new(synced());
+            rig.meet(PEER, legacy());
+            rig.meet(OTHER, modern());
+            if is_fetching {
+                let ids = vec![rig.genesis().id()];
+                rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids }));
+                rig.pass(1900);
+                rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids: Vec::new() }));
+            }
+            for event in chain(&rig.genesis(), START_MS, 20) {
+                if is_own {
+                    rig.hold(std::slice::from_ref(&event));
+                    let slot = rig.engine.open_slot();
+                    rig.engine.broadcast(&Outgoing { slot, put: put_of(&event) });
+                } else {
+                    rig.put(OTHER, &event);
+                }
+            }
+            let mut sent_within = |ms| {
+                rig.pass(ms);
+                std::iter::from_fn(|| rig.take(PEER, |_| true)).collect::<Vec<_>>()
+            };
+            [0, 2000, 2000].map(&mut sent_within)
+        });
+        assert!(own.iter().flatten().any(|sent| matches!(sent, GraphMessage::TipReq(_))));
+        assert_eq!(own, relayed);
+    }
+}
+
+/// Whoever alone has the content builds on what descends from it, and is known by that.
+#[test]
+fn content_that_only_some_nodes_got_is_passed_on_and_asked_for_again() {
+    let mut rig = Rig::new(synced());
+    rig.meet(PEER, modern());
+    rig.meet(OTHER, modern());
+    let event = rig.genesis().child(START_MS, "comes late");
+    plant(&mut rig, emptied(&event), b"");
+    for supplied in [emptied(&event), emptied(&event), event.clone()] {
+        rig.pass(14_000);
+        for _ in 0..3 {
+            rig.answer_tips(PEER, &[]);
+            rig.answer_tips(OTHER, &[]);
+            if rig.take(PEER, |sent| matches!(sent, GraphMessage::HeaderReq(_))).is_some() {
+                let reply = HeaderRep { headers: vec![event.header] };
+                rig.engine.receive(PEER, GraphMessage::HeaderRep(reply));
+                assert_eq!(rig.asked_for(PEER), Some(vec![event.id()]));
+                rig.supply(PEER, std::slice::from_ref(&supplied));
+                break;
+            }
+            rig.pass(14_000);
+        }
+    }
+    assert!(rig.engine.holds(&event.id()));
+    assert!(rig.puts(OTHER).contains(&event));
+}

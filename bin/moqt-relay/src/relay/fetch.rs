@@ -16,12 +16,12 @@ use crate::wire::object::Object;
 use crate::wire::params::{Params, key};
 use crate::wire::properties::TrackProperties;
 use crate::wire::{
-    self, GroupOrder, Location, Message, Refusal, RefusalCode, ResetCode, Result, Status,
+    self, Error, GroupOrder, Location, Message, Refusal, RefusalCode, ResetCode, Result, Status,
     TrackName, message, request_ok, vi,
 };
 use crate::{Either, either, timeout};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
 /// Without FILL_TIMEOUT, how long a publisher may stay silent before the relay goes on without it.
@@ -29,6 +29,8 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(2);
 
 const EMPTY_RANGE: Refusal =
     Refusal::new(RefusalCode::InvalidRange, "the range starts after the largest Object");
+
+const STALLED: Error = Error::Cancelled(ResetCode::TooFarBehind as u64);
 
 /// The terms of one response.
 pub(super) struct Job {
@@ -77,6 +79,7 @@ pub(super) async fn fetch(
 ) -> Result<()> {
     let name = TrackName::new(fetch.track_namespace, fetch.track_name);
     let params = Params(fetch.parameters);
+    let (_turn, stall) = (peer.response_turns.acquire().await, stall_limit(&peer));
     let (job, supplier, end_of_track) =
         match plan(&peer, &name, fetch.request_id.into(), &params).await {
             Ok(plan) => plan,
@@ -89,15 +92,16 @@ pub(super) async fn fetch(
         parameters: Vec::new(),
         track_properties: job.properties.for_request(&params),
     };
-    request.send(&Message::FetchOk(ok)).await?;
+    promptly(stall, request.send(&Message::FetchOk(ok))).await?;
+    let stream = promptly(stall, async { Ok(peer.session.connection.open_uni().await?) }).await?;
     let priority = job.priority.clone();
-    let mut response = Box::pin(respond(&peer, job, supplier, None));
+    let mut response = Box::pin(respond(stream, stall, job, supplier));
     while let Either::Right(message) = either(&mut response, request.next()).await {
         let (_, update) = peer.update(message?)?;
         if let Some(new) = update.number(key::SUBSCRIBER_PRIORITY).and_then(|p| p.try_into().ok()) {
             priority.store(new, Ordering::Relaxed);
         }
-        request.send(&request_ok(Params::default())).await?;
+        promptly(stall, request.send(&request_ok(Params::default()))).await?;
     }
     request.finish().await;
     Ok(())
@@ -105,7 +109,19 @@ pub(super) async fn fetch(
 
 /// Writes a subscription's fill fetch stream.
 pub(super) async fn fill(outlet: Arc<Outlet>, track: Arc<Track>, job: Job) {
-    respond(&outlet.peer, job, Supplier::Track(track), Some(&outlet.streams_opened)).await;
+    let _turn = outlet.peer.response_turns.acquire().await;
+    let Ok(stream) = outlet.peer.session.connection.open_uni().await else { return };
+    outlet.streams_opened.fetch_add(1, Ordering::SeqCst);
+    respond(stream, stall_limit(&outlet.peer), job, Supplier::Track(track)).await;
+}
+
+fn stall_limit(peer: &Peer) -> Duration {
+    Duration::from_secs(peer.relay.limits.max_fetch_stall)
+}
+
+/// Waits for a fetcher, which may be holding up a publisher's stream.
+async fn promptly<T>(limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(limit, step).await.unwrap_or(Err(STALLED))
 }
 
 /// Finds who supplies a FETCH, and whether its range ends with the track.
@@ -157,14 +173,10 @@ async fn plan(
     ))
 }
 
-async fn respond(peer: &Peer, job: Job, supplier: Supplier, opened: Option<&AtomicU64>) {
-    let Ok(stream) = peer.session.connection.open_uni().await else { return };
-    if let Some(opened) = opened {
-        opened.fetch_add(1, Ordering::SeqCst);
-    }
+async fn respond(stream: quinn::SendStream, stall: Duration, job: Job, supplier: Supplier) {
     let writer = FetchWriter::new(stream, job.order());
     let mut response =
-        Response { writer, job, reset: Some(ResetCode::Cancelled), timed_out: false };
+        Response { writer, job, stall, reset: Some(ResetCode::Cancelled), timed_out: false };
     let outcome = match supplier {
         Supplier::Publisher(upstream) => response.relay_whole(*upstream).await,
         Supplier::Track(track) => match either(track.malformed(), response.serve(&track)).await {
@@ -175,8 +187,12 @@ async fn respond(peer: &Peer, job: Job, supplier: Supplier, opened: Option<&Atom
             Either::Right(outcome) => outcome,
         },
     };
-    if outcome.is_ok() {
-        response.reset = None;
+    match outcome {
+        Ok(()) => response.reset = None,
+        Err(Error::Cancelled(code)) if code == ResetCode::TooFarBehind as u64 => {
+            response.reset = Some(ResetCode::TooFarBehind);
+        }
+        Err(_) => {}
     }
 }
 
@@ -184,6 +200,7 @@ async fn respond(peer: &Peer, job: Job, supplier: Supplier, opened: Option<&Atom
 struct Response {
     writer: FetchWriter,
     job: Job,
+    stall: Duration,
     /// How dropping it ends the stream: with this code, or else a FIN.
     reset: Option<ResetCode>,
     timed_out: bool,
@@ -236,7 +253,7 @@ fn step(state: &TrackState, from: Location, max_age: Option<Duration>) -> (Step,
 
 impl Response {
     async fn relay_whole(&mut self, upstream: UpstreamFetch) -> Result<()> {
-        self.writer.start(self.job.request_id).await?;
+        promptly(self.stall, self.writer.start(self.job.request_id)).await?;
         let span = self.job.span;
         self.pipe(upstream, span).await
     }
@@ -244,7 +261,7 @@ impl Response {
     /// Walks the range one run of Groups at a time, so that it pins no more of the cache than the
     /// Object it is writing.
     async fn serve(&mut self, track: &Track) -> Result<()> {
-        self.writer.start(self.job.request_id).await?;
+        promptly(self.stall, self.writer.start(self.job.request_id)).await?;
         let (whole, ascending) = (self.job.span, self.job.order() == GroupOrder::Ascending);
         let mut publishers = track.lock().publishers();
         let mut next = Some(if ascending { whole.start.group } else { whole.end.group });
@@ -316,7 +333,7 @@ impl Response {
         });
         if behind && order == GroupOrder::Descending && end.group < span.end.group {
             let above = Location::new(end.group + 1, u64::MAX).min(span.end);
-            self.writer.end_of_range(Missing::Unknown, above).await?;
+            self.end_of_range(Missing::Unknown, above).await?;
         }
         loop {
             let record = match self.wait(upstream.next()).await {
@@ -330,11 +347,11 @@ impl Response {
                     .as_ref()
                     .is_none_or(|record| follows(order, Some(tail), record.location()))
             {
-                self.writer.end_of_range(Missing::Unknown, tail).await?;
+                self.end_of_range(Missing::Unknown, tail).await?;
             }
             match record {
                 Some(Record::Object(object)) => self.write(&object).await?,
-                Some(Record::End(missing, at)) => self.writer.end_of_range(missing, at).await?,
+                Some(Record::End(missing, at)) => self.end_of_range(missing, at).await?,
                 None => return Ok(()),
             }
         }
@@ -349,8 +366,7 @@ impl Response {
             _ => span.end,
         };
         let timed_out = self.timed_out || self.job.patience == Some(Duration::ZERO);
-        self.writer
-            .end_of_range(if timed_out { Missing::TimedOut } else { Missing::Unknown }, through)
+        self.end_of_range(if timed_out { Missing::TimedOut } else { Missing::Unknown }, through)
             .await
     }
 
@@ -364,6 +380,10 @@ impl Response {
         outcome
     }
 
+    async fn end_of_range(&mut self, missing: Missing, through: Location) -> Result<()> {
+        promptly(self.stall, self.writer.end_of_range(missing, through)).await
+    }
+
     async fn write(&mut self, object: &Object) -> Result<()> {
         if !self.job.selection.passes(object, &self.job.properties) {
             return Ok(());
@@ -372,6 +392,6 @@ impl Response {
         // One above live streams that rank alike: fills go first (§7.2).
         let _ =
             self.writer.stream.set_priority(stream_priority(subscriber, object.priority, 0, 0) + 1);
-        self.writer.object(object).await
+        promptly(self.stall, self.writer.object(object)).await
     }
 }

@@ -1,14 +1,21 @@
 //! The relay's own FETCH, for Objects that it neither holds nor knows to be absent.
 
-use super::{peer::Peer, publish::ask, registry::NO_PUBLISHER};
+use super::{ANSWER_TIMEOUT, peer::Peer, publish::ask, registry::NO_PUBLISHER};
 use crate::ledger::object_prior_gaps;
 use crate::session::Request;
+use crate::timeout;
 use crate::wire::fetch::{FetchReader, Record};
 use crate::wire::params::{Params, key};
 use crate::wire::properties::TrackProperties;
-use crate::wire::{Error, GroupOrder, Location, Message, Refusal, Result, TrackName, message};
+use crate::wire::{
+    Error, GroupOrder, Location, Message, Refusal, RefusalCode, Result, TrackName, message,
+};
 use smol::channel::{Receiver, bounded};
+use smol::lock::SemaphoreGuardArc;
 use std::sync::Arc;
+
+const BUSY: Refusal =
+    Refusal::new(RefusalCode::ExcessiveLoad, "its publisher has too many fetches");
 
 /// A FETCH that a publisher has accepted. Dropping it cancels it.
 pub(super) struct UpstreamFetch {
@@ -20,6 +27,7 @@ pub(super) struct UpstreamFetch {
     slot: Slot,
     stream: Option<FetchReader>,
     _request: Request,
+    _turn: SemaphoreGuardArc,
 }
 
 /// The place where a session leaves the fetch's stream.
@@ -43,6 +51,7 @@ impl UpstreamFetch {
         location: &[u64],
         order: GroupOrder,
     ) -> std::result::Result<Self, Refusal> {
+        let turn = timeout(ANSWER_TIMEOUT, peer.upstream_turns.acquire_arc()).await.ok_or(BUSY)?;
         let request_id = peer.session.request_id();
         let (sender, arrival) = bounded(1);
         peer.fetches.lock().insert(request_id.into(), sender);
@@ -75,6 +84,7 @@ impl UpstreamFetch {
                         slot,
                         stream: None,
                         _request,
+                        _turn: turn,
                     });
                 }
                 Error::violation("FETCH_OK ends before the range starts")

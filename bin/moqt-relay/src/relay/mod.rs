@@ -49,6 +49,9 @@ pub struct Limits {
     /// Most that one track may have in the cache
     #[arg(long, value_name = "BYTES", default_value_t = Self::DEFAULT.track_cache_size)]
     pub track_cache_size: usize,
+    /// Longest that a fetcher may take over one Object, or over granting a stream
+    #[arg(long, value_name = "SECONDS", default_value_t = Self::DEFAULT.max_fetch_stall)]
+    pub max_fetch_stall: u64,
 }
 
 impl Limits {
@@ -60,6 +63,7 @@ impl Limits {
         max_backlog: 16 << 20,
         cache_size: 256 << 20,
         track_cache_size: 8 << 20,
+        max_fetch_stall: 30,
     };
 }
 

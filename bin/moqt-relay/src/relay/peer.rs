@@ -11,12 +11,14 @@ use crate::wire::{CloseCode, Error, Message, Reader, Refusal, RefusalCode, Resul
 use crate::{budget::Budget, filter::MAX_FILTER_RANGES, timeout, wait_for};
 use moqtap_codec::{auth_token::TokenAliasType, draft20::data_stream::PADDING_STREAM_TYPE};
 use parking_lot::Mutex;
-use smol::{channel::Sender, future::FutureExt};
+use smol::{channel::Sender, future::FutureExt, lock::Semaphore};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 const SETUP_STREAM: u64 = message::MessageType::Setup as u64;
+/// This many unread fetch streams leave room in a publisher's window for its live Objects.
+const MAX_FETCHES: usize = 8;
 
 pub(super) struct Peer {
     pub id: u64,
@@ -28,6 +30,10 @@ pub(super) struct Peer {
     pub fetches: Mutex<HashMap<u64, Sender<FetchReader>>>,
     /// The Objects and streams that wait to be sent to it.
     pub backlog: Budget,
+    /// A turn for each of the relay's FETCH requests to it.
+    pub upstream_turns: Arc<Semaphore>,
+    /// A turn for each fetch stream to it, which may pin an Object.
+    pub response_turns: Semaphore,
     pub next_alias: AtomicU64,
     intake: Intake,
     set_up: AtomicBool,
@@ -43,6 +49,8 @@ pub(super) async fn serve(relay: Arc<Shared>, connection: quinn::Connection) {
         feeds: ingest::Feeds::default(),
         fetches: Mutex::default(),
         backlog: Budget::new(relay.limits.max_backlog),
+        upstream_turns: Arc::new(Semaphore::new(MAX_FETCHES)),
+        response_turns: Semaphore::new(MAX_FETCHES),
         next_alias: AtomicU64::new(0),
         intake: Intake::new(relay.limits.max_object_size),
         set_up: AtomicBool::new(false),

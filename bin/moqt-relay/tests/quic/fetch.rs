@@ -171,3 +171,54 @@ fn a_malformed_track_resets_its_fetch_streams() {
         );
     });
 }
+
+#[test]
+fn a_publisher_is_sent_only_eight_fetches_at_once() {
+    run(async |net| {
+        let publisher = history(net, &[0, 2], none()).await;
+        let mut held = Vec::new();
+        for _ in 0..8 {
+            let fetcher = net.fetching(number(key::FILL_TIMEOUT, 60_000)).await;
+            held.push((fetcher, publisher.client.accept_request().await.unwrap()));
+        }
+        let ninth = net.fetching(range(&[1, 0, 0]).with_number(key::FILL_TIMEOUT, 200)).await;
+        assert_eq!(ninth.fetched(Ascending).await.1, ["TimedOut to 1.*"]);
+        // The next request that the publisher sees is this one, not the ninth.
+        let _tenth = net.fetching(range(&[1, 7, 0]).with_number(key::FILL_TIMEOUT, 60_000)).await;
+        held.pop();
+        answer(&publisher, &[1, 7, 0], (1, ALL), &[]).await;
+    });
+}
+
+#[test]
+fn a_fetcher_that_does_not_read_holds_eight_streams_and_loses_them() {
+    run_with(Limits { max_fetch_stall: 1, ..Limits::DEFAULT }, async |net| {
+        let (publisher, witness) = net.pair().await;
+        let mut large = object(0, 0);
+        large.payload = vec![0; 3 << 20].into();
+        let mut stream = publisher.stream(header(0), []).await;
+        stream.write(&large).await.unwrap();
+        witness.expect_stream(0, []).await.next().await.unwrap();
+
+        let fetcher = net.client().await;
+        let (mut requests, mut streams) = (Vec::new(), Vec::new());
+        for _ in 0..9 {
+            let fetch = Message::Fetch(message::Fetch {
+                request_id: fetcher.session.request_id(),
+                track_namespace: track().namespace.to_wire(),
+                track_name: track().name,
+                parameters: Vec::new(),
+            });
+            requests.push(fetcher.session.request(&fetch).await.unwrap());
+        }
+        for _ in 0..9 {
+            streams.push(fetcher.session.connection.accept_uni().await.unwrap());
+        }
+        let mut resets = Vec::new();
+        for stream in &mut streams[..8] {
+            resets.extend(smol::future::poll_once(stream.received_reset()).await);
+        }
+        let too_slow = Ok(Some((ResetCode::TooFarBehind as u32).into()));
+        assert!(resets.contains(&too_slow), "the ninth began before any had ended");
+    });
+}

@@ -32,8 +32,15 @@ impl Outbox {
     pub fn on_status(&mut self, graph: &mut dyn Graph, peer: PeerId, status: EventPutStatus) {
         match status.result {
             EventPutResult::Has { .. } => self.on_evidence(graph, status.id, Some(peer)),
-            EventPutResult::Nack { reason } if self.scheduled == Some(status.id) => {
-                self.schedule.answered(peer, Answer::Nack(reason), graph.engine().now().mono_ms);
+            EventPutResult::Nack { reason } if self.tracks(&status.id) => {
+                self.awaited.retain(|&awaited| awaited != peer);
+                if self.scheduled == Some(status.id) {
+                    self.schedule.answered(
+                        peer,
+                        Answer::Nack(reason),
+                        graph.engine().now().mono_ms,
+                    );
+                }
             }
             EventPutResult::Nack { .. } => {}
         }
@@ -49,7 +56,7 @@ impl Outbox {
                 self.on_evidence(graph, link.id, None);
             }
         }
-        self.schedule.prompt();
+        self.prompt(graph.engine());
     }
 
     /// Closes the oldest pending messages whose evidence the graph has, so that nothing is

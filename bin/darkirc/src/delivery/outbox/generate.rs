@@ -296,7 +296,7 @@ impl Outbox {
                     return Err(error);
                 }
                 if event.is_new {
-                    engine.offer(outgoing);
+                    self.awaited = engine.broadcast(outgoing);
                 }
             }
             self.unpublished.pop_front();

@@ -75,6 +75,8 @@ pub struct Outbox {
     /// The last recreation has not been delivered, so those behind it are not made yet.
     cautious: bool,
     schedule: Schedule,
+    /// The peers that were sent the latest new event, and have neither refused one nor left.
+    awaited: Vec<PeerId>,
     /// The event that the schedule is for.
     scheduled: Option<EventId>,
     telling: Telling,
@@ -111,6 +113,7 @@ impl Outbox {
             proving: None,
             cautious: false,
             schedule: Schedule::default(),
+            awaited: Vec::new(),
             scheduled: None,
             telling: Telling::default(),
             notices,
@@ -176,7 +179,7 @@ impl Outbox {
             Signal::Witnessed { id, peer } => self.on_evidence(graph, id, Some(peer)),
             Signal::Compared { peer, slot, asked_ms } => self.on_tips(peer, slot, asked_ms),
             Signal::PeerUp(peer) => self.on_peer_up(graph, peer),
-            Signal::PeerDown(peer) => self.schedule.peer_left(peer),
+            Signal::PeerDown(peer) => self.on_peer_down(peer),
             Signal::Synced => self.schedule.prompt(),
             Signal::Rotated => self.scheduled = None,
         }

@@ -25,6 +25,22 @@ impl Outbox {
         if self.schedule.is_in_round() && self.may_sweep(graph.engine()) {
             self.rebroadcast(graph, Some(peer));
         } else {
+            self.prompt(graph.engine());
+        }
+    }
+
+    pub(super) fn on_peer_down(&mut self, peer: PeerId) {
+        self.awaited.retain(|&awaited| awaited != peer);
+        self.schedule.peer_left(peer);
+    }
+
+    /// Asks for a round now, unless a receipt may be on its way. Only an author sends an event
+    /// again, so a peer must not be able to bring that about just by connecting.
+    pub(super) fn prompt(&mut self, engine: &Engine) {
+        let is_fresh = |oldest: &Record| {
+            engine.now().wall_ms.abs_diff(oldest.updated_ms) < self.settings.retry_ms()
+        };
+        if self.awaited.is_empty() || !self.pending.values().next().is_some_and(is_fresh) {
             self.schedule.prompt();
         }
     }

@@ -65,6 +65,20 @@ fn silence_not_synced_and_busy_never_recreate_in_an_open_slot() {
 }
 
 #[test]
+fn a_newcomer_draws_no_rebroadcast_while_an_answer_is_awaited() {
+    let net = Harness::default();
+    let author = Author::new(&net);
+    let slow = Scripted::silent(&net, &author);
+    let event = author.publish("fresh");
+    wait_until("the broadcast", || slow.puts().contains(&event));
+    let _prober = Scripted::silent(&net, &author);
+    net.run_for(2000);
+    let marker = author.publish("marker");
+    wait_until("the marker", || slow.puts().contains(&marker));
+    assert_eq!(slow.puts(), [event, marker]);
+}
+
+#[test]
 fn nothing_is_sent_again_with_fewer_than_min_peers() {
     let net = Harness::default();
     let author = Author::with(
