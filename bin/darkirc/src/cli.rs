@@ -104,6 +104,9 @@ pub struct Overrides {
     /// The directory for messages and state
     #[arg(long, value_name = "DIR")]
     pub datastore: Option<String>,
+    /// Use a datastore over Tor that was last used without, or the reverse. Peers can link the two
+    #[arg(long)]
+    pub allow_linking: bool,
     /// The datastore's cache
     #[arg(long, value_name = "MIB")]
     pub sled_cache_mb: Option<i64>,
@@ -126,7 +129,7 @@ pub struct Overrides {
     #[arg(long)]
     pub rln_enabled: bool,
 
-    /// Connect directly instead of over Tor. Peers see your IP address
+    /// Connect directly instead of over Tor, with a separate datastore. Peers see your IP address
     #[arg(long, help_heading = "Network", conflicts_with_all = ["network_profiles", "mixed_profiles"])]
     pub clearnet: bool,
     /// The schemes to use, such as tor or tcp+tls

@@ -6,6 +6,7 @@ pub mod chat;
 pub mod cli;
 pub mod config;
 pub mod delivery;
+pub mod exposure;
 pub mod irc;
 pub mod logging;
 pub mod nickserv;

@@ -25,6 +25,13 @@ pub enum StartError {
     /// The store can't be opened or read.
     #[error("datastore: can't use {0}: {1}")]
     Store(String, StoreError),
+    /// The store was last used with direct connections and is now to be hidden, or the reverse.
+    #[error(
+        "datastore: {0} was last used {1}. Peers can recognise a datastore, so using it both ways \
+         can tie your messages to your IP address. Name another with --datastore, or accept that \
+         with --allow-linking"
+    )]
+    Linkable(String, &'static str),
     /// IRC clients can't be served.
     #[error(transparent)]
     Irc(#[from] ListenError),
@@ -52,6 +59,10 @@ impl Node {
         let clock: ClockPtr = SystemClock::new();
         let cache_bytes = config.sled_cache_mb << 20;
         let store: StorePtr = SledStore::open(&config.datastore, cache_bytes).map_err(in_store)?;
+        if !config.allow_linking && config.exposure.differs_from_last(&store).map_err(in_store)? {
+            let path = config.datastore.display().to_string();
+            return Err(StartError::Linkable(path, config.exposure.other_way()));
+        }
 
         let irc_address = config.irc_listen.host_and_port().unwrap_or_default();
         let irc_listener = irc::Listener::bind(&irc_address, config.irc_tls).await?;
@@ -90,6 +101,7 @@ impl Node {
         });
         let irc = irc.map_err(in_store)?;
 
+        config.exposure.record(&store).await.map_err(in_store)?;
         graph.start(&p2p);
         p2p.start().await?;
         irc.start(irc_listener);

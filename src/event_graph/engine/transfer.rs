@@ -152,8 +152,15 @@ impl Engine {
                 return Err(Fault::MissingBlob);
             }
         }
-        let keep = event.content.len() <= MAX_CONTENT_BYTES && blob.0.len() <= MAX_BLOB_BYTES;
-        Ok(Candidate { id: event.id(), put: if keep { put.clone() } else { hollow(event.header) } })
+        let kept = if event.content.len() > MAX_CONTENT_BYTES || blob.0.len() > MAX_BLOB_BYTES {
+            hollow(event.header)
+        } else if self.admission.is_none() && !blob.0.is_empty() {
+            // The id does not cover the blob, so each node could be given its own as a tag.
+            Arc::new(EventPut { event: event.clone(), blob: Blob::default() })
+        } else {
+            put.clone()
+        };
+        Ok(Candidate { id: event.id(), put: kept })
     }
 
     fn job(&self, dag: DagId, goal: Goal, source: Source, revealed_in: Slot) -> Job {

@@ -211,3 +211,18 @@ fn content_that_only_some_nodes_got_is_passed_on_and_asked_for_again() {
     assert!(rig.engine.holds(&event.id()));
     assert!(rig.puts(OTHER).contains(&event));
 }
+
+#[test]
+fn without_rate_limits_a_blob_cannot_tag_the_node() {
+    let mut rig = Rig::new(synced());
+    rig.meet(PEER, modern());
+    let event = DagId::Static.genesis().child(START_MS, "for all");
+    let put = EventPut { event: event.clone(), blob: Blob(b"for you".into()) };
+    rig.engine.receive(PEER, GraphMessage::StaticPut(StaticPut { put }.into()));
+    rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids: vec![event.id()] }));
+    let served = EventRep { events: vec![event], blobs: vec![Blob::default()] };
+    assert_eq!(
+        rig.take(PEER, |sent| matches!(sent, GraphMessage::EventRep(_))),
+        Some(GraphMessage::EventRep(served))
+    );
+}

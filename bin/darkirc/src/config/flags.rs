@@ -21,6 +21,7 @@ pub fn by_key(given: &Overrides) -> Flags {
         ("irc_listen", "--irc-listen", text(&given.irc_listen)),
         ("password", "--password", text(&given.password)),
         ("datastore", "--datastore", text(&given.datastore)),
+        ("allow_linking", "--allow-linking", switch(given.allow_linking)),
         ("sled_cache_mb", "--sled-cache-mb", number(given.sled_cache_mb)),
         ("dags_count", "--dags-count", number(given.dags_count)),
         (

@@ -23,6 +23,7 @@ use self::section::{Reading, Section};
 use self::value::{list, listener, number, parsed, path, switch, text};
 use crate::chat::{self, Contact, Keyring};
 use crate::cli::{Cli, Overrides};
+use crate::exposure::Exposure;
 use crate::irc::{self, TlsFiles};
 use crate::{delivery, rpc};
 
@@ -122,6 +123,10 @@ pub struct Config {
     pub contacts: Vec<Contact>,
     /// The store's directory.
     pub datastore: PathBuf,
+    /// Whether peers can see this machine's IP address.
+    pub exposure: Exposure,
+    /// Whether the store may be one that was last used with the other exposure.
+    pub allow_linking: bool,
     /// The store's cache.
     pub sled_cache_mb: u64,
     /// A file to log to, besides standard error.
@@ -152,7 +157,7 @@ impl Config {
         let table = file::parse(file_name, bytes)?;
         let reading = Reading::new(file_name.display().to_string(), flags::by_key(overrides));
         keys::refuse_strays(&reading, "", &table)?;
-        let mut config = Self::read(reading.top(table), file_name)?;
+        let mut config = Self::read(reading.top(table), file_name, overrides)?;
         P2p::check(&config.net).map_err(|error| match error {
             NetError::Setting { key, problem } => reading.error(&key, problem),
             other => reading.error("net", other),
@@ -161,7 +166,11 @@ impl Config {
         Ok(config)
     }
 
-    fn read(mut top: Section<'_>, file_name: &Path) -> Result<Self, ConfigError> {
+    fn read(
+        mut top: Section<'_>,
+        file_name: &Path,
+        overrides: &Overrides,
+    ) -> Result<Self, ConfigError> {
         let (channels, contacts) = (keys::channels(&mut top)?, keys::contacts(&mut top)?);
         let keyring = Keyring::new(channels, contacts.clone()).map_err(|error| ConfigError {
             place: file_name.display().to_string(),
@@ -181,11 +190,21 @@ impl Config {
             }
         }
         let autojoin = top.get("autojoin", list(channel_name))?.unwrap_or_default();
-        let datastore = get_or(&mut top, "datastore", DATASTORE, path)?;
+        let mut datastore = get_or(&mut top, "datastore", DATASTORE, path)?;
+        if overrides.clearnet && overrides.datastore.is_none() {
+            let mut name = datastore.components().as_path().as_os_str().to_owned();
+            name.push("-clearnet");
+            datastore = name.into();
+            let apart = "so that peers cannot link this run to those over Tor. Their history and \
+                         undelivered messages wait for the next run without the flag";
+            top.warn("datastore", format!("--clearnet uses {}, {apart}", datastore.display()));
+        }
         let net = net::read(top.table("net")?, &datastore)?;
         Ok(Self {
             irc_tls: irc_tls(&mut top, &irc_listen)?,
             irc: irc::Settings { keyring, password, autojoin },
+            exposure: net::exposure(&net),
+            allow_linking: top.get("allow_linking", switch)?.unwrap_or(false),
             sled_cache_mb: top.get("sled_cache_mb", number(1..=1 << 20))?.unwrap_or(SLED_CACHE_MB),
             log: top.get("log", path)?,
             verbose: top.get("verbose", verbosity)?.unwrap_or(0),

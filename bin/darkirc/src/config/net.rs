@@ -8,6 +8,7 @@ use toml::Value;
 use super::ConfigError;
 use super::section::Section;
 use super::value::{list, number, parsed, path, proxy, seconds, some, switch, text};
+use crate::exposure::Exposure;
 
 type AddressList = fn(&mut Profile) -> &mut Vec<Address>;
 
@@ -47,7 +48,10 @@ pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigEr
     }
     let directory = net.get("p2p_datastore", path)?.unwrap_or_else(|| datastore.join("p2p"));
     // An address planted over Tor and then dialled directly would tie the node to its IP address.
-    let name = if connects_directly(&s) { "hostlist-clearnet.tsv" } else { "hostlist.tsv" };
+    let name = match exposure(&s) {
+        Exposure::Hidden => "hostlist.tsv",
+        Exposure::Direct => "hostlist-clearnet.tsv",
+    };
     s.hostlist = Some(net.get("hostlist", path)?.unwrap_or_else(|| directory.join(name)));
     s.p2p_datastore = Some(directory);
     read_profiles(&mut net, &mut s)?;
@@ -117,9 +121,9 @@ fn read_timeouts(table: &mut Section<'_>, profile: &mut Profile) -> Result<(), C
     table.set("channel_heartbeat_interval", &mut profile.channel_heartbeat_interval, some(seconds))
 }
 
-fn connects_directly(settings: &Settings) -> bool {
+pub fn exposure(settings: &Settings) -> Exposure {
     let direct = |s: &Scheme| s.network == Network::Tcp && !settings.mixed_profiles.contains(s);
-    settings.active_profiles.iter().any(direct)
+    if settings.active_profiles.iter().any(direct) { Exposure::Direct } else { Exposure::Hidden }
 }
 
 fn warn_of_surprises(net: &Section<'_>, settings: &Settings) {
@@ -131,7 +135,7 @@ fn warn_of_surprises(net: &Section<'_>, settings: &Settings) {
         net.warn("active_profiles", problem);
     }
     let has_proxy = settings.active_profiles.iter().any(|scheme| scheme.network.is_proxied());
-    if has_proxy && connects_directly(settings) {
+    if has_proxy && exposure(settings) == Exposure::Direct {
         let problem = "direct connections are on beside a proxy, so some peers see this machine's \
                        IP address; net.mixed_profiles sends them through the proxy";
         net.warn("active_profiles", problem);

@@ -39,6 +39,10 @@ fn the_default_is_tor_only_and_one_flag_chooses_clearnet() {
     assert!(!config.net.can_dial(&"tcp+tls://h.invalid:1".parse().unwrap()));
     assert!(config.net.collect(|profile| &profile.inbound).is_empty());
 
+    let datastore = |flags| parse("datastore = '/db/'", flags).unwrap().datastore;
+    let datastores = ["", "--clearnet", "--clearnet --datastore /named"].map(datastore);
+    assert_eq!(datastores, ["/db", "/db-clearnet", "/named"].map(PathBuf::from));
+
     let clearnet = parse(DEFAULT_CONFIG, "--clearnet").unwrap().net;
     assert_ne!(clearnet.hostlist, config.net.hostlist);
     let seeds = clearnet.collect(|profile| &profile.seeds);

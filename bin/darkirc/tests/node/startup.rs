@@ -180,3 +180,28 @@ fn status_needs_no_readable_config_if_the_address_is_given() {
     let status = run(node.command().args(["--rpc-listen", &address, "status"]), "").unwrap();
     assert!(status.contains("Peers:"), "{status}");
 }
+
+#[test]
+fn a_datastore_is_not_used_both_with_and_without_a_proxy() {
+    let proxy = Port::reserve();
+    let proxied = format!(
+        "net.active_profiles = ['tor']\nnet.tor_socks5_proxy = 'socks5://127.0.0.1:{proxy}'\n"
+    );
+    let mut node = Node::spawn(Config::default());
+    for other_way in [proxied.as_str(), ""] {
+        assert!(node.terminate().success());
+        node.config.toml = other_way.into();
+        node.launch();
+        wait_until("it stops or starts", || {
+            !node.is_running()
+                || std::net::TcpStream::connect(("127.0.0.1", node.irc_port.number())).is_ok()
+        });
+        assert!(!node.is_running(), "it started");
+        assert!(!node.wait_for_exit().success());
+        node.expect_log("--allow-linking");
+        node.config.toml = format!("allow_linking = true\n{other_way}");
+        node.start();
+        node.config.toml = other_way.into();
+        node.restart();
+    }
+}

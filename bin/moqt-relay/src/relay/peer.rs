@@ -36,6 +36,8 @@ pub(super) struct Peer {
     pub response_turns: Semaphore,
     pub next_alias: AtomicU64,
     intake: Intake,
+    /// Apart, so that fetches cannot crowd out its live Objects.
+    fetch_intake: Intake,
     set_up: AtomicBool,
     set_up_changed: event_listener::Event,
     leaving: AtomicBool,
@@ -53,6 +55,7 @@ pub(super) async fn serve(relay: Arc<Shared>, connection: quinn::Connection) {
         response_turns: Semaphore::new(MAX_FETCHES),
         next_alias: AtomicU64::new(0),
         intake: Intake::new(relay.limits.max_object_size),
+        fetch_intake: Intake::new(relay.limits.max_object_size),
         set_up: AtomicBool::new(false),
         set_up_changed: event_listener::Event::new(),
         leaving: AtomicBool::new(false),
@@ -163,7 +166,7 @@ impl Peer {
             Some(SETUP_STREAM) => self.listen(reader).await.map_err(control_stream_failed),
             Some(PADDING_STREAM_TYPE) => reader.discard().await,
             Some(FETCH_STREAM) => {
-                let stream = FetchReader::new(reader, self.intake.clone()).await?;
+                let stream = FetchReader::new(reader, self.fetch_intake.clone()).await?;
                 // Without a taker, as after a cancellation, the stream is dropped and so stopped.
                 if let Some(taker) = self.fetches.lock().remove(&stream.request_id) {
                     let _ = taker.try_send(stream);

@@ -1,0 +1,39 @@
+//! Keeps a datastore either to direct connections or to proxies. A peer can recognise one by an
+//! event that it planted, so a datastore used both ways ties what was written to an IP address.
+
+use darkirc_core::kvdb::{Batch, StoreError, StorePtr};
+
+const TREE: &str = "darkirc_exposure";
+const KEY: &[u8] = b"last";
+
+/// Whether peers can see this machine's IP address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    /// No profile connects directly.
+    Hidden = 0,
+    /// Some profile does.
+    Direct = 1,
+}
+
+impl Exposure {
+    /// Whether `store` has been used, and last in another way than this.
+    pub fn differs_from_last(self, store: &StorePtr) -> Result<bool, StoreError> {
+        Ok(store.get(TREE, KEY)?.is_some_and(|last| last != [self as u8]))
+    }
+
+    /// Notes durably that `store` is used in this way.
+    pub async fn record(self, store: &StorePtr) -> Result<(), StoreError> {
+        if store.get(TREE, KEY)?.is_some_and(|last| last == [self as u8]) {
+            return Ok(());
+        }
+        store.synced(store.write(TREE, Batch::default().put(KEY, vec![self as u8]))?).await
+    }
+
+    /// How a datastore that differs from this was used.
+    pub fn other_way(self) -> &'static str {
+        match self {
+            Self::Hidden => "with direct connections",
+            Self::Direct => "through Tor or another proxy",
+        }
+    }
+}
