@@ -129,7 +129,7 @@ pub struct Overrides {
     #[arg(long)]
     pub rln_enabled: bool,
 
-    /// Connect directly instead of over Tor, with a separate datastore. Peers see your IP address
+    /// Connect directly instead of over Tor. Peers see your IP address
     #[arg(long, help_heading = "Network", conflicts_with_all = ["network_profiles", "mixed_profiles"])]
     pub clearnet: bool,
     /// The schemes to use, such as tor or tcp+tls

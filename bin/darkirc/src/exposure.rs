@@ -9,7 +9,7 @@ const KEY: &[u8] = b"last";
 /// Whether peers can see this machine's IP address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exposure {
-    /// No profile connects directly.
+    /// No profile connects directly, or listens beyond loopback.
     Hidden = 0,
     /// Some profile does.
     Direct = 1,

@@ -14,7 +14,7 @@ use smol::net::TcpListener;
 use crate::config::{Config, ConfigError, Source};
 use crate::irc::{self, IrcServer, ListenError};
 use crate::nickserv::{NickServ, NoIdentities};
-use crate::rpc;
+use crate::{delivery, rpc};
 
 /// Why a node did not start. Each names the setting to change.
 #[derive(Debug, thiserror::Error)]
@@ -28,8 +28,9 @@ pub enum StartError {
     /// The store was last used with direct connections and is now to be hidden, or the reverse.
     #[error(
         "datastore: {0} was last used {1}. Peers can recognise a datastore, so using it both ways \
-         can tie your messages to your IP address. Name another with --datastore, or accept that \
-         with --allow-linking"
+         can tie your messages to your IP address. Accept that with --allow-linking, or name \
+         another with --datastore. A new one has no history, does not know which channels had a \
+         secret, and must not be given the same rate-limit identity"
     )]
     Linkable(String, &'static str),
     /// IRC clients can't be served.
@@ -59,10 +60,6 @@ impl Node {
         let clock: ClockPtr = SystemClock::new();
         let cache_bytes = config.sled_cache_mb << 20;
         let store: StorePtr = SledStore::open(&config.datastore, cache_bytes).map_err(in_store)?;
-        if !config.allow_linking && config.exposure.differs_from_last(&store).map_err(in_store)? {
-            let path = config.datastore.display().to_string();
-            return Err(StartError::Linkable(path, config.exposure.other_way()));
-        }
 
         let irc_address = config.irc_listen.host_and_port().unwrap_or_default();
         let irc_listener = irc::Listener::bind(&irc_address, config.irc_tls).await?;
@@ -87,6 +84,13 @@ impl Node {
         let p2p = P2p::new(config.net, clock.clone())?;
         let graph = EventGraph::open(config.event_graph, store.clone(), clock.clone(), admission);
         let graph = graph.map_err(in_store)?;
+        // Someone who found Tor missing and has no history yet can still choose to do without.
+        let records = store.scan(delivery::TREE, &[], 1).map_err(in_store)?;
+        let is_guarded = !config.allow_linking && (graph.last_seq() > 0 || !records.is_empty());
+        if is_guarded && config.exposure.differs_from_last(&store).map_err(in_store)? {
+            let path = config.datastore.display().to_string();
+            return Err(StartError::Linkable(path, config.exposure.other_way()));
+        }
         let network = p2p.clone();
         let irc = IrcServer::open(irc::Parts {
             settings: config.irc,

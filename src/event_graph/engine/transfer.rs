@@ -152,7 +152,8 @@ impl Engine {
                 return Err(Fault::MissingBlob);
             }
         }
-        let kept = if event.content.len() > MAX_CONTENT_BYTES || blob.0.len() > MAX_BLOB_BYTES {
+        let is_proof_too_large = self.admission.is_some() && blob.0.len() > MAX_BLOB_BYTES;
+        let kept = if event.content.len() > MAX_CONTENT_BYTES || is_proof_too_large {
             hollow(event.header)
         } else if self.admission.is_none() && !blob.0.is_empty() {
             // The id does not cover the blob, so each node could be given its own as a tag.

@@ -217,7 +217,7 @@ fn without_rate_limits_a_blob_cannot_tag_the_node() {
     let mut rig = Rig::new(synced());
     rig.meet(PEER, modern());
     let event = DagId::Static.genesis().child(START_MS, "for all");
-    let put = EventPut { event: event.clone(), blob: Blob(b"for you".into()) };
+    let put = EventPut { event: event.clone(), blob: Blob(vec![7; MAX_BLOB_BYTES + 1]) };
     rig.engine.receive(PEER, GraphMessage::StaticPut(StaticPut { put }.into()));
     rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids: vec![event.id()] }));
     let served = EventRep { events: vec![event], blobs: vec![Blob::default()] };

@@ -157,7 +157,7 @@ impl Config {
         let table = file::parse(file_name, bytes)?;
         let reading = Reading::new(file_name.display().to_string(), flags::by_key(overrides));
         keys::refuse_strays(&reading, "", &table)?;
-        let mut config = Self::read(reading.top(table), file_name, overrides)?;
+        let mut config = Self::read(reading.top(table), file_name)?;
         P2p::check(&config.net).map_err(|error| match error {
             NetError::Setting { key, problem } => reading.error(&key, problem),
             other => reading.error("net", other),
@@ -166,11 +166,7 @@ impl Config {
         Ok(config)
     }
 
-    fn read(
-        mut top: Section<'_>,
-        file_name: &Path,
-        overrides: &Overrides,
-    ) -> Result<Self, ConfigError> {
+    fn read(mut top: Section<'_>, file_name: &Path) -> Result<Self, ConfigError> {
         let (channels, contacts) = (keys::channels(&mut top)?, keys::contacts(&mut top)?);
         let keyring = Keyring::new(channels, contacts.clone()).map_err(|error| ConfigError {
             place: file_name.display().to_string(),
@@ -190,15 +186,7 @@ impl Config {
             }
         }
         let autojoin = top.get("autojoin", list(channel_name))?.unwrap_or_default();
-        let mut datastore = get_or(&mut top, "datastore", DATASTORE, path)?;
-        if overrides.clearnet && overrides.datastore.is_none() {
-            let mut name = datastore.components().as_path().as_os_str().to_owned();
-            name.push("-clearnet");
-            datastore = name.into();
-            let apart = "so that peers cannot link this run to those over Tor. Their history and \
-                         undelivered messages wait for the next run without the flag";
-            top.warn("datastore", format!("--clearnet uses {}, {apart}", datastore.display()));
-        }
+        let datastore = get_or(&mut top, "datastore", DATASTORE, path)?;
         let net = net::read(top.table("net")?, &datastore)?;
         Ok(Self {
             irc_tls: irc_tls(&mut top, &irc_listen)?,

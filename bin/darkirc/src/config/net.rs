@@ -46,6 +46,7 @@ pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigEr
     ] {
         net.set(key, setting, seconds)?;
     }
+    read_profiles(&mut net, &mut s)?;
     let directory = net.get("p2p_datastore", path)?.unwrap_or_else(|| datastore.join("p2p"));
     // An address planted over Tor and then dialled directly would tie the node to its IP address.
     let name = match exposure(&s) {
@@ -54,7 +55,6 @@ pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigEr
     };
     s.hostlist = Some(net.get("hostlist", path)?.unwrap_or_else(|| directory.join(name)));
     s.p2p_datastore = Some(directory);
-    read_profiles(&mut net, &mut s)?;
     warn_of_surprises(&net, &s);
     Ok(s)
 }
@@ -98,6 +98,12 @@ fn read_profiles(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), C
                 continue;
             }
             let active = &settings.active_profiles;
+            let is_onion = key == "inbound" && address.scheme().network == Network::Tor;
+            if is_onion && !active.iter().any(|scheme| scheme.network.is_proxied()) {
+                let problem = "an onion service on a node that connects only directly would be \
+                               tied to its IP address; move it to [net.profiles.tor]";
+                return Err(net.error(key, problem));
+            }
             let profile =
                 active.iter().find(|scheme| **scheme == address.scheme()).or(active.first());
             let profile = *profile.ok_or_else(|| net.error(key, "net.active_profiles is empty"))?;
@@ -123,7 +129,14 @@ fn read_timeouts(table: &mut Section<'_>, profile: &mut Profile) -> Result<(), C
 
 pub fn exposure(settings: &Settings) -> Exposure {
     let direct = |s: &Scheme| s.network == Network::Tcp && !settings.mixed_profiles.contains(s);
-    if settings.active_profiles.iter().any(direct) { Exposure::Direct } else { Exposure::Hidden }
+    let is_open =
+        |address: &Address| address.scheme().network == Network::Tcp && !address.is_local();
+    let listens = settings.collect(|profile| &profile.inbound).iter().any(is_open);
+    if listens || settings.active_profiles.iter().any(direct) {
+        Exposure::Direct
+    } else {
+        Exposure::Hidden
+    }
 }
 
 fn warn_of_surprises(net: &Section<'_>, settings: &Settings) {
@@ -136,8 +149,9 @@ fn warn_of_surprises(net: &Section<'_>, settings: &Settings) {
     }
     let has_proxy = settings.active_profiles.iter().any(|scheme| scheme.network.is_proxied());
     if has_proxy && exposure(settings) == Exposure::Direct {
-        let problem = "direct connections are on beside a proxy, so some peers see this machine's \
-                       IP address; net.mixed_profiles sends them through the proxy";
+        let problem = "direct connections or a listener beyond loopback are on beside a proxy, so \
+                       some peers see this machine's IP address; net.mixed_profiles sends \
+                       outbound ones through the proxy";
         net.warn("active_profiles", problem);
     }
     if !settings.node_id.is_empty() {

@@ -39,10 +39,6 @@ fn the_default_is_tor_only_and_one_flag_chooses_clearnet() {
     assert!(!config.net.can_dial(&"tcp+tls://h.invalid:1".parse().unwrap()));
     assert!(config.net.collect(|profile| &profile.inbound).is_empty());
 
-    let datastore = |flags| parse("datastore = '/db/'", flags).unwrap().datastore;
-    let datastores = ["", "--clearnet", "--clearnet --datastore /named"].map(datastore);
-    assert_eq!(datastores, ["/db", "/db-clearnet", "/named"].map(PathBuf::from));
-
     let clearnet = parse(DEFAULT_CONFIG, "--clearnet").unwrap().net;
     assert_ne!(clearnet.hostlist, config.net.hostlist);
     let seeds = clearnet.collect(|profile| &profile.seeds);
@@ -59,6 +55,23 @@ fn a_run_that_never_connects_directly_keeps_off_the_clearnet_hostlist() {
     assert_eq!(hostlist(both), "hostlist-clearnet.tsv");
     assert_eq!(hostlist(&format!("{both}\nmixed_profiles = ['tcp+tls']")), "hostlist.tsv");
     assert_eq!(hostlist("active_profiles = ['tor', 'unix']"), "hostlist.tsv");
+}
+
+#[test]
+fn a_listener_beyond_loopback_exposes_a_tor_node() {
+    for (host, exposure) in [("127.0.0.1", Exposure::Hidden), ("0.0.0.0", Exposure::Direct)] {
+        let config = parse(DEFAULT_CONFIG, &format!("--accept tcp://{host}:1")).unwrap();
+        let is_warned = config.warnings.iter().any(|warning| warning.contains("IP address"));
+        assert_eq!((config.exposure, is_warned), (exposure, exposure == Exposure::Direct));
+    }
+}
+
+#[test]
+fn clearnet_keeps_the_datastore_and_publishes_no_onion_service() {
+    let [hidden, direct] = ["", "--clearnet"].map(|flags| parse("", flags).unwrap().datastore);
+    assert_eq!(hidden, direct, "it knows the used slots, and which channels had a secret");
+    let problem = error("net.inbound = ['tor://127.0.0.1:1']", "--clearnet");
+    assert!(problem.contains("net.inbound: an onion service"), "{problem}");
 }
 
 #[test]

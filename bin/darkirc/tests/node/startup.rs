@@ -187,7 +187,12 @@ fn a_datastore_is_not_used_both_with_and_without_a_proxy() {
     let proxied = format!(
         "net.active_profiles = ['tor']\nnet.tor_socks5_proxy = 'socks5://127.0.0.1:{proxy}'\n"
     );
-    let mut node = Node::spawn(Config::default());
+    let mut node = Node::spawn(Config::with(&proxied));
+    // Nothing can be recognised in it yet.
+    node.config = Config::default();
+    node.restart();
+    node.irc_with_caps("alice", "echo-message").join("#dev").send("PRIVMSG #dev :mine");
+    wait_until("it is recorded", || !node.delivery_states().is_empty());
     for other_way in [proxied.as_str(), ""] {
         assert!(node.terminate().success());
         node.config.toml = other_way.into();
