@@ -93,9 +93,14 @@ impl P2p {
             for address in &profile.inbound {
                 match address.scheme().network {
                     Network::Tcp | Network::Unix => {}
-                    Network::Tor if address.socket_addr().is_some() && !address.is_public() => {}
+                    // Whoever reaches it is taken to have come through Tor, and told the onion name.
+                    Network::Tor if address.is_local() => {}
                     Network::Tor => {
-                        return refuse("inbound", address, "expected a local IP such as 127.0.0.1");
+                        return refuse(
+                            "inbound",
+                            address,
+                            "expected a loopback IP such as 127.0.0.1",
+                        );
                     }
                     _ => {
                         let why = "can't listen on this scheme: listen on tcp://127.0.0.1:PORT, \

@@ -47,6 +47,7 @@ pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigEr
         net.set(key, setting, seconds)?;
     }
     read_profiles(&mut net, &mut s)?;
+    refuse_exposed_onion(&net, &s)?;
     let directory = net.get("p2p_datastore", path)?.unwrap_or_else(|| datastore.join("p2p"));
     // An address planted over Tor and then dialled directly would tie the node to its IP address.
     let name = match exposure(&s) {
@@ -98,12 +99,6 @@ fn read_profiles(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), C
                 continue;
             }
             let active = &settings.active_profiles;
-            let is_onion = key == "inbound" && address.scheme().network == Network::Tor;
-            if is_onion && !active.iter().any(|scheme| scheme.network.is_proxied()) {
-                let problem = "an onion service on a node that connects only directly would be \
-                               tied to its IP address; move it to [net.profiles.tor]";
-                return Err(net.error(key, problem));
-            }
             let profile =
                 active.iter().find(|scheme| **scheme == address.scheme()).or(active.first());
             let profile = *profile.ok_or_else(|| net.error(key, "net.active_profiles is empty"))?;
@@ -127,11 +122,23 @@ fn read_timeouts(table: &mut Section<'_>, profile: &mut Profile) -> Result<(), C
     table.set("channel_heartbeat_interval", &mut profile.channel_heartbeat_interval, some(seconds))
 }
 
+fn refuse_exposed_onion(net: &Section<'_>, settings: &Settings) -> Result<(), ConfigError> {
+    let is_onion = |address: &Address| address.scheme().network == Network::Tor;
+    if settings.collect(|profile| &profile.inbound).iter().any(is_onion) && !has_proxy(settings) {
+        let problem = "an onion service on a node that connects only directly would be tied to \
+                       its IP address; move it to [net.profiles.tor]";
+        return Err(net.error("inbound", problem));
+    }
+    Ok(())
+}
+
+fn has_proxy(settings: &Settings) -> bool {
+    settings.active_profiles.iter().any(|scheme| scheme.network.is_proxied())
+}
+
 pub fn exposure(settings: &Settings) -> Exposure {
     let direct = |s: &Scheme| s.network == Network::Tcp && !settings.mixed_profiles.contains(s);
-    let is_open =
-        |address: &Address| address.scheme().network == Network::Tcp && !address.is_local();
-    let listens = settings.collect(|profile| &profile.inbound).iter().any(is_open);
+    let listens = !settings.collect(|profile| &profile.inbound).iter().all(Address::is_local);
     if listens || settings.active_profiles.iter().any(direct) {
         Exposure::Direct
     } else {
@@ -147,8 +154,7 @@ fn warn_of_surprises(net: &Section<'_>, settings: &Settings) {
                        can be reached; `darkirc --default-config` shows the public seeds";
         net.warn("active_profiles", problem);
     }
-    let has_proxy = settings.active_profiles.iter().any(|scheme| scheme.network.is_proxied());
-    if has_proxy && exposure(settings) == Exposure::Direct {
+    if has_proxy(settings) && exposure(settings) == Exposure::Direct {
         let problem = "direct connections or a listener beyond loopback are on beside a proxy, so \
                        some peers see this machine's IP address; net.mixed_profiles sends \
                        outbound ones through the proxy";

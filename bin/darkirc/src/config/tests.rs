@@ -64,14 +64,20 @@ fn a_listener_beyond_loopback_exposes_a_tor_node() {
         let is_warned = config.warnings.iter().any(|warning| warning.contains("IP address"));
         assert_eq!((config.exposure, is_warned), (exposure, exposure == Exposure::Direct));
     }
+    for host in ["0.0.0.0", "[::]", "192.168.1.5"] {
+        let problem = error(DEFAULT_CONFIG, &format!("--accept tor://{host}:1"));
+        assert!(problem.contains("loopback"), "{problem}");
+    }
 }
 
 #[test]
 fn clearnet_keeps_the_datastore_and_publishes_no_onion_service() {
     let [hidden, direct] = ["", "--clearnet"].map(|flags| parse("", flags).unwrap().datastore);
     assert_eq!(hidden, direct, "it knows the used slots, and which channels had a secret");
-    let problem = error("net.inbound = ['tor://127.0.0.1:1']", "--clearnet");
-    assert!(problem.contains("net.inbound: an onion service"), "{problem}");
+    for table in ["net", "net.profiles.'tcp+tls'"] {
+        let problem = error(&format!("{table}.inbound = ['tor://127.0.0.1:1']"), "--clearnet");
+        assert!(problem.contains("inbound: an onion service"), "{problem}");
+    }
 }
 
 #[test]
