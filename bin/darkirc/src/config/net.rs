@@ -160,6 +160,10 @@ fn warn_of_surprises(net: &Section<'_>, settings: &Settings) {
                        outbound ones through the proxy";
         net.warn("active_profiles", problem);
     }
+    let is_hidden = |address: &Address| address.scheme().network.is_proxied();
+    if !has_proxy(settings) && settings.collect(|p| &p.external_addrs).iter().any(is_hidden) {
+        net.warn("external_addrs", "peers can tie its hidden name to this machine's IP address");
+    }
     if !settings.node_id.is_empty() {
         net.warn("node_id", "every peer is told it, and can recognise this node by it");
     }

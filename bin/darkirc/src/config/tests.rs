@@ -81,6 +81,14 @@ fn clearnet_keeps_the_datastore_and_publishes_no_onion_service() {
 }
 
 #[test]
+fn a_hidden_name_on_a_direct_node_is_warned_of() {
+    let text = "net.inbound = ['tcp://127.0.0.1:1']\nnet.external_addrs = ['tor://a.onion:1']";
+    assert_eq!(parse(text, "").unwrap().warnings, [""; 0]);
+    let warnings = parse(text, "--clearnet").unwrap().warnings;
+    assert!(matches!(&warnings[..], [only] if only.contains("IP address")), "{warnings:?}");
+}
+
+#[test]
 fn every_commented_line_of_the_default_is_valid() {
     let uncommented = DEFAULT_CONFIG
         .replace("\n#", "\n")
