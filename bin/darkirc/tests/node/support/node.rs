@@ -131,7 +131,13 @@ impl Node {
     pub fn command(&self) -> Command {
         let clock = self.config.clock.iter().flat_map(|shift| ["faketime", "-f", shift]);
         let wrapper = self.config.wrapper.iter().map(String::as_str);
-        let mut words = wrapper.chain(clock).chain([BINARY]);
+        let mut words: Vec<_> = wrapper.chain(clock).chain([BINARY]).collect();
+        if words.contains(&"faketime") {
+            // Any killed faketime leaves these, and the next with its process id then fails.
+            let clear = r#"rm -f /dev/shm/sem.faketime_sem_$$ /dev/shm/faketime_shm_$$; exec "$@""#;
+            words.splice(..0, ["sh", "-c", clear, "sh"]);
+        }
+        let mut words = words.into_iter();
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg("--config").arg(self.config_path()).args(&self.config.args);
         command.env("HOME", self.home()).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
@@ -182,7 +188,7 @@ impl Node {
     pub fn wait_for_exit(&mut self) -> ExitStatus {
         let process = self.process.as_mut().expect("the node is not running");
         let status = poll(|| process.try_wait().unwrap()).expect("the node did not exit");
-        // A killed faketime leaves these, and then fails for the next process with its id.
+        // Other programs that use faketime would trip over these.
         for leftover in ["sem.faketime_sem", "faketime_shm"] {
             let _ = fs::remove_file(format!("/dev/shm/{leftover}_{}", process.id()));
         }
