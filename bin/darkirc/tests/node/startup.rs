@@ -196,14 +196,15 @@ fn a_datastore_is_not_used_both_with_and_without_a_proxy() {
     for other_way in [proxied.as_str(), ""] {
         assert!(node.terminate().success());
         node.config.toml = other_way.into();
+        let count = |node: &Node, text| node.log().matches(text).count();
+        let [starts, refusals] = ["Node started", "--allow-linking"].map(|text| count(&node, text));
         node.launch();
         wait_until("it stops or starts", || {
-            !node.is_running()
-                || std::net::TcpStream::connect(("127.0.0.1", node.irc_port.number())).is_ok()
+            !node.is_running() || count(&node, "Node started") > starts
         });
         assert!(!node.is_running(), "it started");
         assert!(!node.wait_for_exit().success());
-        node.expect_log("--allow-linking");
+        assert_eq!(count(&node, "--allow-linking"), refusals + 1);
         node.config.toml = format!("allow_linking = true\n{other_way}");
         node.start();
         node.config.toml = other_way.into();
