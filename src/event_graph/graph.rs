@@ -64,7 +64,7 @@ impl Graph {
                 stale.push(seq);
                 return;
             }
-            let index = Self::link(dag, id, &put, seq);
+            let index = dag.insert(id, &put.event, put.payload_bytes(), seq);
             if is_foreign {
                 dag.witness(index);
             }
@@ -78,10 +78,6 @@ impl Graph {
     fn oldest_kept(settings: &Settings, wall_ms: u64) -> Slot {
         Slot::at(wall_ms.saturating_sub(PRUNE_GRACE_MS))
             .back(settings.retention_slots.saturating_sub(1))
-    }
-
-    fn link(dag: &mut Dag, id: EventId, put: &EventPut, seq: u64) -> Index {
-        dag.insert(id, &put.event, put.payload_bytes(), seq)
     }
 
     /// Makes a DAG for each slot retained while `open` is the open one.
@@ -182,6 +178,6 @@ impl Graph {
         }
         let seq = self.journal.append(dag.id, origin, put)?;
         dag.bury(&id);
-        Ok(Self::link(dag, id, put, seq))
+        Ok(dag.insert(id, &put.event, put.payload_bytes(), seq))
     }
 }

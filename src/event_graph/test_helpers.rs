@@ -178,7 +178,7 @@ impl TestNode {
     /// Makes an event and sends it once.
     pub fn say(&self, content: impl Into<Vec<u8>>) -> Event {
         let outgoing = self.make(content);
-        self.graph.with_engine(|engine| engine.offer(&outgoing));
+        self.graph.with_engine(|engine| engine.broadcast(&outgoing));
         outgoing.put.event
     }
 

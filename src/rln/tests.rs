@@ -70,7 +70,7 @@ fn check_slash(rln: &Rln, identity: &Identity, last_epoch: u64, salt: u64) -> Ve
 fn offer(from: &TestNode, put: &EventPut) -> EventPutResult {
     let receipts = from.graph.receipt_subscribe();
     let outgoing = Outgoing { slot: Slot::at(put.event.header.timestamp), put: put.clone() };
-    from.graph.with_engine(|engine| engine.offer(&outgoing));
+    from.graph.with_engine(|engine| engine.broadcast(&outgoing));
     wait_for("a status", || receipts.try_receive()).0.result
 }
 

@@ -155,7 +155,7 @@ impl World {
             Step::Publish => {
                 let outgoing = self.engine.draft(self.ours.len().to_string().into(), None);
                 if self.engine.publish(&outgoing, Vec::new()).is_ok() {
-                    self.engine.offer(&outgoing);
+                    self.engine.offer_to(&outgoing, None);
                     self.ours.push(outgoing.link());
                     self.events.push((outgoing.slot.into(), outgoing.put.event));
                 }

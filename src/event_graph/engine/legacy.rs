@@ -82,8 +82,8 @@ impl Engine {
     pub(super) fn relay_to_legacy(&mut self, peer: &mut Peer, event: &Candidate) {
         if !self.put_directly(peer, event) {
             self.push_soon(peer);
+            self.compare_soon(peer, self.open);
         }
-        self.compare_soon(peer, self.open);
     }
 
     pub(super) fn push_soon(&mut self, peer: &mut Peer) {

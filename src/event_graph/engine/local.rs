@@ -116,14 +116,9 @@ impl Engine {
         self.active_peers().map(|peer| peer.id).collect()
     }
 
-    /// Sends an event of our own again to every peer, in whatever way each can take it, and returns
-    /// those that owe an answer with the time each may need. A peer answers with a status or, if
-    /// it is a legacy peer, with [`Signal::Compared`](super::Signal::Compared).
-    pub fn offer(&mut self, outgoing: &Outgoing) -> Vec<(PeerId, u64)> {
-        self.offer_to(outgoing, None)
-    }
-
-    /// The same to one peer `only`, if that is given.
+    /// Sends an event of our own again, to every peer or one `only`, in whatever way each can take
+    /// it. Returns those that owe an answer with the time each may need. A peer answers with a
+    /// status or, if it is a legacy peer, with [`Signal::Compared`](super::Signal::Compared).
     pub fn offer_to(&mut self, outgoing: &Outgoing, only: Option<PeerId>) -> Vec<(PeerId, u64)> {
         let own = outgoing.candidate();
         let (slot, mut asked) = (outgoing.slot, Vec::new());

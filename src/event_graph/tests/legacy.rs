@@ -18,7 +18,8 @@ fn an_inbound_peer_hears_nothing_until_a_seed_visit_would_be_over() {
         rig.engine.connect(PEER, PeerProfile { inbound: true, anonymous, ..legacy() });
         let outgoing = rig.engine.draft(b"mine".to_vec(), None);
         rig.engine.publish(&outgoing, Vec::new()).unwrap();
-        assert_eq!(rig.engine.offer(&outgoing), []);
+        assert_eq!(rig.engine.broadcast(&outgoing), []);
+        assert_eq!(rig.engine.offer_to(&outgoing, None), []);
         rig.pass(hold_ms - 1);
         assert_eq!((rig.take(PEER, |_| true), rig.engine.connection_count()), (None, 0));
         rig.pass(1);
@@ -187,7 +188,7 @@ fn its_tips_are_evidence_for_our_event_and_the_ancestors() {
     let mut rig = with_legacy_peer();
     let own = chain(&rig.genesis(), START_MS, 2);
     rig.hold(&own);
-    rig.engine.offer(&Outgoing { slot: rig.engine.open_slot(), put: put_of(&own[1]) });
+    rig.engine.offer_to(&Outgoing { slot: rig.engine.open_slot(), put: put_of(&own[1]) }, None);
     rig.pass(2000);
     rig.answer_tips(PEER, &[&own[1]]);
     for event in own {

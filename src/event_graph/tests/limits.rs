@@ -156,7 +156,7 @@ fn large_events_do_not_hold_up_our_own_on_the_way_to_a_legacy_peer() {
     large(&rig.genesis(), 3).iter().for_each(|event| rig.put(PEER, event));
     let own = rig.engine.draft(b"mine".to_vec(), None);
     rig.engine.publish(&own, Vec::new()).unwrap();
-    rig.engine.offer(&own);
+    rig.engine.offer_to(&own, None);
     rig.pass(1000);
     assert!(rig.puts(OTHER).last() == Some(&own.put.event));
 }

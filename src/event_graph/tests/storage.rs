@@ -103,6 +103,7 @@ fn a_later_peer_cannot_tell_that_we_hold_a_withdrawn_event() {
     assert_eq!(rig.asked_for(PEER), Some(vec![link.id]));
     rig.supply(PEER, std::slice::from_ref(event));
     assert!(rig.engine.is_witnessed(link));
+    assert_eq!(journal(&rig).len(), 3, "the peer's copy is stored beside ours");
 }
 
 #[test]
