@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::redo::RedoLog;
-use super::{Batch, Progress, StoreError, Ticket};
+use super::{Progress, StoreError, Ticket, Transaction};
 
 /// The wait before a commit. It gathers a burst, and leaves the cores to the event being relayed.
 const GATHER: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
@@ -60,9 +60,8 @@ impl Committer {
     /// Has `apply` make a write, and takes on making it durable.
     pub fn write(
         &self,
-        tree: &str,
-        batch: Batch,
-        apply: impl FnOnce(Batch) -> Result<(), StoreError>,
+        transaction: Transaction,
+        apply: impl FnOnce(Transaction) -> Result<(), StoreError>,
     ) -> Result<Ticket, StoreError> {
         let State { progress, redo, busy, .. } = &mut *self.shared.state.lock();
         if !*busy {
@@ -72,10 +71,10 @@ impl Committer {
         match (&progress.failed, redo) {
             (Some(why), _) => return Err(StoreError::Failed(why.clone())),
             (None, Some(redo)) => {
-                redo.record(tree, batch, apply)?;
+                redo.record(transaction, apply)?;
                 progress.flushed = Ticket(progress.written.0 + 1);
             }
-            (None, None) => apply(batch)?,
+            (None, None) => apply(transaction)?,
         }
         progress.written.0 += 1;
         Ok(progress.written)

@@ -9,13 +9,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use event_listener::EventListener;
 use parking_lot::RwLock;
+use sled::transaction::{TransactionError, Transactional};
 
 use super::commit::Committer;
 use super::redo::{RedoLog, boot_id};
-use super::{Batch, Entry, Progress, Store, StoreError, Ticket};
+use super::{Batch, Entry, Progress, Store, StoreError, Ticket, Transaction};
 
 /// The version of everything that this release keeps in the store.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 pub(super) const REDO_FILE: &str = "darkirc_redo";
 pub(super) const META_TREE: &str = "darkirc_meta";
@@ -61,12 +62,16 @@ impl SledStore {
             other => other.into(),
         })?;
         check_format(&db)?;
-        let replay = |writes: Vec<(String, Batch)>| {
-            writes.into_iter().try_for_each(|(tree, batch)| apply(&db.open_tree(tree)?, batch))?;
+        let replay = |writes: Vec<Transaction>| {
+            for transaction in writes {
+                let trees = transaction.0.iter().map(|(name, _)| db.open_tree(name));
+                apply(&trees.collect::<Result<Vec<_>, _>>()?, transaction)?;
+            }
             Ok(db.flush().map(drop)?)
         };
         let redo =
             boot_id().map(|id| RedoLog::open(&path.join(REDO_FILE), &id, replay)).transpose()?;
+        raise_format(&db)?;
         let mut trees = HashMap::new();
         for name in db.tree_names() {
             if let Ok(text) = str::from_utf8(&name) {
@@ -106,36 +111,64 @@ impl SledStore {
     }
 }
 
-fn apply(tree: &sled::Tree, batch: Batch) -> Result<(), StoreError> {
+/// Applies each batch of `transaction` to the tree in the same place of `trees`.
+fn apply(trees: &[sled::Tree], Transaction(batches): Transaction) -> Result<(), StoreError> {
     // A sled batch takes a global lock, which one change can do without.
-    match <[_; 1]>::try_from(batch.0) {
-        Ok([(key, Some(value))]) => drop(tree.insert(key, value)?),
-        Ok([(key, None)]) => drop(tree.remove(key)?),
-        Err(changes) => {
-            let mut batch = sled::Batch::default();
-            for (key, value) in changes {
-                match value {
-                    Some(value) => batch.insert(key, value),
-                    None => batch.remove(key),
+    if let ([tree], [(_, Batch(changes))]) = (trees, batches.as_slice())
+        && let [(key, value)] = changes.as_slice()
+    {
+        match value {
+            Some(value) => tree.insert(key, value.as_slice())?,
+            None => tree.remove(key)?,
+        };
+        return Ok(());
+    }
+    let mut batches: Vec<_> = batches.into_iter().map(|(_, batch)| to_sled(batch)).collect();
+    match trees {
+        [] => Ok(()),
+        [tree] => Ok(tree.apply_batch(batches.pop().unwrap_or_default())?),
+        _ => {
+            let result = trees.transaction(|views| {
+                for (view, batch) in views.iter().zip(&batches) {
+                    view.apply_batch(batch)?;
                 }
-            }
-            tree.apply_batch(batch)?;
+                Ok(())
+            });
+            result.map_err(|(TransactionError::Abort(error) | TransactionError::Storage(error))| {
+                error.into()
+            })
         }
     }
-    Ok(())
+}
+
+fn to_sled(Batch(changes): Batch) -> sled::Batch {
+    let mut batch = sled::Batch::default();
+    for (key, value) in changes {
+        match value {
+            Some(value) => batch.insert(key, value),
+            None => batch.remove(key),
+        }
+    }
+    batch
 }
 
 fn check_format(db: &sled::Db) -> Result<(), StoreError> {
-    let meta = db.open_tree(META_TREE)?;
-    let Some(stored) = meta.get(VERSION_KEY)? else {
-        meta.insert(VERSION_KEY, &FORMAT_VERSION.to_be_bytes())?;
-        return Ok(db.flush().map(drop)?);
-    };
+    let Some(stored) = db.open_tree(META_TREE)?.get(VERSION_KEY)? else { return Ok(()) };
     match stored.as_ref().try_into().map(u32::from_be_bytes) {
         Ok(version) if version <= FORMAT_VERSION => Ok(()),
         Ok(version) => Err(StoreError::NewerFormat(version)),
         Err(_) => Err(StoreError::Failed("its format version is damaged".into())),
     }
+}
+
+/// Comes before any migration, so that an earlier release refuses a store that is half migrated.
+fn raise_format(db: &sled::Db) -> Result<(), StoreError> {
+    let (meta, version) = (db.open_tree(META_TREE)?, FORMAT_VERSION.to_be_bytes());
+    if meta.get(VERSION_KEY)?.is_none_or(|stored| stored != version) {
+        meta.insert(VERSION_KEY, &version)?;
+        db.flush()?;
+    }
+    Ok(())
 }
 
 impl Store for SledStore {
@@ -158,15 +191,21 @@ impl Store for SledStore {
     }
 
     fn write(&self, tree: &str, batch: Batch) -> Result<Ticket, StoreError> {
-        let bytes = batch.0.iter().flat_map(|(_, value)| value).map(Vec::len).sum();
+        self.commit(Transaction(vec![(tree.to_owned(), batch)]))
+    }
+
+    fn commit(&self, transaction: Transaction) -> Result<Ticket, StoreError> {
+        let changes = transaction.0.iter().flat_map(|(_, batch)| &batch.0);
+        let bytes = changes.flat_map(|(_, value)| value).map(Vec::len).sum();
         if bytes > 0
             && self.unchecked_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > UNCHECKED_BYTES
         {
             self.require_space(LAST_RESERVE_BYTES)?;
             self.unchecked_bytes.store(0, Ordering::Relaxed);
         }
-        let target = self.created(tree)?;
-        self.committer.write(tree, batch, |batch| apply(&target, batch))
+        let trees = transaction.0.iter().map(|(name, _)| self.created(name));
+        let trees = trees.collect::<Result<Vec<_>, _>>()?;
+        self.committer.write(transaction, |transaction| apply(&trees, transaction))
     }
 
     fn tree_names(&self) -> Vec<String> {

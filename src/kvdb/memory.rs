@@ -6,7 +6,7 @@ use std::sync::Arc;
 use event_listener::{Event, EventListener};
 use parking_lot::Mutex;
 
-use super::{Batch, Entry, Progress, Store, StoreError, Ticket};
+use super::{Batch, Entry, Progress, Store, StoreError, Ticket, Transaction};
 
 /// Writes advance only when told to, and a crash can take back any that are not synced.
 #[derive(Default)]
@@ -91,12 +91,18 @@ impl Store for MemoryStore {
     }
 
     fn write(&self, tree: &str, batch: Batch) -> Result<Ticket, StoreError> {
+        self.commit(Transaction(vec![(tree.to_owned(), batch)]))
+    }
+
+    fn commit(&self, transaction: Transaction) -> Result<Ticket, StoreError> {
         self.check_space()?;
         let mut state = self.state.lock();
-        let undo = state.apply(tree, batch);
         state.progress.written.0 += 1;
         let ticket = state.progress.written;
-        state.undo.push((ticket, tree.to_owned(), undo));
+        for (tree, batch) in transaction.0 {
+            let undo = state.apply(&tree, batch);
+            state.undo.push((ticket, tree, undo));
+        }
         Ok(ticket)
     }
 

@@ -7,6 +7,7 @@
 mod commit;
 mod disk;
 mod memory;
+mod migration;
 mod redo;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub use disk::{FORMAT_VERSION, SledStore};
 use event_listener::EventListener;
 pub use memory::MemoryStore;
+pub use migration::Migration;
 
 /// A write's place in the order of all writes. The default precedes them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,6 +89,22 @@ impl Batch {
     }
 }
 
+/// Changes to several trees, of which a crash keeps all or none.
+#[derive(Clone, Debug, Default)]
+pub struct Transaction(Vec<(String, Batch)>);
+
+impl Transaction {
+    /// Also applies `batch` to `tree`.
+    pub fn with(mut self, tree: &str, batch: Batch) -> Self {
+        match self.0.iter_mut().find(|(name, _)| name == tree) {
+            Some((_, earlier)) => earlier.0.extend(batch.0),
+            None if batch.is_empty() => {}
+            None => self.0.push((tree.to_owned(), batch)),
+        }
+        self
+    }
+}
+
 /// A key and its value.
 pub type Entry = (Vec<u8>, Vec<u8>);
 
@@ -101,6 +119,16 @@ pub trait Store: Send + Sync {
 
     /// Applies `batch`.
     fn write(&self, tree: &str, batch: Batch) -> Result<Ticket, StoreError>;
+
+    /// Applies `transaction`. The provided method writes one tree after another, so a store that
+    /// can crash should replace it.
+    fn commit(&self, transaction: Transaction) -> Result<Ticket, StoreError> {
+        let mut ticket = self.progress().written;
+        for (tree, batch) in transaction.0 {
+            ticket = self.write(&tree, batch)?;
+        }
+        Ok(ticket)
+    }
 
     /// The trees that exist.
     fn tree_names(&self) -> Vec<String>;

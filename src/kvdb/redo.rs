@@ -12,8 +12,11 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::{Batch, StoreError};
+use super::{Batch, StoreError, Transaction};
 use crate::codec::{DecodeError, Encodable, Reader, VarInt, encode_bytes};
+
+/// In the place of a tree's name: the count that follows is of batches that belong together.
+const GROUP: &str = "";
 
 pub(super) struct RedoLog {
     file: File,
@@ -32,7 +35,7 @@ impl RedoLog {
     pub fn open(
         path: &Path,
         boot_id: &[u8],
-        replay: impl FnOnce(Vec<(String, Batch)>) -> Result<(), StoreError>,
+        replay: impl FnOnce(Vec<Transaction>) -> Result<(), StoreError>,
     ) -> Result<Self, StoreError> {
         let mut file =
             File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
@@ -54,12 +57,12 @@ impl RedoLog {
     /// Logs a write and has `apply` make it. If either fails, the log is as it was.
     pub fn record(
         &mut self,
-        tree: &str,
-        batch: Batch,
-        apply: impl FnOnce(Batch) -> Result<(), StoreError>,
+        transaction: Transaction,
+        apply: impl FnOnce(Transaction) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let entry = write_entry(tree, &batch)?;
-        let result = self.file.write_all(&entry).map_err(Into::into).and_then(|()| apply(batch));
+        let entry = write_entry(&transaction)?;
+        let result =
+            self.file.write_all(&entry).map_err(Into::into).and_then(|()| apply(transaction));
         match result {
             Ok(()) => self.len = self.len.saturating_add(entry.len() as u64),
             Err(_) => self.file.set_len(self.len)?,
@@ -73,20 +76,40 @@ impl RedoLog {
     }
 }
 
-fn write_entry(tree: &str, batch: &Batch) -> io::Result<Vec<u8>> {
+fn write_entry(Transaction(batches): &Transaction) -> io::Result<Vec<u8>> {
     let mut entry = Vec::with_capacity(1024);
-    encode_bytes(tree.as_bytes(), &mut entry)?;
-    VarInt(batch.0.len() as u64).encode(&mut entry)?;
-    for (key, value) in &batch.0 {
-        encode_bytes(key, &mut entry)?;
-        value.is_some().encode(&mut entry)?;
-        value.iter().try_for_each(|value| encode_bytes(value, &mut entry).map(drop))?;
+    if batches.len() != 1 {
+        encode_bytes(GROUP.as_bytes(), &mut entry)?;
+        VarInt(batches.len() as u64).encode(&mut entry)?;
+    }
+    for (tree, batch) in batches {
+        encode_bytes(tree.as_bytes(), &mut entry)?;
+        VarInt(batch.0.len() as u64).encode(&mut entry)?;
+        for (key, value) in &batch.0 {
+            encode_bytes(key, &mut entry)?;
+            value.is_some().encode(&mut entry)?;
+            if let Some(value) = value {
+                encode_bytes(value, &mut entry)?;
+            }
+        }
     }
     Ok(entry)
 }
 
-fn read_entry(reader: &mut Reader<'_>) -> Result<(String, Batch), DecodeError> {
-    let (tree, mut batch) = (reader.read()?, Batch::default());
+fn read_entry(reader: &mut Reader<'_>) -> Result<Transaction, DecodeError> {
+    let tree: String = reader.read()?;
+    if tree != GROUP {
+        return Ok(Transaction(vec![(tree, read_batch(reader)?)]));
+    }
+    let mut batches = Vec::new();
+    for _ in 0..reader.count(2)? {
+        batches.push((reader.read()?, read_batch(reader)?));
+    }
+    Ok(Transaction(batches))
+}
+
+fn read_batch(reader: &mut Reader<'_>) -> Result<Batch, DecodeError> {
+    let mut batch = Batch::default();
     for _ in 0..reader.count(2)? {
         let key = reader.bytes()?;
         batch = if reader.read()? {
@@ -95,5 +118,5 @@ fn read_entry(reader: &mut Reader<'_>) -> Result<(String, Batch), DecodeError> {
             batch.remove(key)
         };
     }
-    Ok((tree, batch))
+    Ok(batch)
 }
