@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::bans::Bans;
 use super::metering::Meter;
-use super::{Address, Frame, Message, Payload};
+use super::{Address, Frame, Identity, Message, Payload};
 use crate::codec::decode;
 
 /// A peer with this much waiting to be sent to it is disconnected.
@@ -111,6 +111,7 @@ struct Outbox {
 pub struct Channel {
     id: ChannelId,
     info: PeerInfo,
+    identity: Identity,
     address: Address,
     session: Session,
     /// `None` if banning its address would hit others, or the policy forbids it.
@@ -129,6 +130,7 @@ pub type ChannelPtr = Arc<Channel>;
 impl Channel {
     pub(super) fn new(
         info: PeerInfo,
+        identity: Identity,
         address: Address,
         session: Session,
         bans: Option<Arc<Bans>>,
@@ -137,6 +139,7 @@ impl Channel {
         Arc::new(Self {
             id: ChannelId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             info,
+            identity,
             address,
             session,
             bans,
@@ -157,6 +160,11 @@ impl Channel {
     /// What the handshake told us.
     pub fn info(&self) -> &PeerInfo {
         &self.info
+    }
+
+    /// Which peer it leads to.
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.identity
     }
 
     /// The address that we dialled, or that the peer came from. Never log it with receipt state.

@@ -11,14 +11,15 @@ use super::{Address, Channel, ChannelPtr, Message, Payload, Session};
 /// The most that we ask for or take as a `getaddr`'s `max`. Twice this always fits an `addr`.
 const MAX_ASKED: u32 = 100;
 
+/// As many as darkirc 0.5.1 has outbound slots.
+const SPARE_ASKS_FOR: u32 = 8;
+
 /// darkirc 0.5.1 budgets this much for a shared URL.
 const MAX_URL_BYTES: usize = 119;
 
 /// Adds the handlers, and sends what follows a handshake.
 pub fn attach(state: &Arc<State>, channel: &ChannelPtr) {
-    on(channel, |channel, Ping { nonce }| channel.send(&Pong { nonce }));
-    // Any frame is a sign of life, so a pong needs only to be well formed.
-    on(channel, |_, _: Pong| ());
+    answer_pings(channel);
     let shared = state.clone();
     on(channel, move |channel, request| channel.send(&answer(&shared, channel, &request)));
     let shared = state.clone();
@@ -37,6 +38,22 @@ pub fn attach(state: &Arc<State>, channel: &ChannelPtr) {
         channel.send(&Addr { addrs: ours.into_iter().map(|url| (url, now)).collect() });
     }
     ask(state, channel);
+}
+
+/// The same for a spare connection. It asks as every node does, whatever our settings, and it
+/// neither gives addresses nor takes any: one that we later dialled would name us.
+pub fn attach_to_spare(channel: &ChannelPtr) {
+    answer_pings(channel);
+    on(channel, |channel, _: GetAddr| channel.send(&Addr { addrs: Vec::new() }));
+    on(channel, |_, _: Addr| ());
+    let schemes = vec![channel.address().scheme().to_string()];
+    channel.send(&GetAddr { max: SPARE_ASKS_FOR, schemes });
+}
+
+fn answer_pings(channel: &Channel) {
+    on(channel, |channel, Ping { nonce }| channel.send(&Pong { nonce }));
+    // Any frame is a sign of life, so a pong needs only to be well formed.
+    on(channel, |_, _: Pong| ());
 }
 
 /// Asks the peer for addresses.
@@ -89,7 +106,9 @@ fn learn(state: &State, source: Source, addrs: Vec<(String, u64)>) {
         if let Ok(address) = url.parse()
             && let Some(colour) = first_colour(state, &address)
         {
-            news |= state.hosts.lock().insert(address, colour, last_seen.min(now), source.clone());
+            let mut hosts = state.hosts.lock();
+            news |= hosts.insert(address.clone(), colour, last_seen.min(now), source.clone());
+            hosts.vouch(&address, &source);
         }
     }
     if news {

@@ -18,7 +18,7 @@ pub async fn exchange(
     writer: &mut (impl AsyncWrite + Unpin),
     magic: [u8; 4],
     ours: &Version,
-    is_ourselves: impl Fn() -> bool,
+    is_ourselves: impl Fn(&Version) -> bool,
 ) -> Result<Version, NetError> {
     send(writer, magic, ours).await?;
     let (mut theirs, mut acknowledged, mut early) = (None, false, Vec::new());
@@ -28,7 +28,7 @@ pub async fn exchange(
             Version::NAME if theirs.is_none() => {
                 let version: Version = receive(reader, header.len).await?;
                 check(&version.app_name, &version.version)?;
-                if is_ourselves() {
+                if is_ourselves(&version) {
                     return Err(NetError::Refused("it is this node"));
                 }
                 let verack = Verack { version: Semver::OURS, app_name: APP_NAME.into() };

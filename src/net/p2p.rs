@@ -14,7 +14,8 @@ use super::session::{discovery, inbound, manual, onion, outbound, refinery, wake
 use super::state::State;
 use super::transport::{self, Listener};
 use super::{
-    Address, ChannelId, ChannelPtr, NetError, Network, Protocol, Scheme, Session, Settings, timeout,
+    Address, ChannelId, ChannelPtr, NetError, Network, Protocol, Scheme, Session, Settings,
+    SpareDialler, timeout,
 };
 use crate::clock::ClockPtr;
 
@@ -173,7 +174,7 @@ impl P2p {
         let closed = async {
             loop {
                 let changed = state.changed.listen();
-                state.channels().iter().for_each(|channel| channel.stop());
+                state.hang_up();
                 if state.open.load(Ordering::SeqCst) == 0 {
                     break;
                 }
@@ -197,6 +198,17 @@ impl P2p {
         let (state, address) = (self.state.clone(), Address::try_from(url)?);
         // On the executor, where every other call into a protocol is made.
         smol::spawn(async move { state.dial(&address, Session::Manual).await }).await
+    }
+
+    /// Opens spare connections.
+    pub(crate) fn spare_dialler(&self) -> SpareDialler {
+        SpareDialler::new(self.state.clone())
+    }
+
+    /// Whether it dials peers of its own choice.
+    pub(crate) fn dials(&self) -> bool {
+        let settings = &self.state.settings;
+        settings.outbound_connections > 0 || !settings.collect(|profile| &profile.peers).is_empty()
     }
 
     /// Every peer, oldest first.
@@ -236,6 +248,6 @@ impl P2p {
 impl Drop for P2p {
     fn drop(&mut self) {
         self.state.stopping.store(true, Ordering::SeqCst);
-        self.channels().iter().for_each(|channel| channel.stop());
+        self.state.hang_up();
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use url::Host;
 
 use super::address::parse_host;
-use super::{Address, AddressError, Scheme, transport};
+use super::{Address, AddressError, Network, Scheme, transport};
 
 /// The magic bytes of the public network.
 pub const PUBLIC_MAGIC: [u8; 4] = [251, 229, 199, 181];
@@ -203,6 +203,11 @@ impl Settings {
     /// Whether an active profile can reach `address`.
     pub fn can_dial(&self, address: &Address) -> bool {
         transport::route(self, address, false).is_ok()
+    }
+
+    /// Whether the node dials through Tor, which alone gives it connections that cannot be linked.
+    pub fn uses_tor(&self) -> bool {
+        self.active_profiles.iter().any(|scheme| scheme.network == Network::Tor)
     }
 
     pub(super) fn is_blacklisted(&self, address: &Address) -> bool {

@@ -13,12 +13,14 @@ use super::bans::Bans;
 use super::connection::Connection;
 use super::frame::FrameReader;
 use super::hosts::{Colour, Hosts};
+use super::identity::{Greeting, Nonces};
+use super::session::spare::Disguise;
 use super::session::trouble::{Part, Trouble};
 use super::transport::{self, BoxStream, tls};
 use super::wire::{APP_NAME, Semver, Version};
 use super::{
-    Address, BanPolicy, Channel, ChannelId, ChannelPtr, NetError, PeerInfo, Protocol, Session,
-    Settings, Timeouts, control, handshake, timeout,
+    Address, BanPolicy, Channel, ChannelId, ChannelPtr, Identity, NetError, PeerInfo, Protocol,
+    Session, Settings, Timeouts, control, handshake, timeout,
 };
 use crate::clock::ClockPtr;
 
@@ -33,6 +35,8 @@ pub struct Peer {
     pub channel: ChannelPtr,
     /// Where the peer says it listens.
     pub aliases: Vec<Address>,
+    /// What its handshake said of this connection and its others.
+    greeting: Option<Greeting>,
 }
 
 /// A stream before its handshake.
@@ -42,6 +46,8 @@ pub struct Link {
     pub session: Session,
     pub anonymous: bool,
     pub timeouts: Timeouts,
+    /// Set for a spare connection.
+    pub disguise: Option<Disguise>,
 }
 
 pub struct State {
@@ -49,6 +55,8 @@ pub struct State {
     pub clock: ClockPtr,
     pub protocols: Mutex<Vec<Arc<dyn Protocol>>>,
     pub peers: Mutex<BTreeMap<ChannelId, Peer>>,
+    /// The spare connection, which is no peer.
+    pub spare: Mutex<Option<ChannelPtr>>,
     pub hosts: Mutex<Hosts>,
     pub seeds: Vec<Address>,
     /// When a handshake last succeeded.
@@ -60,7 +68,9 @@ pub struct State {
     pub external: Mutex<Vec<Address>>,
     /// Our ends of direct connections in their handshake. One that also arrives is to ourselves.
     dialling_from: Mutex<BTreeMap<SocketAddr, Address>>,
-    /// Addresses found that way.
+    /// The same for connections through a proxy or a port forward.
+    nonces: Nonces,
+    /// Addresses found in those ways.
     own_aliases: Mutex<VecDeque<Address>>,
     /// Connections past their handshake whose socket is still open, inbound and all.
     pub open_inbound: AtomicUsize,
@@ -83,7 +93,9 @@ impl State {
             clock,
             protocols: Mutex::default(),
             peers: Mutex::default(),
+            spare: Mutex::default(),
             hosts: Mutex::default(),
+            nonces: Nonces::default(),
             trouble: Trouble::default(),
             listening: Mutex::default(),
             dialling_from: Mutex::default(),
@@ -159,6 +171,16 @@ impl State {
         dialled.map(|address| keep_latest(&mut self.own_aliases.lock(), address)).is_some()
     }
 
+    /// Whether a host that we dialled has greeted us as one of our own listeners has just done.
+    fn is_own_greeting(&self, theirs: &Version) -> bool {
+        Greeting::read(&theirs.features).is_some_and(|it| self.nonces.listener_made(&it))
+    }
+
+    /// Stops every connection.
+    pub fn hang_up(&self) {
+        self.channels().iter().chain(&*self.spare.lock()).for_each(|channel| channel.stop());
+    }
+
     /// Refuses a host that is blacklisted or banned.
     pub fn admit(&self, address: &Address) -> Result<(), NetError> {
         if self.settings.is_blacklisted(address) {
@@ -191,7 +213,8 @@ impl State {
         let transport::Dialled { stream, local } = dialled?;
 
         self.dialling_from.lock().extend(local.map(|end| (end, address.clone())));
-        let link = Link { stream, address: address.clone(), session, anonymous, timeouts };
+        let link =
+            Link { stream, address: address.clone(), session, anonymous, timeouts, disguise: None };
         let channel = self.establish(link).await;
         self.dialling_from.lock().retain(|end, _| Some(*end) != local);
         channel.map_err(|error| if self.is_ours(address) { SELF } else { error })
@@ -199,9 +222,17 @@ impl State {
 
     /// Runs the handshake, and leaves the connection running in a task of its own.
     pub async fn establish(self: &Arc<Self>, link: Link) -> Result<ChannelPtr, NetError> {
-        let Link { stream, address, session, anonymous, timeouts } = link;
+        let Link { stream, address, session, anonymous, timeouts, disguise } = link;
         let (inbound, magic) = (session == Session::Inbound, self.settings.magic_bytes);
         let protocols = if session.is_visit() { Vec::new() } else { self.protocols.lock().clone() };
+        let is_local = !anonymous && address.is_local();
+        let mut ours = self.version(&address, inbound, anonymous, &protocols);
+        // Only a full node lists features, and a visit must not look like one.
+        let nonce =
+            (!ours.features.is_empty()).then(|| self.nonces.greet(inbound, is_local, &mut ours));
+        if let Some(disguise) = &disguise {
+            disguise.apply(&mut ours);
+        }
         let handshake = async {
             let stream = match (address.scheme().tls, inbound) {
                 (false, _) => stream,
@@ -210,8 +241,16 @@ impl State {
             };
             let (reader, mut writer) = smol::io::split(stream);
             let mut reader = FrameReader::new(reader, magic);
-            let ours = self.version(&address, inbound, anonymous, &protocols);
-            let is_ourselves = || inbound && self.is_dialling_from(&address);
+            let is_ourselves = |theirs: &Version| {
+                if inbound {
+                    return self.is_dialling_from(&address);
+                }
+                let is_ourselves = self.is_own_greeting(theirs);
+                if is_ourselves && disguise.is_none() {
+                    keep_latest(&mut self.own_aliases.lock(), address.clone());
+                }
+                is_ourselves
+            };
             let theirs =
                 handshake::exchange(&mut reader, &mut writer, magic, &ours, is_ourselves).await?;
             Ok::<_, NetError>((reader, writer, theirs))
@@ -227,6 +266,10 @@ impl State {
         }
 
         let offset_secs = i128::from(theirs.unix_secs) - i128::from(self.unix_secs());
+        let greeting = Greeting::read(&theirs.features).filter(|_| is_local);
+        let aliases = aliases(&address, &theirs.external_addrs);
+        let twin = greeting.as_ref().and_then(|greeting| self.twin_of(greeting));
+        let identity = Identity::of(&address, inbound, anonymous, twin.as_deref(), &aliases);
         let info = PeerInfo {
             inbound,
             anonymous,
@@ -236,25 +279,44 @@ impl State {
             reply_timeout: timeouts.reply,
         };
         let shared_address = inbound && (anonymous || address.is_local());
-        let bannable = self.settings.ban_policy == BanPolicy::Strict && !shared_address;
-        let channel = Channel::new(info, address, session, bannable.then(|| self.bans.clone()));
+        // Nothing that happens on a spare connection may change what peers can see of the node.
+        let is_spare = disguise.is_some();
+        let is_strict = self.settings.ban_policy == BanPolicy::Strict;
+        let bans = (is_strict && !shared_address && !is_spare).then(|| self.bans.clone());
+        let channel = Channel::new(info, identity, address, session, bans);
         let connection = Connection::new(channel.clone(), reader, writer, magic, timeouts);
-        control::attach(self, &channel);
+        if is_spare {
+            control::attach_to_spare(&channel);
+            *self.spare.lock() = Some(channel.clone());
+        } else {
+            control::attach(self, &channel);
+            *self.last_contact.lock() = Some(Instant::now());
+            self.trouble.set(Part::Seeds, None);
+        }
         if !session.is_visit() {
-            let aliases = aliases(&channel, &theirs.external_addrs);
-            self.peers.lock().insert(channel.id(), Peer { channel: channel.clone(), aliases });
+            let peer = Peer { channel: channel.clone(), aliases, greeting };
+            self.peers.lock().insert(channel.id(), peer);
             log::log!(level(&channel), "Connected to {} ({})", channel.address(), session.name());
         }
-        *self.last_contact.lock() = Some(Instant::now());
-        self.trouble.set(Part::Seeds, None);
         self.open.fetch_add(1, Ordering::SeqCst);
         self.open_inbound.fetch_add(inbound.into(), Ordering::SeqCst);
         for protocol in &protocols {
             protocol.clone().init(&channel);
         }
-        smol::spawn(self.clone().serve(channel.clone(), connection, protocols)).detach();
+        let served = self.clone().serve(channel.clone(), connection, protocols, is_spare);
+        smol::spawn(async move {
+            served.await;
+            drop(nonce);
+        })
+        .detach();
         self.changed.notify(usize::MAX);
         Ok(channel)
+    }
+
+    /// Another connection to the node that sent `greeting`.
+    fn twin_of(&self, greeting: &Greeting) -> Option<ChannelPtr> {
+        let is_twin = |peer: &&Peer| peer.greeting.as_ref().is_some_and(|it| it.is_twin(greeting));
+        self.peers.lock().values().find(is_twin).map(|peer| peer.channel.clone())
     }
 
     pub fn is_full(&self) -> bool {
@@ -266,8 +328,11 @@ impl State {
         channel: ChannelPtr,
         mut connection: Connection,
         protocols: Vec<Arc<dyn Protocol>>,
+        is_spare: bool,
     ) {
-        let reason = connection.run(&self.woke).await;
+        // A ping at the same moment as on every other connection would tie a spare to them.
+        let never = Event::new();
+        let reason = connection.run(if is_spare { &never } else { &self.woke }).await;
         if self.peers.lock().remove(&channel.id()).is_some() {
             log::log!(level(&channel), "Disconnected from {}: {reason}", channel.address());
         }
@@ -319,9 +384,9 @@ fn level(channel: &Channel) -> log::Level {
 
 /// The addresses that a peer claims, as far as we heed them. We don't dial these, so a peer may
 /// claim only one that is not at the IP address that we see it at.
-fn aliases(channel: &Channel, claims: &[String]) -> Vec<Address> {
+fn aliases(seen_at: &Address, claims: &[String]) -> Vec<Address> {
     let ip = |address: &Address| address.socket_addr().map(|socket| socket.ip());
-    let seen = ip(channel.address());
+    let seen = ip(seen_at);
     let claims = claims.iter().take(MAX_EXTERNAL_ADDRS).filter_map(|url| url.parse().ok());
     let (mut proven, unproven): (Vec<_>, Vec<_>) =
         claims.partition(|claim| seen.is_some() && ip(claim) == seen);

@@ -55,11 +55,23 @@ pub enum Source {
     Unnamed,
 }
 
+/// How sure we are that other nodes know an address too. Whoever has given an address to us alone
+/// can tell that a connection to it is ours.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Renown {
+    /// Nobody whom we can tell from another has named it since the start.
+    Unheard,
+    OnePeer(Source),
+    /// A seed or two peers have named it.
+    Common,
+}
+
 #[derive(Clone, Debug)]
 struct Entry {
     colour: Colour,
     last_seen: u64,
     source: Source,
+    renown: Renown,
     /// Failures in a row while our own connection was working.
     failures: u32,
     /// Tries since it last served us well, whoever's fault they were.
@@ -112,11 +124,39 @@ impl Hosts {
         }
         self.make_room(colour, &source);
         self.unsaved = true;
+        let renown = Renown::Unheard;
         self.entries.insert(
             address,
-            Entry { colour, last_seen, source, failures: 0, tries: 0, retry_at: None },
+            Entry { colour, last_seen, source, renown, failures: 0, tries: 0, retry_at: None },
         );
         true
+    }
+
+    /// Records that `source` has just named `address`.
+    pub fn vouch(&mut self, address: &Address, source: &Source) {
+        let Some(entry) = self.entries.get_mut(address) else { return };
+        entry.renown = match (&entry.renown, source) {
+            (_, Source::Unnamed) => return,
+            (Renown::OnePeer(first), _) if first == source => return,
+            (Renown::Unheard, Source::Peer(..)) => Renown::OnePeer(source.clone()),
+            _ => Renown::Common,
+        };
+    }
+
+    /// The hosts that a spare connection may go to, in two lists of falling safety: those that are
+    /// commonly known, and those from the hostlist file.
+    pub fn for_spares(&self) -> [Vec<&Address>; 2] {
+        let (mut common, mut saved) = (Vec::new(), Vec::new());
+        for (address, entry) in &self.entries {
+            if entry.colour == Colour::Dark || entry.failures > 0 {
+                continue;
+            } else if entry.renown == Renown::Common {
+                common.push(address);
+            } else if entry.source == Source::Trusted {
+                saved.push(address);
+            }
+        }
+        [common, saved]
     }
 
     /// Drops an address of `source` if that has its share, or else one of the largest source if

@@ -46,7 +46,8 @@ pub async fn run(state: Arc<State>, listener: Listener, profile: Scheme) {
         }
         let timeouts = state.settings.timeouts(profile, anonymous);
         let session = Session::Inbound;
-        let link = Link { stream, address: address.clone(), session, anonymous, timeouts };
+        let link =
+            Link { stream, address: address.clone(), session, anonymous, timeouts, disguise: None };
         let (state, from) = (state.clone(), address.clone());
         let handshake = smol::spawn(async move {
             if let Err(error) = state.establish(link).await {

@@ -6,6 +6,7 @@ pub mod manual;
 pub mod onion;
 pub mod outbound;
 pub mod refinery;
+pub mod spare;
 pub mod trouble;
 pub mod wake;
 

@@ -118,7 +118,7 @@ fn probes_promote_an_address_before_a_slot_takes_it() {
     let mut probe = Script::accept(&listener);
     assert_eq!(probe.handshake().features, []);
     assert!(probe.rest().is_empty());
-    assert_eq!(Script::accept(&listener).handshake().features.len(), 1);
+    assert_eq!(Script::accept(&listener).handshake().features[0], ("notes".into(), 7));
 }
 
 #[test]

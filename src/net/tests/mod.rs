@@ -3,6 +3,7 @@
 mod connections;
 mod discovery;
 mod host_lists;
+mod identity;
 mod limits;
 mod privacy;
 mod support;

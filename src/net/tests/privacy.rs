@@ -237,3 +237,45 @@ fn a_refused_control_password_is_reported_without_being_quoted() {
     wait_until("it complains", || node.p2p.trouble().is_some());
     assert!(node.p2p.trouble().unwrap().contains("\"515 Authentication failed\""));
 }
+
+#[test]
+fn a_spare_names_nothing_of_the_node_and_teaches_it_nothing() {
+    let (proxy, at) = listen();
+    let node = Node::with(|settings| {
+        (settings.active_profiles, settings.tor_socks5_proxy) = (schemes("tor"), at);
+        settings.node_id = "a name".into();
+        let profile = settings.profile_mut(Scheme::TOR);
+        profile.peers = vec![address("tor://a.onion:1"), address("tor://b.onion:1")];
+        profile.external_addrs = vec![address("tor://us.onion:1")];
+    });
+    let naming = |hosts: &[&str]| wire::Addr {
+        addrs: hosts.iter().map(|host| (format!("tor://{host}.onion:1"), 0)).collect(),
+    };
+    // Their clocks are 100 and 200 s ahead of ours.
+    let standing = [(100, &["common", "planted"][..]), (200, &["common"])].map(|(ahead, hosts)| {
+        let (mut peer, login, _) = serve_socks(&proxy);
+        peer.send(&wire::Version { unix_secs: NOW_MS / 1000 + ahead, ..version() });
+        peer.send(&verack());
+        peer.expect::<wire::GetAddr>();
+        peer.send(&naming(hosts));
+        peer.round_trip();
+        (peer, login)
+    });
+
+    let mut dialler = node.p2p.spare_dialler();
+    let hosts = [(); 6].map(|()| dialler.choose().unwrap());
+    assert_eq!([&hosts[0], &hosts[3]], [&address("tor://common.onion:1"); 2], "each has its turn");
+    assert!(!hosts.contains(&address("tor://planted.onion:1")));
+
+    let [host, ..] = hosts;
+    let _dialling = smol::spawn(async move { dialler.dial(host).await });
+    let (mut spare, login, _) = serve_socks(&proxy);
+    assert!(standing.iter().all(|(_, other)| *other != login), "the circuit is shared");
+    let (unix_secs, receiver) = (NOW_MS / 1000 + 100, "tor://common.onion:1".to_owned());
+    assert_eq!(spare.handshake(), wire::Version { unix_secs, receiver, ..version() });
+    let before = node.p2p.info();
+    spare.send(&naming(&["bait"]));
+    spare.send(&wire::GetAddr { max: 10, schemes: vec!["tor".into()] });
+    assert_eq!(spare.expect::<wire::Addr>().addrs, []);
+    assert_eq!((node.p2p.info(), before.channels.len()), (before, 2));
+}
