@@ -54,20 +54,17 @@ impl Graph {
                 return;
             }
             let dag = dags.entry(dag).or_insert_with(|| Dag::new(dag));
-            let (id, is_foreign) = (put.event.id(), origin == Origin::Foreign);
-            // A peer's copy follows our own only if that had been withdrawn.
-            if is_foreign && !dag.withdraw(&id).is_empty() {
-                dag.bury(&id);
+            let (id, is_local) = (put.event.id(), origin != Origin::Foreign);
+            // Format 1 stored a peer's copy beside an own event that had been withdrawn.
+            if !is_local {
+                dag.mark_foreign(&id);
             }
             if dag.holds(&id) || dag.check(&put.event.header, |_| None).is_err() {
                 // An ancestor was pruned or damaged; a peer will supply both again.
                 stale.push(seq);
                 return;
             }
-            let index = dag.insert(id, &put.event, put.payload_bytes(), seq);
-            if is_foreign {
-                dag.witness(index);
-            }
+            dag.insert(id, &put.event, put.payload_bytes(), seq, is_local);
             admission.inspect(|admission| admission.recall(dag.id, &put));
         })?;
         journal.remove(stale)?;
@@ -113,8 +110,14 @@ impl Graph {
         self.dags.get(&id.into())
     }
 
-    pub fn dag_mut(&mut self, id: impl Into<DagId>) -> Option<&mut Dag> {
-        self.dags.get_mut(&id.into())
+    /// Where an event is, if it is in this DAG.
+    pub fn index_of(&self, dag: impl Into<DagId>, id: &EventId) -> Option<Index> {
+        self.dag(dag)?.find(id).map(|(index, _)| index)
+    }
+
+    /// Whether this DAG has the event with its content.
+    pub fn holds(&self, dag: impl Into<DagId>, id: &EventId) -> bool {
+        self.dag(dag).is_some_and(|dag| dag.holds(id))
     }
 
     /// Newest first.
@@ -131,9 +134,9 @@ impl Graph {
         self.dags().find(|dag| dag.contains(id))
     }
 
-    /// Reads an event back with its blob, even a withdrawn one.
+    /// Reads an event back with its blob.
     pub fn load(&self, dag: &Dag, id: &EventId) -> Option<EventPut> {
-        match dag.find_even_withdrawn(id)? {
+        match dag.find(id)? {
             (0, _) => Some(EventPut { event: dag.id.genesis(), blob: Blob::default() }),
             (_, node) => match self.journal.reader.entry(node.seq) {
                 Ok(entry) => entry.map(|entry| entry.put),
@@ -156,8 +159,7 @@ impl Graph {
         })
     }
 
-    /// Stores an event that is not held yet. Our own are exempt from the limits, so that a flood
-    /// cannot silence the user.
+    /// Stores an event that is not held yet, however full its DAG is.
     pub fn insert(
         &mut self,
         dag: DagId,
@@ -165,19 +167,34 @@ impl Graph {
         put: &EventPut,
         origin: &Origin,
     ) -> Result<Index, InsertError> {
-        if *origin == Origin::Foreign && self.is_full(dag) {
-            return Err(InsertError::Full);
-        }
         let dag = self.dags.get_mut(&dag).ok_or(InsertError::Unfit)?;
         dag.check(&put.event.header, |_| None).map_err(|_: Unfit| InsertError::Unfit)?;
-        if *origin != Origin::Foreign
-            && let Some((index, _)) = dag.find_even_withdrawn(&id)
-        {
-            // Publishing it again does not undo a withdrawal.
-            return Ok(index);
-        }
         let seq = self.journal.append(dag.id, origin, put)?;
-        dag.bury(&id);
-        Ok(dag.insert(id, &put.event, put.payload_bytes(), seq))
+        Ok(dag.insert(id, &put.event, put.payload_bytes(), seq, *origin != Origin::Foreign))
+    }
+
+    /// The same, unless the DAG is full. Our own events get no exemption, which would show them.
+    pub fn insert_if_room(
+        &mut self,
+        dag: DagId,
+        id: EventId,
+        put: &EventPut,
+        origin: &Origin,
+    ) -> Result<Index, InsertError> {
+        if self.is_full(dag) { Err(InsertError::Full) } else { self.insert(dag, id, put, origin) }
+    }
+
+    /// Removes an event and its descendants, and returns them. Every [`Index`] of that DAG is void.
+    pub fn remove(&mut self, slot: Slot, root: Index) -> Result<Vec<EventPut>, StoreError> {
+        let Some(dag) = self.dag(slot) else { return Ok(Vec::new()) };
+        let family = dag.family(root);
+        let nodes: Vec<_> = family.iter().filter_map(|&index| dag.at(index)).collect();
+        let removed = nodes.iter().filter_map(|(id, _)| self.load(dag, id)).collect();
+        // If this is cut short, the rest are orphans, which the next start removes.
+        self.journal.remove(nodes.iter().map(|(_, node)| node.seq))?;
+        if let Some(dag) = self.dags.get_mut(&slot.into()) {
+            dag.remove(&family);
+        }
+        Ok(removed)
     }
 }

@@ -71,9 +71,7 @@ fn import_tree(graph: &mut Graph, store: &StorePtr, dag: DagId) -> Result<usize,
         }
         let put = EventPut { event, blob: Blob::default() };
         let stored = match graph.dag(dag) {
-            Some(_) => graph.insert(dag, id, &put, &Origin::Foreign).map(|index| {
-                graph.dag_mut(dag).map(|dag| dag.witness(index));
-            }),
+            Some(_) => graph.insert_if_room(dag, id, &put, &Origin::Foreign).map(drop),
             None => graph.journal.append(dag, &Origin::Foreign, &put).map(drop).map_err(Into::into),
         };
         match stored {

@@ -3,7 +3,7 @@
 use log::warn;
 
 use super::proto::EventPut;
-use super::{DagId, Event, EventId, Slot};
+use super::{Blob, DagId, Event, EventId, Header, MAX_PARENTS, Slot};
 use crate::codec::record::{self, RecordError};
 use crate::kvdb::{Batch, StoreError, StorePtr, Ticket};
 
@@ -16,7 +16,7 @@ const RECORD_VERSION: u8 = 1;
 /// Where an event came from.
 #[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
 pub enum Origin {
-    /// A peer sent it first.
+    /// Another node made it.
     Foreign,
     /// This node made it.
     Local {
@@ -41,16 +41,62 @@ pub struct Arrival {
     pub origin: Origin,
 }
 
-#[derive(bincode::Decode)]
 pub(super) struct Entry {
     pub dag: DagId,
     pub origin: Origin,
     pub put: EventPut,
 }
 
+/// An entry as it is on disk. `bincode` goes by position, so this never changes.
+#[derive(bincode::Encode, bincode::Decode)]
+struct Stored<Bytes> {
+    dag: StoredDag,
+    /// Only an event of our own has one.
+    label: Option<Bytes>,
+    timestamp: u64,
+    parents: [Option<[u8; 32]>; MAX_PARENTS],
+    layer: u64,
+    content_hash: [u8; 32],
+    content: Bytes,
+    blob: Bytes,
+}
+
+#[derive(bincode::Encode, bincode::Decode)]
+enum StoredDag {
+    Hour(u64),
+    Static,
+}
+
+fn encode(dag: DagId, origin: &Origin, EventPut { event, blob }: &EventPut) -> Vec<u8> {
+    let Header { timestamp, parents, layer, content_hash } = event.header;
+    let stored = Stored {
+        dag: dag.slot().map_or(StoredDag::Static, |slot| StoredDag::Hour(slot.start_ms())),
+        label: if let Origin::Local { label } = origin { Some(label) } else { None },
+        timestamp,
+        parents: parents.map(|parent| (parent != EventId::NULL).then_some(parent.0)),
+        layer,
+        content_hash,
+        content: &event.content,
+        blob: &blob.0,
+    };
+    record::encode(RECORD_VERSION, &stored)
+}
+
 impl Entry {
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
-        record::decode(RECORD_VERSION, bytes)
+        let Stored { dag, label, timestamp, parents, layer, content_hash, content, blob } =
+            record::decode(RECORD_VERSION, bytes)?;
+        let parents = parents.map(|parent| parent.map_or(EventId::NULL, EventId));
+        let event = Event { header: Header { timestamp, parents, layer, content_hash }, content };
+        Ok(Self {
+            dag: if let StoredDag::Hour(start) = dag {
+                Slot::at(start).into()
+            } else {
+                DagId::Static
+            },
+            origin: label.map_or(Origin::Foreign, |label| Origin::Local { label }),
+            put: EventPut { event, blob: Blob(blob) },
+        })
     }
 
     fn into_arrival(self, seq: u64) -> Option<Arrival> {
@@ -139,7 +185,7 @@ impl Journal {
         origin: &Origin,
         put: &EventPut,
     ) -> Result<u64, StoreError> {
-        let (seq, bytes) = (self.next_seq, record::encode(RECORD_VERSION, &(dag, origin, put)));
+        let (seq, bytes) = (self.next_seq, encode(dag, origin, put));
         self.ticket = self.store().write(TREE, Batch::default().put(seq.to_be_bytes(), bytes))?;
         self.next_seq = seq.saturating_add(1);
         Ok(seq)

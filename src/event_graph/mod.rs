@@ -14,13 +14,17 @@ mod protocol;
 mod service;
 mod settings;
 mod slot;
+mod spares;
 #[cfg(any(test, feature = "test-helpers"))]
 pub mod test_helpers;
 #[cfg(test)]
 mod tests;
 
 pub use admission::{Admission, AdmissionPtr, Route, Verdict};
-pub use engine::{Action, Engine, Link, Outgoing, PeerId, PeerProfile, Signal, Status};
+pub use engine::{
+    Action, Cover, Engine, Evidence, Finding, Link, Neighbour, Outgoing, PeerId, PeerProfile,
+    Signal, SpareState, Status,
+};
 pub use event::{
     CARRIER_CONTENT, Event, EventId, Fault, Header, MAX_BLOB_BYTES, MAX_CONTENT_BYTES, MAX_PARENTS,
 };

@@ -45,6 +45,17 @@ pub(super) fn send(channel: &Channel, message: &GraphMessage) {
     }
 }
 
+fn profile(channel: &Channel) -> PeerProfile {
+    let info = channel.info();
+    PeerProfile {
+        features: info.features.clone(),
+        inbound: info.inbound,
+        anonymous: info.anonymous,
+        clock_offset_ms: info.clock_offset_ms,
+        reply_timeout_ms: info.reply_timeout.as_millis().min(u32::MAX.into()) as u64,
+    }
+}
+
 /// What to do with the start of a message that was too large. `None` if it is the peer's fault.
 type Salvage = fn(&mut Engine, PeerId, Reader<'_>) -> Option<()>;
 
@@ -76,9 +87,22 @@ impl ProtocolEventGraph {
         });
     }
 
-    /// Attaches everything that darkirc 0.5.1 knows too. `HeaderPut` is reserved, and is skipped
-    /// like any unknown command.
+    /// Attaches everything that darkirc 0.5.1 knows too.
     pub(super) fn init_without_statuses(&self, channel: &ChannelPtr) {
+        let (profile, identity) = (profile(channel), channel.identity().clone());
+        self.add_dispatches(channel);
+        self.graph.attach(channel, |engine| engine.connect_as(channel.into(), profile, identity));
+    }
+
+    pub(super) fn init_spare(&self, channel: &ChannelPtr) {
+        let (profile, identity) = (profile(channel), channel.identity().clone());
+        self.add_dispatches(channel);
+        self.graph
+            .attach(channel, |engine| engine.connect_spare(channel.into(), profile, identity));
+    }
+
+    /// `HeaderPut` is reserved, and is skipped like any unknown command.
+    fn add_dispatches(&self, channel: &ChannelPtr) {
         // Legacy peers relay events of any size, so a large one is not its relayer's fault.
         let (blame, forgive): (Salvage, Salvage) = (|_, _, _| None, |_, _, _| Some(()));
         self.dispatch(
@@ -101,16 +125,6 @@ impl ProtocolEventGraph {
         self.dispatch(channel, GraphMessage::HeaderRep, blame);
         self.dispatch(channel, GraphMessage::EventReq, blame);
         self.dispatch(channel, GraphMessage::RangeReq, blame);
-
-        let info = channel.info();
-        let profile = PeerProfile {
-            features: info.features.clone(),
-            inbound: info.inbound,
-            anonymous: info.anonymous,
-            clock_offset_ms: info.clock_offset_ms,
-            reply_timeout_ms: info.reply_timeout.as_millis().min(u32::MAX.into()) as u64,
-        };
-        self.graph.attach(channel.into(), channel.clone(), profile);
     }
 
     /// A status that we cannot read may come from a later release, so it costs the peer nothing.

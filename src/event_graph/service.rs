@@ -10,9 +10,10 @@ use smol::Task;
 
 use super::proto::{EventPut, EventPutStatus};
 use super::protocol::{ProtocolEventGraph, send};
+use super::spares::keep_spare;
 use super::{
-    Action, AdmissionPtr, Arrival, DagId, Engine, JournalReader, PeerId, PeerProfile, Route,
-    Settings, Signal, Status,
+    Action, AdmissionPtr, Arrival, DagId, Engine, JournalReader, PeerId, Route, Settings, Signal,
+    Status,
 };
 use crate::clock::ClockPtr;
 use crate::kvdb::{StoreError, StorePtr};
@@ -39,6 +40,7 @@ pub struct EventGraph {
     clock: ClockPtr,
     admission: Option<AdmissionPtr>,
     changed: Notifier,
+    sender_news: Notifier,
     deadline_moved: Notifier,
     tasks: Mutex<Vec<Task<()>>>,
     this: Weak<Self>,
@@ -75,6 +77,7 @@ impl EventGraph {
             clock,
             admission,
             changed: Notifier::new(),
+            sender_news: Notifier::new(),
             deadline_moved: Notifier::new(),
             tasks: Mutex::default(),
             this: this.clone(),
@@ -85,6 +88,12 @@ impl EventGraph {
     pub fn start(self: &Arc<Self>, p2p: &P2p) {
         p2p.register_protocol(ProtocolEventGraph::new(self.clone()));
         self.spawn_tasks();
+        self.with_engine(|engine| engine.set_dials(p2p.dials()));
+        let dialler = p2p.spare_dialler();
+        if dialler.is_possible() {
+            self.with_engine(|engine| engine.set_spares_available(true));
+            self.tasks.lock().push(smol::spawn(keep_spare(self.clone(), dialler)));
+        }
     }
 
     pub(super) fn spawn_tasks(self: &Arc<Self>) {
@@ -111,6 +120,11 @@ impl EventGraph {
     /// Fires when there are new arrivals, or the sync or the set of peers changes.
     pub fn listen(&self) -> EventListener {
         self.changed.listen()
+    }
+
+    /// Fires when there is [`Evidence`](super::Evidence), or the ways to send have changed.
+    pub fn listen_as_sender(&self) -> EventListener {
+        self.sender_news.listen()
     }
 
     /// Reads stored events.
@@ -163,12 +177,16 @@ impl EventGraph {
         if changed {
             self.changed.notify(usize::MAX);
         }
+        if state.engine.take_has_sender_news() {
+            self.sender_news.notify(usize::MAX);
+        }
         result
     }
 
-    pub(super) fn attach(&self, id: PeerId, channel: ChannelPtr, profile: PeerProfile) {
-        self.state.lock().channels.insert(id, channel);
-        self.with_engine(|engine| engine.connect(id, profile));
+    /// Takes on a channel, which `connect` tells the engine of.
+    pub(super) fn attach(&self, channel: &ChannelPtr, connect: impl FnOnce(&mut Engine)) {
+        self.state.lock().channels.insert(channel.into(), channel.clone());
+        self.with_engine(connect);
     }
 
     pub(super) fn detach(&self, id: PeerId) {

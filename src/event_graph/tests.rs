@@ -1,9 +1,11 @@
 //! Statuses between two real nodes. The modules test the rest of the graph.
 
 mod anonymity;
+mod handover;
 mod legacy;
 mod limits;
 mod rig;
+mod spare;
 mod storage;
 mod sync;
 mod wire;

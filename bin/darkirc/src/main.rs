@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use async_signal::{Signal, Signals};
 use clap::Parser;
 use darkirc::cli::{Cli, Command};
-use darkirc::config::{Config, Source};
+use darkirc::config::{Config, Extensions, Source};
 use darkirc::node::Node;
 use darkirc::{logging, rpc, tools};
 use log::{info, warn};
@@ -32,7 +32,7 @@ fn run(cli: &Cli) -> Result<(), Box<dyn Error>> {
         return print(&rpc::status::report(&source.rpc_listen()?)?);
     }
     let created = source.create_default()?;
-    let config = source.load()?;
+    let (config, extensions) = source.load_extended()?;
     logging::init(config.verbose, config.log.as_deref()).map_err(|error| {
         format!("log: can't write to {}: {error}", config.log.clone().unwrap_or_default().display())
     })?;
@@ -43,13 +43,14 @@ fn run(cli: &Cli) -> Result<(), Box<dyn Error>> {
     exit_on_panic();
     // This thread only waits. With `smol::block_on` it would take turns at the reactor, and every
     // socket event would have to cross to the executor's thread.
-    Ok(smol::future::block_on(smol::spawn(serve(config, source)))?)
+    Ok(smol::future::block_on(smol::spawn(serve(config, extensions, source)))?)
 }
 
-async fn serve(config: Config, source: Source) -> Result<(), String> {
+async fn serve(config: Config, extensions: Extensions, source: Source) -> Result<(), String> {
     let mut signals = Signals::new([Signal::Term, Signal::Int, Signal::Hup])
         .map_err(|error| format!("can't handle signals: {error}"))?;
-    let node = Node::start(config, source).await.map_err(|error| error.to_string())?;
+    let node = Node::start_extended(config, extensions, source).await;
+    let node = node.map_err(|error| error.to_string())?;
     while let Some(Ok(Signal::Hup)) = signals.next().await {
         node.reload();
     }

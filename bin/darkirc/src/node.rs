@@ -11,7 +11,7 @@ use log::{info, warn};
 use smol::Task;
 use smol::net::TcpListener;
 
-use crate::config::{Config, ConfigError, Source};
+use crate::config::{Config, ConfigError, Extensions, Source};
 use crate::irc::{self, IrcServer, ListenError};
 use crate::nickserv::{NickServ, NoIdentities};
 use crate::{delivery, rpc};
@@ -54,8 +54,21 @@ pub struct Node {
 }
 
 impl Node {
-    /// Opens the store and every listener, and only then connects to anyone.
+    /// The same as [`Node::start_extended`], with the extensions that are in the file of `source`.
     pub async fn start(config: Config, source: Source) -> Result<Self, StartError> {
+        let extensions = match source.path.exists() {
+            true => source.load_extended()?.1,
+            false => Extensions::default(),
+        };
+        Self::start_extended(config, extensions, source).await
+    }
+
+    /// Opens the store and every listener, and only then connects to anyone.
+    pub async fn start_extended(
+        config: Config,
+        extensions: Extensions,
+        source: Source,
+    ) -> Result<Self, StartError> {
         let in_store = |error| StartError::Store(config.datastore.display().to_string(), error);
         let clock: ClockPtr = SystemClock::new();
         let cache_bytes = config.sled_cache_mb << 20;
@@ -104,6 +117,7 @@ impl Node {
             trouble: Box::new(move || network.trouble()),
         });
         let irc = irc.map_err(in_store)?;
+        irc.delivery().set_send_mode(extensions.send);
 
         config.exposure.record(&store).await.map_err(in_store)?;
         graph.start(&p2p);

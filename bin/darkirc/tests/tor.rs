@@ -1,4 +1,4 @@
-//! Two nodes chat through an onion service on a private Tor network. Run it with `make test-tor`.
+//! Nodes chat through onion services on a private Tor network. Run it with `make test-tor`.
 //!
 //! The network has its own directory authorities, so no `tor` here contacts the real one.
 
@@ -165,7 +165,7 @@ fn onion_address(node: &Node) -> String {
 }
 
 #[test]
-fn two_nodes_chat_through_an_onion_service_with_receipts() {
+fn a_message_leaves_on_a_spare_circuit_and_comes_back_confirmed() {
     let mut tors: Vec<_> = (0..AUTHORITIES).map(|_| Tor::relay(AUTHORITY)).collect();
     let authorities: String = tors.iter().map(Tor::make_authority).collect();
     tors.extend((0..RELAYS).map(|_| Tor::relay("")));
@@ -181,13 +181,35 @@ fn two_nodes_chat_through_an_onion_service_with_receipts() {
     service.start();
     assert_eq!(onion_address(&service), address, "the service lost its key");
 
-    let visitor = Node::spawn(clients[1].node(&format!("peers = ['{address}']")));
+    let second_port = Port::reserve();
+    let second = format!("inbound = ['tor://127.0.0.1:{second_port}'], peers = ['{address}']");
+    let second = Node::spawn(clients[0].node(&second));
+    let second_address = onion_address(&second);
+    wait_for_tor("the services are connected", || second.rpc("node.status")["synced"] == true);
+
+    // Its one peer is the first service. In strict mode nothing can leave that way, so the message
+    // must go to the only other host that it knows, and come back through the first.
+    let mut visitor = Node::new(clients[1].node(&format!("peers = ['{address}']")));
+    let hostlist = visitor.home().join("hosts.tsv");
+    fs::write(&hostlist, format!("white\t{second_address}\t0\n")).unwrap();
+    visitor.config.toml += &format!("\nhostlist = {hostlist:?}\n[delivery]\nsend = 'strict'");
+    visitor.start();
     let (alice, bob) = (visitor.irc("alice").join("#dev"), service.irc("bob").join("#dev"));
     alice.send("PRIVMSG #dev :typed before there was a circuit");
-    wait_for_tor("the nodes are connected", || visitor.peer_count() == 1);
+    let is_confirmed = |node: &Node| {
+        node.rpc("delivery.list")
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|record| record["confirmed"] == true)
+    };
+    wait_for_tor("the message is confirmed", || is_confirmed(&visitor));
     bob.expect("PRIVMSG #dev :typed before there was a circuit");
+    assert_eq!(visitor.peer_count(), 1, "a spare is no peer");
+
     bob.send("PRIVMSG #dev :and back through the onion");
-    alice.expect("PRIVMSG #dev :and back through the onion");
-    let delivered = |node: &Node| node.delivery_states().contains(&"delivered".to_owned());
-    support::wait_until("both have receipts", || delivered(&visitor) && delivered(&service));
+    wait_for_tor("the answer has come", || !alice.seen(":and back through the onion").is_empty());
+    support::wait_until("the receipt", || {
+        service.delivery_states().contains(&"delivered".to_owned())
+    });
 }

@@ -11,10 +11,10 @@ use darkirc::delivery::{self, Composer, Outbox, Submission};
 use darkirc_core::clock::Now;
 use darkirc_core::codec::{decode, encode};
 use darkirc_core::event_graph::proto::{
-    EventPut, EventPutResult, EventPutStatus, GraphMessage, STATUS_FEATURE,
+    EventPut, EventPutResult, EventPutStatus, GraphMessage, LIMIT_FEATURE, STATUS_FEATURE,
 };
 use darkirc_core::event_graph::{
-    Blob, DagId, Engine, Event, EventId, PeerId, PeerProfile, SLOT_MS, Settings,
+    Action, Blob, DagId, Engine, Event, EventId, PeerId, PeerProfile, SLOT_MS, Settings,
 };
 use darkirc_core::kvdb::{SledStore, StorePtr};
 use tempfile::TempDir;
@@ -100,18 +100,22 @@ impl Composer for Verbatim {
     }
 }
 
-/// One message's whole life: recorded, published, and closed by a receipt.
+/// One message's whole life: recorded, handed over, and delivered by a receipt.
 fn tracking(criterion: &mut Criterion) {
     let [user, nick, target, text] = ["user", "nick", "#dev", &"x".repeat(50)].map(String::from);
     let message = Submission { user, nick, target, text, sealed: false };
     for pending in [10, 10_000] {
         let mut node = Node::new();
+        let features =
+            [STATUS_FEATURE, (LIMIT_FEATURE, u32::MAX)].map(|(it, n)| (it.to_owned(), n));
+        node.engine
+            .connect(PEER, PeerProfile { features: features.into(), ..PeerProfile::default() });
         let settings = delivery::Settings { max_queued: usize::MAX, ..Default::default() };
         let mut outbox =
             Outbox::open(settings, node.store.clone(), Arc::new(Verbatim), None, &mut node.engine)
                 .unwrap();
         outbox.submit(&mut node.engine, vec![message.clone(); pending]).unwrap();
-        let mut closed = 0;
+        let mut handed = std::collections::VecDeque::new();
         let mut cycle = |count: usize| {
             let start = Instant::now();
             for _ in 0..count {
@@ -124,12 +128,15 @@ fn tracking(criterion: &mut Criterion) {
                 outbox.poll(&mut node.engine);
             }
             let publishing = start.elapsed();
-            let oldest = node.engine.journal().arrivals(closed, count).unwrap();
-            closed += count as u64;
+            for action in node.engine.take_actions() {
+                if let Action::Send(_, GraphMessage::EventPut(put)) = action {
+                    handed.push_back(put.event.id());
+                }
+            }
             let start = Instant::now();
-            for arrival in oldest {
-                let result = EventPutResult::Has { inserted: true };
-                outbox.on_status(&mut node.engine, PEER, EventPutStatus { id: arrival.id, result });
+            for id in handed.drain(..count) {
+                let status = EventPutStatus { id, result: EventPutResult::Has { inserted: true } };
+                node.engine.receive(PEER, GraphMessage::EventPutStatus(status));
                 outbox.poll(&mut node.engine);
                 outbox.take_reports();
             }

@@ -1,36 +1,50 @@
 //! Every decision of the event graph, free of sockets, timers and threads.
 //!
-//! The caller feeds it messages and the time, and carries out the [`Action`]s that it returns.
-//! The node and the simulator both run this code.
+//! The caller gives it the time with [`Engine::set_time`], then an input, and then carries out the
+//! [`Action`]s that it returns. The node and the simulator both run this code.
+//!
+//! The engine itself only dispatches. Each peer has a set of small machines, listed in `peer`, which
+//! own their state and reach the graph and their connection through a `Context`. What one peer's
+//! machines have to tell the others comes back as `News`.
 
-mod ingest;
-mod legacy;
-mod local;
+mod connection;
+mod context;
+mod dialect;
+mod feed;
+mod handover;
+mod inbox;
+mod met;
+mod own;
 mod peer;
+mod published;
+mod push;
 mod rate;
-mod relay;
 mod repair;
+mod sending;
 mod serve;
+mod spare;
 mod transfer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use log::info;
-use rand::SeedableRng;
-use rand::rngs::StdRng;
 
-pub use self::local::{Link, Outgoing};
+pub use self::connection::{PeerId, PeerProfile};
+use self::context::{Candidate, News, Shared};
+pub use self::own::{Cover, Evidence, Finding};
 use self::peer::Peer;
-pub use self::peer::{PeerId, PeerProfile};
-use self::rate::{Pace, Window};
-use super::dag::{Index, View};
+use self::published::Published;
+use self::sending::Pacer;
+pub use self::sending::{Link, Neighbour, Outgoing, SpareState};
+use self::spare::Spares;
 use super::graph::{Graph, PRUNE_GRACE_MS};
 use super::import::import_legacy_trees;
-use super::proto::{EventPut, EventPutResult, EventPutStatus, GraphMessage};
+use super::proto::{EventPut, GraphMessage};
 use super::{AdmissionPtr, DagId, EventId, Fault, Header, JournalReader, Route, Settings, Slot};
 use crate::clock::Now;
 use crate::kvdb::{StoreError, StorePtr};
+use crate::net::{Identity, PeerName};
 
 /// The wall clock has jumped when it moves this much more or less than the monotonic one.
 const JUMP_MS: u64 = 10_000;
@@ -86,7 +100,7 @@ pub enum Signal {
 pub struct Status {
     /// Whether the first sync is done.
     pub synced: bool,
-    /// How many connections count as peers.
+    /// How many peers there are. Two connections to one node count once.
     pub peers: usize,
     /// How far the first sync has come.
     pub slots_synced: u32,
@@ -102,21 +116,23 @@ pub struct Status {
 
 /// The event graph's state machine.
 pub struct Engine {
-    graph: Graph,
+    shared: Shared,
     /// A peer is taken out while it is being served, which leaves the others.
     peers: BTreeMap<PeerId, Box<Peer>>,
-    admission: Option<AdmissionPtr>,
-    now: Now,
-    open: Slot,
-    synced: bool,
-    rng: StdRng,
-    actions: Vec<Action>,
-    /// For DAGs with very large events, how many to ask for at once.
-    batches: BTreeMap<DagId, usize>,
-    refresh_taint_ms: Option<u64>,
-    own_pace: Pace,
-    own_events: Window,
-    carriers: Window,
+    spares: Spares,
+    /// Own events that have come back, and are kept from their witnesses for now.
+    withheld: VecDeque<Withheld>,
+    pacer: Pacer,
+    published: Published,
+    /// Whether the node dials peers at all.
+    dials: bool,
+}
+
+struct Withheld {
+    until_ms: u64,
+    slot: Slot,
+    event: Candidate,
+    witnesses: Vec<PeerName>,
 }
 
 impl Engine {
@@ -128,130 +144,129 @@ impl Engine {
         now: Now,
         seed: [u8; 32],
     ) -> Result<Self, StoreError> {
-        let (synced, open) = (settings.skip_dag_sync, Slot::at(now.wall_ms));
         let mut graph = Graph::open(store, settings, admission.as_ref(), now.wall_ms)?;
-        graph.open_slots(open);
+        graph.open_slots(Slot::at(now.wall_ms));
         import_legacy_trees(&mut graph)?;
         Ok(Self {
-            graph,
+            shared: Shared::new(graph, admission, now, seed)?,
             peers: BTreeMap::new(),
-            admission,
-            now,
-            open,
-            synced,
-            rng: StdRng::from_seed(seed),
-            actions: Vec::new(),
-            batches: BTreeMap::new(),
-            refresh_taint_ms: None,
-            own_pace: Pace::default(),
-            own_events: Window::default(),
-            carriers: Window::default(),
+            spares: Spares::default(),
+            withheld: VecDeque::new(),
+            pacer: Pacer::default(),
+            published: Published::default(),
+            dials: false,
         })
     }
 
     /// Tells the engine the time. Call it before anything else that depends on it.
     pub fn set_time(&mut self, now: Now) {
-        let expected = self.now.wall_ms + now.mono_ms.saturating_sub(self.now.mono_ms);
-        self.now = now;
-        if Slot::at(now.wall_ms) != self.open {
-            self.open = Slot::at(now.wall_ms);
-            self.graph.open_slots(self.open);
-            self.batches.retain(|&dag, _| self.graph.dag(dag).is_some());
-            self.for_each_peer(Self::on_rotation);
-            self.signal(Signal::Rotated);
+        let before = std::mem::replace(&mut self.shared.now, now);
+        let expected = before.wall_ms + now.mono_ms.saturating_sub(before.mono_ms);
+        if Slot::at(now.wall_ms) != self.shared.open {
+            self.shared.rotate();
+            self.published.forget_before(self.shared.oldest_slot());
+            self.for_each_peer(Peer::on_rotation);
+            self.shared.signal(Signal::Rotated);
         }
         if expected.abs_diff(now.wall_ms) > JUMP_MS {
             info!("The clock jumped; catching up with peers");
-            self.for_each_peer(Self::on_clock_jump);
+            self.for_each_peer(Peer::on_clock_jump);
+            self.close_spare();
         }
-        self.graph.prune(now.wall_ms);
+        self.shared.graph.prune(now.wall_ms);
     }
 
     /// Does what has come due.
     pub fn tick(&mut self) {
-        if self.refresh_taint_ms.take_if(|at_ms| *at_ms <= self.now.mono_ms).is_some() {
-            self.graph.refresh_taint();
-            self.announce(self.open.into());
+        let now_ms = self.shared.now.mono_ms;
+        if self.shared.refresh_taint_ms.take_if(|at_ms| *at_ms <= now_ms).is_some() {
+            self.shared.graph.refresh_taint();
+            self.shared.news.push_back(News::Grown(self.shared.open.into()));
         }
-        let due = self.peers.values().filter(|peer| peer.wake_ms <= self.now.mono_ms);
-        for id in due.map(|peer| peer.id).collect::<Vec<_>>() {
+        while let Some(due) = self.withheld.pop_front_if(|next| next.until_ms <= now_ms) {
+            let is_witness = |peer: &&mut Box<Peer>| due.witnesses.contains(&peer.name());
+            for peer in self.peers.values_mut().filter(is_witness) {
+                peer.relay_unless_held(&mut self.shared, due.slot, &due.event);
+            }
+        }
+        self.spread_news(None);
+        let due = self.peers.values().filter(|peer| peer.conn.wake_ms <= now_ms);
+        for id in due.map(|peer| peer.conn.id).collect::<Vec<_>>() {
             self.with_peer(id, |_, _| ());
         }
+        self.spares.poll(&mut self.shared);
     }
 
     /// The monotonic time at which [`Engine::tick`] next has something to do.
     pub fn next_deadline(&self) -> u64 {
-        let prune_at = self.open.start_ms() + PRUNE_GRACE_MS;
-        let wall = if self.now.wall_ms < prune_at { prune_at } else { self.open.next().start_ms() };
-        let own = self.now.mono_ms + wall.saturating_sub(self.now.wall_ms);
-        self.peers
-            .values()
-            .map(|peer| peer.wake_ms)
-            .chain(self.refresh_taint_ms)
-            .fold(own, u64::min)
+        let Shared { open, now, refresh_taint_ms, .. } = self.shared;
+        let prune_at = open.start_ms() + PRUNE_GRACE_MS;
+        let wall = if now.wall_ms < prune_at { prune_at } else { open.next().start_ms() };
+        let release_ms = self.withheld.front().map(|next| next.until_ms);
+        let timers = [refresh_taint_ms, release_ms, self.spares.wake_ms()].into_iter().flatten();
+        let wakes = self.peers.values().map(|peer| peer.conn.wake_ms);
+        wakes.chain(timers).fold(now.mono_ms + wall.saturating_sub(now.wall_ms), u64::min)
     }
 
     /// What the caller must now do, in order.
     pub fn take_actions(&mut self) -> Vec<Action> {
-        std::mem::take(&mut self.actions)
+        let witnessed = self.shared.own.take_first_holders();
+        let mut actions = std::mem::take(&mut self.shared.actions);
+        actions.extend(witnessed.map(|(id, peer)| Action::Signal(Signal::Witnessed { id, peer })));
+        actions
     }
 
-    /// A connection has finished its handshake.
+    /// A connection has finished its handshake. It counts as a peer of its own.
     pub fn connect(&mut self, id: PeerId, profile: PeerProfile) {
-        self.peers.insert(id, Box::new(Peer::new(id, profile, self.now.mono_ms, self.open)));
+        self.connect_as(id, profile, Identity::new(PeerName(!id.0)));
+    }
+
+    /// The same, for a connection that may lead to the same node as another.
+    pub fn connect_as(&mut self, id: PeerId, profile: PeerProfile, identity: Identity) {
+        self.peers.insert(id, Box::new(Peer::new(id, profile, identity, &self.shared)));
         self.with_peer(id, |_, _| ());
     }
 
     /// A connection has closed.
     pub fn disconnect(&mut self, id: PeerId) {
-        if let Some(peer) = self.peers.remove(&id).filter(|peer| peer.is_active()) {
-            peer.job.inspect(|job| self.on_unanswered(job));
-            self.signal(Signal::PeerDown(id));
+        match self.peers.remove(&id) {
+            Some(peer) => peer.close(&mut self.shared),
+            None => self.spares.disconnect(&mut self.shared, id),
         }
     }
 
     /// Takes a message from a peer.
     pub fn receive(&mut self, id: PeerId, message: GraphMessage) {
-        self.with_peer(id, |engine, peer| {
-            engine.activate(peer);
-            match message {
-                GraphMessage::EventPut(put) => engine.on_put(peer, put, false),
-                GraphMessage::StaticPut(message) => engine.on_static_put(peer, &message.put),
-                GraphMessage::EventPutStatus(status) => engine.on_status(peer, status),
-                GraphMessage::TipReq(request) => engine.serve_tips(peer, &request),
-                GraphMessage::HeaderReq(request) => engine.serve_headers(peer, &request),
-                GraphMessage::EventReq(request) => engine.serve_events(peer, &request),
-                GraphMessage::RangeReq(request) => engine.serve_range(peer, &request),
-                GraphMessage::TipRep(reply) => engine.on_tips(peer, &reply.tips),
-                GraphMessage::HeaderRep(reply) => engine.on_headers(peer, &reply.headers),
-                GraphMessage::EventRep(reply) => engine.on_events(peer, reply),
-                GraphMessage::RangeRep(reply) => engine.on_range(peer, reply),
-            }
-        });
+        if self.spares.is_on(id) {
+            self.spares.receive(&mut self.shared, message);
+        } else {
+            self.with_peer(id, |peer, shared| peer.receive(shared, message));
+        }
     }
 
     /// Takes the header of an `EventPut` that was too large to read.
     pub fn receive_oversized_put(&mut self, id: PeerId, header: Header) {
-        self.with_peer(id, |engine, peer| {
-            engine.activate(peer);
-            engine.on_put(peer, transfer::hollow(header), true);
-        });
+        self.with_peer(id, |peer, shared| peer.receive_oversized_put(shared, header));
     }
 
     /// Takes the first header of an `EventRep` that was too large to read.
     pub fn receive_oversized_events(&mut self, id: PeerId, first: Header) {
-        self.with_peer(id, |engine, peer| engine.on_oversized_events(peer, first));
+        self.with_peer(id, |peer, shared| {
+            peer.with_job(shared, |job, cx| job.on_oversized_events(cx, first));
+        });
     }
 
     /// Takes the admission's answers to an [`Action::Verify`]: whether each event may join.
     pub fn verified(&mut self, id: PeerId, admitted: &[bool]) {
-        self.with_peer(id, |engine, peer| engine.on_verdicts(peer, admitted));
+        self.with_peer(id, |peer, shared| {
+            peer.with_job(shared, |job, cx| job.on_verdicts(cx, admitted));
+        });
     }
 
     /// The store has synced more writes, or failed.
     pub fn store_progressed(&mut self) {
-        let waiting = self.peers.values().filter(|peer| !peer.replies.is_empty());
-        for id in waiting.map(|peer| peer.id).collect::<Vec<_>>() {
+        let waiting = self.peers.values().filter(|peer| peer.awaits_disk());
+        for id in waiting.map(|peer| peer.conn.id).collect::<Vec<_>>() {
             self.with_peer(id, |_, _| ());
         }
     }
@@ -259,17 +274,17 @@ impl Engine {
     /// How the node is doing.
     pub fn status(&self) -> Status {
         let mut offsets: Vec<_> =
-            self.active_peers().map(|peer| peer.profile.clock_offset_ms).collect();
+            self.active_peers().map(|peer| peer.conn.profile.clock_offset_ms).collect();
         offsets.sort_unstable();
-        let slots_to_sync = self.sync_slots();
-        let left = self.active_peers().map(|peer| peer.repair.dags_left()).min();
-        let left = if self.synced { 0 } else { left.unwrap_or(u32::MAX) };
+        let slots_to_sync = self.shared.sync_slots();
+        let left = self.active_peers().map(Peer::dags_left).min();
+        let left = if self.shared.synced { 0 } else { left.unwrap_or(u32::MAX) };
         Status {
-            synced: self.synced,
-            peers: offsets.len(),
+            synced: self.shared.synced,
+            peers: self.peer_count(),
             slots_synced: slots_to_sync.saturating_sub(left),
             slots_to_sync,
-            events: self.graph.dags().map(|dag| dag.len()).sum(),
+            events: self.shared.graph.dags().map(|dag| dag.len()).sum(),
             clock_skew_ms: offsets
                 .get(offsets.len() / 2)
                 .map_or(0, |offset| offset.saturating_neg()),
@@ -279,7 +294,7 @@ impl Engine {
 
     /// Whether the first sync is done.
     pub fn is_synced(&self) -> bool {
-        self.synced
+        self.shared.synced
     }
 
     /// How many connections count as peers.
@@ -289,38 +304,43 @@ impl Engine {
 
     /// Events of older slots have been pruned. `None` in archive mode.
     pub fn history_floor(&self) -> Option<Slot> {
-        self.graph.history_floor()
+        self.shared.graph.history_floor()
     }
 
     /// The time last given to [`Engine::set_time`].
     pub fn now(&self) -> Now {
-        self.now
+        self.shared.now
     }
 
     /// The slot that takes new events.
     pub fn open_slot(&self) -> Slot {
-        self.open
+        self.shared.open
     }
 
     /// Reads stored events.
     pub fn journal(&self) -> &JournalReader {
-        &self.graph.journal.reader
+        &self.shared.graph.journal.reader
     }
 
     /// The number of the newest entry in the journal.
     pub fn last_seq(&self) -> u64 {
-        self.graph.journal.last_seq()
+        self.shared.graph.journal.last_seq()
     }
 
     /// Whether a retained DAG holds this event with its content.
     pub fn holds(&self, id: &EventId) -> bool {
-        self.graph.locate(id).is_some_and(|dag| dag.holds(id))
+        self.shared.graph.locate(id).is_some_and(|dag| dag.holds(id))
     }
 
     /// The newest `limit` events of the open slot, by their numbers in the journal.
     pub fn newest_seqs(&self, limit: usize) -> Vec<u64> {
-        let nodes = self.graph.dag(self.open).into_iter().flat_map(|dag| dag.iter().rev());
+        let open = self.shared.graph.dag(self.shared.open);
+        let nodes = open.into_iter().flat_map(|dag| dag.iter().rev());
         nodes.take(limit).map(|(.., node)| node.seq).collect()
+    }
+
+    fn peer_count(&self) -> usize {
+        self.active_peers().map(Peer::name).collect::<BTreeSet<_>>().len()
     }
 
     fn active_peers(&self) -> impl Iterator<Item = &Peer> {
@@ -328,102 +348,52 @@ impl Engine {
     }
 
     /// Runs `input` on one peer, then everything of that peer's that can go on.
-    fn with_peer(&mut self, id: PeerId, input: impl FnOnce(&mut Self, &mut Peer)) {
+    fn with_peer(&mut self, id: PeerId, input: impl FnOnce(&mut Peer, &mut Shared)) {
         let Some(mut peer) = self.peers.remove(&id) else { return };
-        input(self, &mut peer);
-        peer.wake_ms = u64::MAX;
-        if !peer.dismissed {
-            self.drive(&mut peer);
+        input(&mut peer, &mut self.shared);
+        let (others, now_ms) = (&self.peers, self.shared.now.mono_ms);
+        let is_supplied = |dag| others.values().any(|other| other.is_supplying(dag, now_ms));
+        peer.poll(&mut self.shared, &is_supplied);
+        if peer.conn.dismissed {
+            peer.close(&mut self.shared);
+        } else {
+            self.peers.insert(id, peer);
         }
-        let dismissed = peer.dismissed;
-        self.peers.insert(id, peer);
-        if dismissed {
-            self.disconnect(id);
-        }
+        self.spread_news(Some(id));
     }
 
-    fn for_each_peer(&mut self, mut input: impl FnMut(&mut Self, &mut Peer)) {
+    fn for_each_peer(&mut self, mut input: impl FnMut(&mut Peer, &mut Shared)) {
         for id in self.peers.keys().copied().collect::<Vec<_>>() {
             self.with_peer(id, &mut input);
         }
     }
 
-    fn drive(&mut self, peer: &mut Peer) {
-        if peer.held_until.is_some_and(|until| peer.due(until, self.now)) {
-            self.activate(peer);
+    /// Tells the peers what has happened, which came from `source` if it came from one.
+    fn spread_news(&mut self, source: Option<PeerId>) {
+        while let Some(news) = self.shared.news.pop_front() {
+            let shared = &mut self.shared;
+            let peers = self.peers.values_mut().filter(|peer| peer.is_active());
+            let is_other = |peer: &&mut Box<Peer>| Some(peer.conn.id) != source;
+            match news {
+                News::Synced => peers.for_each(|peer| peer.on_synced(shared)),
+                News::Grown(dag) => {
+                    peers.filter(is_other).for_each(|peer| peer.announce(shared, dag));
+                }
+                News::New(slot, event) => {
+                    let Cover { witnesses, wait_ms } = shared.own.take_cover(&event.id);
+                    let until_ms = shared.now.mono_ms + wait_ms;
+                    for peer in peers.filter(is_other) {
+                        if witnesses.contains(&peer.name()) {
+                            peer.await_echo(until_ms);
+                        } else {
+                            peer.relay(shared, slot, &event);
+                        }
+                    }
+                    if !witnesses.is_empty() {
+                        self.withheld.push_back(Withheld { until_ms, slot, event, witnesses });
+                    }
+                }
+            }
         }
-        if peer.is_active() {
-            self.drive_transfers(peer);
-            self.drive_repair(peer);
-            self.drive_relay(peer);
-            self.send_durable_replies(peer);
-        }
-    }
-
-    fn activate(&mut self, peer: &mut Peer) {
-        if peer.held_until.take().is_some() {
-            self.start_survey(peer);
-            self.signal(Signal::PeerUp(peer.id));
-        }
-    }
-
-    fn on_clock_jump(&mut self, peer: &mut Peer) {
-        if peer.profile.is_legacy() {
-            // We no longer know its clock, and would be struck. A new handshake tells it again.
-            peer.dismissed = true;
-            self.actions.push(Action::Disconnect(peer.id));
-        } else if peer.is_active() {
-            self.start_survey(peer);
-        }
-    }
-
-    fn on_status(&mut self, peer: &mut Peer, status: EventPutStatus) {
-        if let EventPutResult::Has { .. } = status.result
-            && let Some(dag) = self.graph.locate(&status.id)
-        {
-            self.note_held(peer, dag.id, &status.id);
-        }
-    }
-
-    /// Notes that `peer` holds an event, and so its ancestors.
-    fn note_held(&mut self, peer: &mut Peer, dag: DagId, id: &EventId) {
-        if let Some((index, _)) = self.graph.dag(dag).and_then(|dag| dag.find(id)) {
-            self.note_held_at(peer, dag, index, 0);
-        }
-    }
-
-    /// The same by index. The first `foreign` events without a witness are not our own.
-    fn note_held_at(&mut self, peer: &mut Peer, dag: DagId, index: Index, foreign: usize) {
-        let Some(dag) = self.graph.dag_mut(dag) else { return };
-        let witnessed = dag.witness(index);
-        let uncovered =
-            Some(dag.id).filter(|&dag| witnessed.len() > foreign && dag < self.open.into());
-        let own = witnessed.into_iter().skip(foreign);
-        self.actions.extend(own.map(|id| Action::Signal(Signal::Witnessed { id, peer: peer.id })));
-        if peer.profile.is_legacy() && dag.id == peer.push.slot.into() {
-            peer.push.assumed.add(dag, index);
-        }
-        // What was withheld is now on offer.
-        uncovered.into_iter().for_each(|dag| self.announce(dag));
-    }
-
-    fn view(&self, peer: &Peer, dag: DagId) -> View {
-        View { closed: dag < self.open.into(), legacy: peer.profile.is_legacy() }
-    }
-
-    fn sync_slots(&self) -> u32 {
-        self.graph.settings.sync_slots.min(self.graph.settings.retention_slots).max(1)
-    }
-
-    fn send(&mut self, peer: &Peer, message: GraphMessage) {
-        self.actions.push(Action::Send(peer.id, message));
-    }
-
-    fn strike(&mut self, peer: &Peer, fault: Fault) {
-        self.actions.push(Action::Strike(peer.id, fault));
-    }
-
-    fn signal(&mut self, signal: Signal) {
-        self.actions.push(Action::Signal(signal));
     }
 }

@@ -1,123 +1,57 @@
-//! What the engine knows about one connection.
+//! One peer: its machines, and what passes between them.
+//!
+//! | Machine | Job |
+//! |---|---|
+//! | [`Inbox`] | judges its puts, and answers them |
+//! | [`Repair`] | compares tips with it |
+//! | [`Job`] | fetches events from it, for one of those two at a time |
+//! | [`Feed`] | passes on to it what is new in the graph |
+//! | [`Handover`] | gives it own events that are not in the graph yet |
 
-use std::collections::{HashMap, VecDeque};
-
-use super::ingest::Inbox;
-use super::legacy::Push;
-use super::rate::{MINUTE_MS, Window};
+use super::connection::Connection;
+use super::context::{Candidate, Context, News, Shared, hollow};
+use super::feed::Feed;
+use super::handover::Handover;
+use super::inbox::Inbox;
 use super::repair::Repair;
-use super::transfer::Job;
-use crate::clock::Now;
-use crate::event_graph::dag::LARGE_BYTES;
-use crate::event_graph::proto::{EventPut, EventPutStatus, LIMIT_FEATURE, STATUS_FEATURE};
-use crate::event_graph::{EventId, Slot};
-use crate::kvdb::Ticket;
+use super::transfer::{Goal, Job};
+use super::{Cover, Neighbour, PeerId, PeerProfile, Signal, serve};
+use crate::event_graph::dag::View;
+use crate::event_graph::proto::{EventPut, EventPutResult, EventPutStatus, GraphMessage};
+use crate::event_graph::{DagId, EventId, Header, Slot};
+use crate::net::{Identity, PeerName};
 
-/// What a legacy peer takes in a minute, and what we assume of a peer that does not say.
-const DEFAULT_PUT_LIMIT: u32 = 200;
-/// How long a legacy peer that dialled us may be on a seed visit, which bans for graph messages.
+/// How long a legacy peer that dialled us may be on a seed visit.
 const SEED_VISIT_MS: u64 = 3000;
 const ANONYMOUS_SEED_VISIT_MS: u64 = 20_000;
 
-/// How much of such events is put within the budget's span. A slow link must be able to take it.
-const LARGE_BUDGET_KIB: u32 = 2048;
-
-/// Names a connection for as long as the process runs. It says nothing of the peer's address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PeerId(pub u64);
-
-/// What the handshake told us.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PeerProfile {
-    /// The features that it lists.
-    pub features: Vec<(String, u32)>,
-    /// Whether it dialled us.
-    pub inbound: bool,
-    /// Whether the connection may run over an anonymity network.
-    pub anonymous: bool,
-    /// Its clock minus ours.
-    pub clock_offset_ms: i64,
-    /// How long a reply may take.
-    pub reply_timeout_ms: u64,
-}
-
-impl PeerProfile {
-    fn feature(&self, wanted: &str) -> Option<u32> {
-        self.features.iter().find(|(name, _)| name == wanted).map(|&(_, number)| number)
-    }
-
-    /// Whether it must be treated as darkirc 0.5.1, having not offered statuses.
-    pub fn is_legacy(&self) -> bool {
-        self.feature(STATUS_FEATURE.0).is_none_or(|version| version < STATUS_FEATURE.1)
-    }
-}
-
-/// The size of a large put, and 0 for any other.
-fn large_kib(put: &EventPut) -> u32 {
-    let bytes = put.payload_bytes();
-    if bytes >= LARGE_BYTES { (bytes >> 10) as u32 } else { 0 }
-}
-
 pub(super) struct Peer {
-    pub id: PeerId,
-    pub profile: PeerProfile,
+    pub conn: Connection,
     /// Until then it is not a peer, and is sent nothing.
-    pub held_until: Option<u64>,
-    /// We have asked for its connection to be closed.
-    pub dismissed: bool,
-    /// When something of its own next comes due.
-    pub wake_ms: u64,
-    /// Of its last answer about tips; a cautious guess until then.
-    pub round_trip_ms: u64,
-    /// Its new events, against our limit.
-    pub puts_received: Window,
-    /// Our puts, against its limit.
-    puts_sent: Window,
-    /// The same for the KiB of large ones.
-    large_sent: Window,
-    /// The KiB that we have served it.
-    pub served: Window,
-    /// The slot that was open when it connected.
-    pub first_slot: Slot,
-    /// Withdrawn events that were on offer while it was connected, which it may still fetch.
-    pub owed: HashMap<EventId, Slot>,
-    /// It missed a relay, and is owed our tips.
-    pub behind: bool,
-    pub inbox: Inbox,
-    /// Statuses, each waiting until that write is durable.
-    pub replies: VecDeque<(Ticket, EventPutStatus)>,
-    pub job: Option<Job>,
-    pub repair: Repair,
-    pub push: Push,
+    held_until: Option<u64>,
+    inbox: Inbox,
+    repair: Repair,
+    job: Option<Job>,
+    feed: Feed,
+    handover: Handover,
 }
 
 impl Peer {
-    pub fn new(id: PeerId, profile: PeerProfile, now_ms: u64, open: Slot) -> Self {
-        let hold_ms = match profile.inbound && profile.is_legacy() {
-            true if profile.anonymous => ANONYMOUS_SEED_VISIT_MS,
+    pub fn new(id: PeerId, profile: PeerProfile, identity: Identity, shared: &Shared) -> Self {
+        let conn = Connection::new(id, profile, identity, shared.now);
+        let hold_ms = match conn.profile.inbound && conn.dialect.bans_on_seed_visits {
+            true if conn.profile.anonymous => ANONYMOUS_SEED_VISIT_MS,
             true => SEED_VISIT_MS,
             false => 0,
         };
         Self {
-            id,
-            round_trip_ms: profile.reply_timeout_ms / 3,
-            profile,
-            held_until: Some(now_ms + hold_ms),
-            dismissed: false,
-            wake_ms: now_ms,
-
-            puts_received: Window::default(),
-            puts_sent: Window::default(),
-            large_sent: Window::default(),
-            served: Window::default(),
-            first_slot: open,
-            owed: HashMap::new(),
-            behind: false,
+            held_until: Some(shared.now.mono_ms + hold_ms),
             inbox: Inbox::default(),
-            replies: VecDeque::new(),
-            job: None,
             repair: Repair::default(),
-            push: Push::new(open),
+            job: None,
+            feed: Feed::new(conn.dialect),
+            handover: Handover::default(),
+            conn,
         }
     }
 
@@ -125,49 +59,220 @@ impl Peer {
         self.held_until.is_none()
     }
 
-    /// Whether the time `at_ms` has come. If not, the peer is woken when it does.
-    pub fn due(&mut self, at_ms: u64, now: Now) -> bool {
-        if at_ms > now.mono_ms {
-            self.wake_at(at_ms);
+    pub fn name(&self) -> PeerName {
+        self.conn.identity.name()
+    }
+
+    pub fn describe(&self) -> Neighbour {
+        Neighbour::of(&self.conn, &self.handover)
+    }
+
+    pub fn awaits_disk(&self) -> bool {
+        self.inbox.awaits_disk()
+    }
+
+    pub fn dags_left(&self) -> u32 {
+        self.repair.dags_left()
+    }
+
+    pub fn is_supplying(&self, dag: DagId, now_ms: u64) -> bool {
+        self.job.as_ref().is_some_and(|job| job.is_supplying(dag, now_ms))
+    }
+
+    pub fn receive(&mut self, shared: &mut Shared, message: GraphMessage) {
+        self.activate(shared);
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        match message {
+            GraphMessage::EventPut(put) => self.inbox.on_put(cx, put, false),
+            GraphMessage::StaticPut(message) => Inbox::on_static_put(cx, &message.put),
+            GraphMessage::EventPutStatus(status) => self.on_status(shared, status),
+            GraphMessage::TipReq(request) => serve::tips(cx, &request),
+            GraphMessage::HeaderReq(request) => serve::headers(cx, &request),
+            GraphMessage::RangeReq(request) => serve::range(cx, &request),
+            GraphMessage::EventReq(request) => {
+                serve::events(cx, &request, &self.handover);
+                self.feed.on_fetch(cx);
+            }
+            GraphMessage::TipRep(reply) => {
+                // First, so that an event of our own is not taken for one that we have to pull.
+                reply.tips.ids().for_each(|id| take_back(cx, &mut self.handover, &id));
+                self.repair.on_tips(cx, &reply.tips);
+            }
+            GraphMessage::HeaderRep(reply) => {
+                self.with_job(shared, |job, cx| job.on_headers(cx, &reply.headers));
+            }
+            GraphMessage::EventRep(reply) => {
+                self.with_job(shared, |job, cx| job.on_events(cx, reply))
+            }
+            GraphMessage::RangeRep(reply) => {
+                self.with_job(shared, |job, cx| job.on_range(cx, reply))
+            }
         }
-        at_ms <= now.mono_ms
     }
 
-    pub fn wake_at(&mut self, at_ms: u64) {
-        self.wake_ms = self.wake_ms.min(at_ms);
+    pub fn receive_oversized_put(&mut self, shared: &mut Shared, header: Header) {
+        self.activate(shared);
+        self.inbox.on_put(&mut Context { shared, conn: &mut self.conn }, hollow(header), true);
     }
 
-    /// What its wall clock shows.
-    pub fn clock(&self, now: Now) -> u64 {
-        now.wall_ms.saturating_add_signed(self.profile.clock_offset_ms)
-    }
-
-    /// How many puts we allow ourselves, 10% under its limit, and over what span. The span is
-    /// longer than a minute because puts can be delayed and then counted together.
-    pub fn put_budget(&self) -> (u32, u64) {
-        let stated = self.profile.feature(LIMIT_FEATURE).filter(|_| !self.profile.is_legacy());
-        let limit = stated.unwrap_or(DEFAULT_PUT_LIMIT);
-        ((limit - limit.div_ceil(10)).max(1), MINUTE_MS + self.profile.reply_timeout_ms)
-    }
-
-    /// When to look again, if it may not be sent a put now.
-    pub fn out_of_budget(&mut self, now: Now) -> Option<u64> {
-        self.puts_sent.full_until(self.put_budget().0, now.mono_ms)
-    }
-
-    /// Whether the event is too large to be put now. It is left for the peer to fetch.
-    pub fn is_too_large(&mut self, put: &EventPut, now: Now) -> bool {
-        large_kib(put) > 0 && self.large_sent.full_until(LARGE_BUDGET_KIB, now.mono_ms).is_some()
-    }
-
-    /// Counts a put to it, unless that would exceed the budget.
-    pub fn spend_put(&mut self, put: &EventPut, now: Now) -> bool {
-        let allowed = self.out_of_budget(now).is_none() && !self.is_too_large(put, now);
-        if allowed {
-            let (_, span_ms) = self.put_budget();
-            self.puts_sent.add(now.mono_ms, span_ms);
-            self.large_sent.add_many(large_kib(put), now.mono_ms, span_ms);
+    /// Hands a reply to the job, if there is one.
+    pub fn with_job(&mut self, shared: &mut Shared, take: impl FnOnce(&mut Job, &mut Context<'_>)) {
+        if let Some(job) = &mut self.job {
+            take(job, &mut Context { shared, conn: &mut self.conn });
         }
-        allowed
+    }
+
+    /// Runs every machine until it waits. `is_supplied` says whether another peer supplies a DAG.
+    pub fn poll(&mut self, shared: &mut Shared, is_supplied: &dyn Fn(DagId) -> bool) {
+        self.conn.wake_ms = u64::MAX;
+        if self.conn.dismissed || self.held_until.is_some_and(|at| !self.conn.due(at, shared.now)) {
+            return;
+        }
+        self.activate(shared);
+        loop {
+            self.run_jobs(shared, is_supplied);
+            let cx = &mut Context { shared, conn: &mut self.conn };
+            for comparison in self.repair.take_completed() {
+                self.feed.on_tips(cx, &comparison);
+            }
+            self.handover.poll(cx, self.feed.is_stepping());
+            if !self.repair.poll(cx, self.job.is_some()) {
+                self.feed.poll(cx);
+                return self.inbox.send_durable_replies(cx);
+            }
+        }
+    }
+
+    /// Passes on an event that has just joined the graph.
+    pub fn relay(&mut self, shared: &mut Shared, slot: Slot, event: &Candidate) {
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        if self.handover.forget(&event.id) {
+            self.feed.note_sent(cx, &event.id);
+        } else {
+            self.feed.relay(cx, slot, event);
+        }
+    }
+
+    pub fn relay_unless_held(&mut self, shared: &mut Shared, slot: Slot, event: &Candidate) {
+        let index = shared.graph.index_of(slot, &event.id);
+        if self.is_active() && index.is_some_and(|index| !self.conn.has_shown(slot, index)) {
+            self.relay(shared, slot, event);
+        }
+    }
+
+    /// Gives it until then to get an event from elsewhere.
+    pub fn await_echo(&mut self, until_ms: u64) {
+        self.feed.pause(until_ms);
+    }
+
+    pub fn announce(&mut self, shared: &mut Shared, dag: DagId) {
+        self.feed.announce(&mut Context { shared, conn: &mut self.conn }, dag);
+    }
+
+    /// See [`Handover::add`].
+    pub fn hand_over(
+        &mut self,
+        shared: &mut Shared,
+        event: (Slot, EventId),
+        cover: Option<&Cover>,
+        again: bool,
+    ) {
+        self.handover.add(&mut Context { shared, conn: &mut self.conn }, event, cover, again);
+    }
+
+    /// Whatever was put while we were syncing was refused.
+    pub fn on_synced(&mut self, shared: &Shared) {
+        self.conn.want_tips(shared.open.into(), shared.now.mono_ms);
+    }
+
+    pub fn on_rotation(&mut self, shared: &mut Shared) {
+        if self.is_active() {
+            shared.own.met.note(&self.conn, shared.open);
+        }
+        self.conn.shown.retain(|&slot, _| shared.own.watches(slot));
+        self.conn.given.retain(|&slot, _| shared.own.watches(slot));
+        self.handover.on_rotation(shared.open);
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        self.feed.start_over(cx);
+        self.repair.on_rotation(cx);
+    }
+
+    /// Events have been removed from this slot, which voids its indexes.
+    pub fn on_removal(&mut self, shared: &mut Shared, slot: Slot, removed: &[EventPut]) {
+        // One that may have been given a header must be given the body.
+        if self.is_active() && self.conn.dialect.view == View::Servable && slot == shared.open {
+            removed.iter().for_each(|put| self.handover.allow(slot, Candidate::new(put.clone())));
+        }
+        self.conn.shown.remove(&slot);
+        self.conn.given.remove(&slot);
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        self.feed.start_over(cx);
+        cx.compare_soon(slot);
+    }
+
+    pub fn on_clock_jump(&mut self, shared: &mut Shared) {
+        let is_active = self.is_active();
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        if cx.conn.dialect.is_strict_about_time {
+            // We no longer know its clock, and would be struck. A new handshake tells it again.
+            cx.disconnect();
+        } else if is_active {
+            self.repair.start_survey(cx);
+        }
+    }
+
+    pub fn close(self, shared: &mut Shared) {
+        if self.is_active() {
+            self.job.inspect(|job| job.on_unanswered(shared));
+            shared.signal(Signal::PeerDown(self.conn.id));
+        }
+    }
+
+    fn activate(&mut self, shared: &mut Shared) {
+        if self.held_until.take().is_some() {
+            shared.own.met.note(&self.conn, shared.open);
+            shared.signal(Signal::PeerUp(self.conn.id));
+            self.repair.start_survey(&mut Context { shared, conn: &mut self.conn });
+        }
+    }
+
+    fn on_status(&mut self, shared: &mut Shared, EventPutStatus { id, result }: EventPutStatus) {
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        if let EventPutResult::Nack { reason } = result {
+            return self.handover.on_refusal(cx, &id, reason);
+        }
+        take_back(cx, &mut self.handover, &id);
+        if let Some(dag) = cx.shared.graph.locate(&id).map(|dag| dag.id) {
+            cx.note_held(dag, &id);
+        }
+    }
+
+    /// Runs its puts and pulls until each waits for something.
+    fn run_jobs(&mut self, shared: &mut Shared, is_supplied: &dyn Fn(DagId) -> bool) {
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        loop {
+            self.inbox.poll(cx, &mut self.job);
+            if self.job.is_none() {
+                self.job = self.repair.next_pull(cx, is_supplied);
+            }
+            let Some(outcome) = self.job.as_mut().and_then(|job| job.poll(cx)) else { return };
+            match self.job.take().map(Job::into_goal) {
+                Some(Goal::Put(slot, put)) => self.inbox.conclude(cx, slot, &put, outcome),
+                Some(Goal::Tips(comparison)) => self.repair.conclude(cx, comparison, outcome),
+                Some(Goal::Gap) | None => {}
+            }
+        }
+    }
+}
+
+/// If the peer was handed `id` and now holds it, that event joins the graph as if the peer had
+/// relayed it. It never will, since a node relays to all but the sender.
+fn take_back(cx: &mut Context<'_>, handover: &mut Handover, id: &EventId) {
+    for (slot, event) in handover.on_receipt(cx, id) {
+        handover.forget(&event.id);
+        if !cx.shared.graph.holds(slot, &event.id) && cx.store(slot.into(), &event).is_ok() {
+            cx.shared.admission.as_ref().inspect(|gate| gate.recall(slot.into(), &event.put));
+            cx.shared.news.push_back(News::New(slot, event));
+        }
     }
 }

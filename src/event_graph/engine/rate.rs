@@ -38,6 +38,12 @@ impl Window {
         self.groups.front().filter(|_| self.total >= limit).map(|&(expiry, _)| expiry)
     }
 
+    /// How many have not expired.
+    pub fn count(&mut self, now_ms: u64) -> u32 {
+        self.expire(now_ms);
+        self.total
+    }
+
     fn expire(&mut self, now_ms: u64) {
         while let Some((_, size)) = self.groups.pop_front_if(|(expiry, _)| *expiry <= now_ms) {
             self.total -= size;

@@ -1,13 +1,14 @@
 //! Comparing tips with a peer and pulling what we lack. The first sync is the first such round.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use log::info;
 use rand::Rng;
 
-use super::peer::Peer;
+use super::Signal;
+use super::context::{Context, News};
 use super::transfer::{Job, Outcome};
-use super::{Engine, Signal};
+use crate::event_graph::dag::View;
 use crate::event_graph::proto::{GraphMessage, TipReq, Tips};
 use crate::event_graph::{DagId, EventId, Slot};
 
@@ -17,14 +18,9 @@ const AFTER_ROTATION_MS: std::ops::Range<u64> = 3000..6000;
 
 /// The wait before trying again with a peer that did not answer.
 const RETRY_MS: u64 = 5000;
-/// The wait between sending a peer something and asking whether it arrived.
-const CONFIRM_MS: u64 = 2000;
-/// While one peer is supplying a DAG the others wait, unless it stalls or they have waited this long.
-const STALL_MS: u64 = 5000;
+/// While one peer is supplying a DAG the others wait, but no longer than this.
 const PATIENCE_MS: u64 = 20_000;
 const POLL_MS: u64 = 50;
-/// How many requests for tips may be outstanding with a peer that answers every one.
-const PIPELINE: usize = 32;
 /// Asking again for hollow events may list the whole slot, so a larger one waits more rounds.
 const RELISTED_A_ROUND: usize = 1000;
 
@@ -36,6 +32,7 @@ pub(super) struct Comparison {
     /// That they are too large is only another peer's word.
     pub hollows: Option<usize>,
     pub asked_ms: u64,
+    was_closed: bool,
 }
 
 /// Where a comparison of every DAG stands.
@@ -55,6 +52,7 @@ struct Request {
     dag: DagId,
     sent_ms: u64,
     for_survey: bool,
+    was_closed: bool,
 }
 
 #[derive(Default)]
@@ -65,10 +63,12 @@ pub(super) struct Repair {
     /// The survey asked last. It takes turns with `wanted`, so that neither starves on a slow link.
     surveyed_last: bool,
     wanted: VecDeque<DagId>,
-    /// DAGs to ask about later, and when.
-    planned: BTreeMap<DagId, u64>,
     asked: VecDeque<Request>,
     pulls: BTreeMap<DagId, Comparison>,
+    /// Comparisons all of whose tips we now hold.
+    completed: Vec<Comparison>,
+    /// The closed slots among those. They are reported together once a survey is over.
+    closed_slots: BTreeSet<Slot>,
     /// When these pulls first had to wait for another peer.
     waiting_since: Option<u64>,
     /// How many of each DAG's hollow events it has been asked for.
@@ -82,12 +82,6 @@ pub(super) struct Repair {
 }
 
 impl Repair {
-    pub fn want(&mut self, dag: DagId) {
-        if !self.wanted.contains(&dag) {
-            self.wanted.push_back(dag);
-        }
-    }
-
     /// How many DAGs its survey has yet to finish.
     pub fn dags_left(&self) -> u32 {
         match self.survey {
@@ -96,251 +90,219 @@ impl Repair {
             Survey::Asking | Survey::Failed => u32::MAX,
         }
     }
-}
 
-impl Engine {
-    pub(super) fn start_survey(&mut self, peer: &mut Peer) {
-        let repair = &mut peer.repair;
-        let slots = (0..self.sync_slots()).rev().map(|age| DagId::from(self.open.back(age)));
-        repair.unsurveyed = slots.chain([DagId::Static]).collect();
-        (repair.survey, repair.dropped) = (Survey::Asking, None);
-        repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(REPAIR_MS);
-        repair.rounds = self.rng.gen_range(0..self.sync_slots());
+    pub fn take_completed(&mut self) -> Vec<Comparison> {
+        std::mem::take(&mut self.completed)
     }
 
-    pub(super) fn on_rotation(&mut self, peer: &mut Peer) {
-        peer.push.rotate(self.open);
-        peer.behind = false;
-        let repair = &mut peer.repair;
-        repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(AFTER_ROTATION_MS);
+    pub fn start_survey(&mut self, cx: &mut Context<'_>) {
+        let (open, count) = (cx.shared.open, cx.shared.sync_slots());
+        let slots = (0..count).rev().map(|age| DagId::from(open.back(age)));
+        self.unsurveyed = slots.chain([DagId::Static]).collect();
+        (self.survey, self.dropped) = (Survey::Asking, None);
+        self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(REPAIR_MS);
+        self.rounds = cx.shared.rng.gen_range(0..count);
+    }
+
+    pub fn on_rotation(&mut self, cx: &mut Context<'_>) {
+        self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(AFTER_ROTATION_MS);
         // It may have had only the headers itself.
-        repair.hollows_asked.clear();
-        peer.owed.retain(|_, slot| slot.next() >= self.open);
+        self.hollows_asked.clear();
     }
 
-    /// Asks for the peer's tips once it has had time to take in what was just sent.
-    pub(super) fn compare_soon(&mut self, peer: &mut Peer, dag: impl Into<DagId>) {
-        let (dag, at_ms) = (dag.into(), self.now.mono_ms + CONFIRM_MS);
-        if self.is_repaired(dag) {
-            peer.wake_at(at_ms);
-            peer.repair.planned.entry(dag).or_insert(at_ms);
-        }
-    }
-
-    /// Whether we keep this DAG complete. The last hour always is, as our receipts may be there.
-    pub(super) fn is_repaired(&self, dag: DagId) -> bool {
-        dag.slot().is_none_or(|slot| {
-            (self.open.back((self.sync_slots() - 1).max(1))..=self.open).contains(&slot)
-        })
-    }
-
-    /// The newest slot that both of us have opened.
-    fn newest_shared(&self, peer: &Peer) -> Slot {
-        if peer.profile.is_legacy() {
-            self.open.min(Slot::at(peer.clock(self.now)))
-        } else {
-            self.open
-        }
-    }
-
-    pub(super) fn drive_repair(&mut self, peer: &mut Peer) {
-        if let Some(&request) = peer.repair.asked.front()
-            && peer.due(request.sent_ms + peer.profile.reply_timeout_ms, self.now)
+    /// Asks what is due. True if that has made pulls possible, after which it is to be polled again.
+    pub fn poll(&mut self, cx: &mut Context<'_>, has_job: bool) -> bool {
+        let now_ms = cx.now_ms();
+        if let Some(&request) = self.asked.front()
+            && cx.due(request.sent_ms + cx.conn.profile.reply_timeout_ms)
         {
-            self.on_silence(peer, request);
+            self.on_silence(cx, request);
         }
-        if peer.repair.next_round_ms <= self.now.mono_ms {
-            self.start_round(peer);
+        if self.next_round_ms <= now_ms {
+            self.start_round(cx);
         }
-        let repair = &mut peer.repair;
-        let due: Vec<_> =
-            repair.planned.extract_if(.., |_, at_ms| *at_ms <= self.now.mono_ms).collect();
-        due.into_iter().for_each(|(dag, _)| repair.want(dag));
-        let next_ms = repair.planned.values().copied().fold(repair.next_round_ms, u64::min);
-        peer.wake_at(next_ms);
-        self.ask_for_tips(peer);
-        let Repair { survey, unsurveyed, asked, .. } = &peer.repair;
-        if *survey == Survey::Asking
-            && unsurveyed.is_empty()
-            && !asked.iter().any(|request| request.for_survey)
-        {
-            peer.repair.survey = Survey::Pulling;
-            self.drive_transfers(peer);
+        for (dag, _) in cx.conn.tips_wanted.extract_if(.., |_, at_ms| *at_ms <= now_ms) {
+            self.want(dag);
         }
-        if peer.repair.survey == Survey::Pulling
-            && peer.repair.pulls.is_empty()
-            && peer.job.is_none()
-        {
-            peer.repair.survey = Survey::Done;
-            self.finish_first_sync(peer);
+        let next_ms = cx.conn.tips_wanted.values().copied().fold(self.next_round_ms, u64::min);
+        cx.conn.wake_at(next_ms);
+        self.ask_for_tips(cx);
+        let is_asking = !self.unsurveyed.is_empty() || self.asked.iter().any(|it| it.for_survey);
+        if self.survey == Survey::Asking && !is_asking {
+            self.survey = Survey::Pulling;
+            return true;
         }
+        if self.survey == Survey::Pulling && self.pulls.is_empty() && !has_job {
+            self.survey = Survey::Done;
+            finish_first_sync(cx);
+        }
+        if matches!(self.survey, Survey::Done | Survey::Failed) {
+            std::mem::take(&mut self.closed_slots).into_iter().for_each(|it| cx.note_compared(it));
+        }
+        false
     }
 
-    fn start_round(&mut self, peer: &mut Peer) {
-        if peer.repair.survey == Survey::Failed {
-            return self.start_survey(peer);
-        }
-        let newest = self.newest_shared(peer);
-        let repair = &mut peer.repair;
-        repair.next_round_ms = self.now.mono_ms + self.rng.gen_range(REPAIR_MS);
-        repair.rounds = (repair.rounds + 1) % self.sync_slots();
-        repair.rounds_since_hollows += 1;
-        // A peer like us may have been given the content since. A legacy peer always had it.
-        let events = self.graph.dag(self.open).map_or(0, |dag| dag.len());
-        if !peer.profile.is_legacy() && repair.rounds_since_hollows * RELISTED_A_ROUND >= events {
-            repair.rounds_since_hollows = 0;
-            repair.hollows_asked.remove(&self.open.into());
-        }
-        repair.want(newest.into());
-        repair.want(newest.back(1).into());
-        repair.want(if repair.rounds == 0 {
-            DagId::Static
-        } else {
-            self.open.back(repair.rounds).into()
-        });
-    }
-
-    fn ask_for_tips(&mut self, peer: &mut Peer) {
-        let (newest, sent_ms) = (self.newest_shared(peer), self.now.mono_ms);
-        while peer.repair.asked.len() < if peer.profile.is_legacy() { 1 } else { PIPELINE } {
-            let repair = &mut peer.repair;
-            let for_survey = !repair.unsurveyed.is_empty()
-                && (repair.wanted.is_empty() || !repair.surveyed_last);
-            let Some(dag) =
-                (if for_survey { repair.unsurveyed.pop() } else { repair.wanted.pop_front() })
-            else {
-                return;
-            };
-            repair.surveyed_last = for_survey;
-            let shared = Some(dag) > repair.dropped && dag.slot().is_none_or(|slot| slot <= newest);
-            if shared && self.is_repaired(dag) {
-                repair.asked.push_back(Request { dag, sent_ms, for_survey });
-                peer.wake_at(sent_ms + peer.profile.reply_timeout_ms);
-                self.send(peer, GraphMessage::TipReq(TipReq { dag: dag.to_string() }));
-            }
-        }
-    }
-
-    fn on_silence(&mut self, peer: &mut Peer, request: Request) {
-        peer.repair.asked.clear();
-        // The slot that has just closed may have been the open one when we asked.
-        let newest = self.newest_shared(peer).back((!request.for_survey).into());
-        if peer.profile.is_legacy() && request.dag < newest.into() {
-            peer.repair.dropped = peer.repair.dropped.max(Some(request.dag));
-        } else {
-            // It is syncing, and will say nothing and take nothing until it has finished.
-            peer.repair.wanted.clear();
-            peer.repair.unsurveyed.clear();
-            peer.push.answers = false;
-            self.fail_survey(peer);
-        }
-    }
-
-    fn fail_survey(&mut self, peer: &mut Peer) {
-        peer.repair.survey = Survey::Failed;
-        peer.repair.next_round_ms = self.now.mono_ms + RETRY_MS;
-    }
-
-    fn finish_first_sync(&mut self, peer: &mut Peer) {
-        if !std::mem::replace(&mut self.synced, true) {
-            info!("Synced with the network");
-            self.signal(Signal::Synced);
-            // Whatever was put while we were syncing was refused.
-            let (open, now_ms) = (self.open, self.now.mono_ms);
-            for peer in self.peers.values_mut().map(|peer| &mut **peer).chain([peer]) {
-                peer.repair.want(open.into());
-                peer.wake_at(now_ms);
-            }
-        }
-    }
-
-    pub(super) fn on_tips(&mut self, peer: &mut Peer, tips: &Tips) {
-        let Some(&Request { dag: dag_id, sent_ms: asked_ms, .. }) = peer.repair.asked.front()
-        else {
+    pub fn on_tips(&mut self, cx: &mut Context<'_>, tips: &Tips) {
+        let Some(&Request { dag: dag_id, sent_ms, was_closed, .. }) = self.asked.front() else {
             return;
         };
-        let Some(dag) = self.graph.dag(dag_id) else {
-            peer.repair.asked.pop_front();
+        let graph = &cx.shared.graph;
+        let Some(dag) = graph.dag(dag_id) else {
+            self.asked.pop_front();
             return;
         };
         let unknown: Vec<_> = tips.0.iter().filter(|(_, id)| !dag.contains(id)).collect();
-        if unknown.iter().any(|(layer, id)| *layer == 0 || self.graph.locate(id).is_some()) {
+        if unknown.iter().any(|(layer, id)| *layer == 0 || graph.locate(id).is_some()) {
             // The late answer to a request that timed out.
             return;
         }
-        peer.repair.asked.pop_front();
-        peer.round_trip_ms = self.now.mono_ms - asked_ms;
-        peer.push.answers = true;
+        self.asked.pop_front();
+        cx.conn.round_trip_ms = cx.shared.now.mono_ms - sent_ms;
+        cx.shared.own.has_news |= !std::mem::replace(&mut cx.conn.answers, true);
         if tips.0.is_empty() {
             return;
         }
-        let asked = peer.repair.hollows_asked.get(&dag_id).copied().unwrap_or(0);
+        let asked = self.hollows_asked.get(&dag_id).copied().unwrap_or(0);
         let hollows = Some(dag.hollows).filter(|&hollows| hollows > asked);
-        peer.repair.pulls.remove(&dag_id);
-        let complete = (unknown.is_empty() && hollows.is_none()) || self.graph.is_full(dag_id);
-        let comparison = Comparison { dag: dag_id, tips: tips.ids().collect(), hollows, asked_ms };
-        if complete {
-            return self.conclude_pull(peer, comparison, Outcome::Done);
+        self.pulls.remove(&dag_id);
+        let is_complete = (unknown.is_empty() && hollows.is_none()) || graph.is_full(dag_id);
+        let tips = tips.ids().collect();
+        let comparison = Comparison { dag: dag_id, tips, hollows, asked_ms: sent_ms, was_closed };
+        if is_complete {
+            return self.conclude(cx, comparison, Outcome::Done);
         }
-        comparison.tips.iter().for_each(|id| self.note_held(peer, dag_id, id));
-        peer.repair.pulls.insert(dag_id, comparison);
+        comparison.tips.iter().for_each(|id| cx.note_held(dag_id, id));
+        self.pulls.insert(dag_id, comparison);
     }
 
     /// The job for the next DAG in which the peer has something that we lack.
-    pub(super) fn next_pull(&mut self, peer: &mut Peer) -> Option<Job> {
-        let pulls = &peer.repair.pulls;
+    pub fn next_pull(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_supplied: &dyn Fn(DagId) -> bool,
+    ) -> Option<Job> {
         // The static DAG says whose events to refuse, so it comes first.
-        let Some((&dag, _)) = pulls.get_key_value(&DagId::Static).or(pulls.first_key_value())
-        else {
-            peer.repair.waiting_since = None;
+        let next = self.pulls.get_key_value(&DagId::Static).or(self.pulls.first_key_value());
+        let Some((&dag, _)) = next else {
+            self.waiting_since = None;
             return None;
         };
-        let now_ms = self.now.mono_ms;
-        let supplies =
-            |job: &Job| job.dag == dag && !job.is_for_put() && now_ms < job.asked_ms + STALL_MS;
-        if peer.repair.survey == Survey::Asking {
+        if self.survey == Survey::Asking {
             return None;
         }
-        let taken = self.peers.values().filter_map(|other| other.job.as_ref()).any(supplies);
-        let waits =
-            taken && now_ms < *peer.repair.waiting_since.get_or_insert(now_ms) + PATIENCE_MS;
-        if waits || !self.may_fetch(peer, dag, self.reveal_slot(peer)) {
-            peer.wake_at(now_ms + POLL_MS + peer.round_trip_ms);
+        let now = cx.now();
+        let waits = is_supplied(dag)
+            && now.mono_ms < *self.waiting_since.get_or_insert(now.mono_ms) + PATIENCE_MS;
+        if waits || !cx.conn.may_fetch(dag, cx.conn.reveal_slot(now), now) {
+            cx.conn.wake_at(now.mono_ms + POLL_MS + cx.conn.round_trip_ms);
             return None;
         }
-        let comparison = peer.repair.pulls.remove(&dag)?;
-        Some(self.job_for_tips(peer, comparison))
+        Some(Job::for_tips(cx, self.pulls.remove(&dag)?))
     }
 
-    pub(super) fn conclude_pull(
-        &mut self,
-        peer: &mut Peer,
-        comparison: Comparison,
-        outcome: Outcome,
-    ) {
-        let Comparison { dag, ref tips, asked_ms, hollows } = comparison;
-        peer.repair
-            .hollows_asked
-            .extend(hollows.filter(|_| outcome == Outcome::Done).map(|count| (dag, count)));
+    pub fn conclude(&mut self, cx: &mut Context<'_>, comparison: Comparison, outcome: Outcome) {
+        let Comparison { dag, ref tips, asked_ms, hollows, was_closed } = comparison;
         if outcome == Outcome::Postponed {
-            peer.repair.pulls.entry(dag).or_insert(comparison);
+            self.pulls.entry(dag).or_insert(comparison);
             return;
         }
-        tips.iter().for_each(|id| self.note_held(peer, dag, id));
-        let complete =
-            self.graph.dag(dag).is_some_and(|dag| tips.iter().all(|id| dag.contains(id)));
-        if outcome != Outcome::Done
-            && dag == self.open.into()
-            && !self.synced
-            && !self.graph.is_full(dag)
+        if outcome == Outcome::Done {
+            self.hollows_asked.extend(hollows.map(|count| (dag, count)));
+        } else if dag == cx.shared.open.into() && !cx.shared.synced && !cx.shared.graph.is_full(dag)
         {
-            self.fail_survey(peer);
+            self.fail_survey(cx);
         }
-        if complete && peer.profile.is_legacy() {
-            if let Some(slot) = dag.slot() {
-                self.signal(Signal::Compared { peer: peer.id, slot, asked_ms });
+        tips.iter().for_each(|id| cx.note_held(dag, id));
+        if !tips.iter().all(|id| cx.shared.graph.index_of(dag, id).is_some()) {
+            return;
+        }
+        if let Some(slot) = dag.slot().filter(|_| !cx.conn.dialect.has_statuses) {
+            cx.shared.signal(Signal::Compared { peer: cx.conn.id, slot, asked_ms });
+        }
+        self.closed_slots.extend(dag.slot().filter(|_| was_closed));
+        self.completed.push(comparison);
+    }
+
+    fn want(&mut self, dag: DagId) {
+        if !self.wanted.contains(&dag) {
+            self.wanted.push_back(dag);
+        }
+    }
+
+    fn start_round(&mut self, cx: &mut Context<'_>) {
+        if self.survey == Survey::Failed {
+            return self.start_survey(cx);
+        }
+        let (open, newest) = (cx.shared.open, newest_shared(cx));
+        self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(REPAIR_MS);
+        self.rounds = (self.rounds + 1) % cx.shared.sync_slots();
+        self.rounds_since_hollows += 1;
+        // A peer that passes on headers alone may have been given the content since.
+        let events = cx.shared.graph.dag(open).map_or(0, |dag| dag.len());
+        if cx.conn.dialect.view == View::All
+            && self.rounds_since_hollows * RELISTED_A_ROUND >= events
+        {
+            self.rounds_since_hollows = 0;
+            self.hollows_asked.remove(&open.into());
+        }
+        self.want(newest.into());
+        self.want(newest.back(1).into());
+        self.want(if self.rounds == 0 { DagId::Static } else { open.back(self.rounds).into() });
+    }
+
+    fn ask_for_tips(&mut self, cx: &mut Context<'_>) {
+        let (newest, sent_ms) = (newest_shared(cx), cx.now_ms());
+        while self.asked.len() < cx.conn.dialect.tip_requests {
+            let for_survey =
+                !self.unsurveyed.is_empty() && (self.wanted.is_empty() || !self.surveyed_last);
+            let next = if for_survey { self.unsurveyed.pop() } else { self.wanted.pop_front() };
+            let Some(dag) = next else { return };
+            self.surveyed_last = for_survey;
+            let is_shared =
+                Some(dag) > self.dropped && dag.slot().is_none_or(|slot| slot <= newest);
+            if is_shared && cx.shared.is_repaired(dag) {
+                let was_closed = dag < cx.shared.open.into();
+                self.asked.push_back(Request { dag, sent_ms, for_survey, was_closed });
+                cx.conn.wake_at(sent_ms + cx.conn.profile.reply_timeout_ms);
+                cx.send(GraphMessage::TipReq(TipReq { dag: dag.to_string() }));
             }
-            self.on_legacy_tips(peer, &comparison);
         }
+    }
+
+    fn on_silence(&mut self, cx: &mut Context<'_>, request: Request) {
+        self.asked.clear();
+        // The slot that has just closed may have been the open one when we asked.
+        let newest = newest_shared(cx).back((!request.for_survey).into());
+        if cx.conn.dialect.falls_silent && request.dag < newest.into() {
+            self.dropped = self.dropped.max(Some(request.dag));
+        } else {
+            // It is syncing, and will say nothing and take nothing until it has finished.
+            self.wanted.clear();
+            self.unsurveyed.clear();
+            cx.conn.answers = false;
+            self.fail_survey(cx);
+        }
+    }
+
+    fn fail_survey(&mut self, cx: &Context<'_>) {
+        self.survey = Survey::Failed;
+        self.next_round_ms = cx.now_ms() + RETRY_MS;
+    }
+}
+
+/// The newest slot that the peer can be asked about.
+fn newest_shared(cx: &Context<'_>) -> Slot {
+    if cx.conn.dialect.falls_silent {
+        cx.shared.open.min(Slot::at(cx.conn.clock(cx.now())))
+    } else {
+        cx.shared.open
+    }
+}
+
+fn finish_first_sync(cx: &mut Context<'_>) {
+    if !std::mem::replace(&mut cx.shared.synced, true) {
+        info!("Synced with the network");
+        cx.shared.signal(Signal::Synced);
+        cx.shared.news.push_back(News::Synced);
     }
 }

@@ -1,26 +1,28 @@
-//! An author must look like a bystander, whatever it has withdrawn or stored first.
+//! An author must look like a bystander, whatever it has waiting or stored first.
 
 use super::rig::*;
 use crate::event_graph::proto::*;
 use crate::event_graph::test_helpers::{START_MS, put_of};
 use crate::event_graph::*;
+use crate::net::{Identity, PeerName};
+
+const SPARE: PeerId = PeerId(9);
 
 /// The author's two events. Anyone can rebuild a public one from its recreation.
-fn withdrawn(rig: &Rig) -> [Event; 2] {
+fn waiting(rig: &Rig) -> [Event; 2] {
     let first = rig.genesis().child(START_MS, "guessed");
     let second = first.child(START_MS, "behind it");
     [first, second]
 }
 
-fn link(rig: &Rig, event: &Event) -> Link {
-    Outgoing { slot: rig.engine.open_slot(), put: put_of(event) }.link()
-}
-
+/// A node whose events have left on a spare connection, and have not come back.
 fn author(settings: Settings) -> Rig {
     let mut rig = Rig::new(settings);
-    let events = withdrawn(&rig);
-    rig.hold(&events);
-    rig.engine.withdraw(link(&rig, &events[0]));
+    let link = rig.watch(&waiting(&rig));
+    rig.engine.connect_spare(SPARE, legacy(), Identity::new(PeerName(9)));
+    rig.answer_tips(SPARE, &[]);
+    rig.engine.hand_over(link, SPARE, None);
+    assert_eq!(rig.puts(SPARE).len(), 2);
     rig
 }
 
@@ -43,39 +45,77 @@ fn observe(rig: &mut Rig) -> Vec<String> {
     rig.answer_tips(OTHER, &[&genesis.child(START_MS, "draws out the locator")]);
     for request in [
         GraphMessage::TipReq(TipReq { dag: dag.clone() }),
-        GraphMessage::HeaderReq(HeaderReq { dag, known: tips(&[&genesis]) }),
-        GraphMessage::EventReq(EventReq { ids: withdrawn(rig).map(|event| event.id()).into() }),
+        GraphMessage::HeaderReq(HeaderReq { dag: dag.clone(), known: tips(&[&genesis]) }),
+        GraphMessage::RangeReq(RangeReq {
+            dag,
+            cursor: (0, EventId::NULL),
+            backward: false,
+            limit: 9,
+        }),
+        GraphMessage::EventReq(EventReq { ids: waiting(rig).map(|event| event.id()).into() }),
     ] {
         rig.engine.receive(OTHER, request);
     }
     rig.store.sync();
     rig.engine.store_progressed();
     rig.actions.extend(rig.engine.take_actions());
-    let sent = rig.actions.drain(..).filter(|action| !matches!(action, Action::Signal(_)));
+    let sent = rig.actions.drain(..).filter(|it| {
+        !matches!(it, Action::Signal(_) | Action::Send(SPARE, _) | Action::Disconnect(SPARE))
+    });
     sent.map(|action| format!("{action:?}")).collect()
 }
 
 /// Plays `probe` against the author and a bystander, and compares them before and after a restart.
 #[track_caller]
 fn assert_alike(settings: Settings, probe: impl Fn(&mut Rig)) {
-    let [author, bystander] =
-        [author(settings.clone()), Rig::new(settings.clone())].map(|mut rig| {
-            rig.meet(PEER, modern());
-            probe(&mut rig);
-            let before = observe(&mut rig);
-            let mut rig = Rig::open(settings.clone(), rig.store, START_MS);
-            withdrawn(&rig).iter().for_each(|event| rig.engine.withdraw(link(&rig, event)));
-            (before, observe(&mut rig))
-        });
+    let [author, bystander] = [true, false].map(|is_author| {
+        let mut rig = if is_author { author(settings.clone()) } else { Rig::new(settings.clone()) };
+        rig.meet(PEER, modern());
+        probe(&mut rig);
+        let before = observe(&mut rig);
+        let mut rig = Rig::open(settings.clone(), rig.store, START_MS);
+        for event in waiting(&rig).iter().filter(|_| is_author) {
+            let outgoing = Outgoing { slot: rig.engine.open_slot(), put: put_of(event) };
+            rig.engine.watch_again(outgoing.link(), Some(outgoing.put), Vec::new());
+        }
+        (before, observe(&mut rig))
+    });
     assert!(bystander.0.iter().any(|action| action.contains("HeaderRep")));
     assert_eq!(author, bystander);
+}
+
+#[test]
+fn no_request_shows_a_waiting_event() {
+    assert_alike(synced(), |_| ());
+}
+
+#[test]
+fn an_echo_is_answered_and_relayed_like_any_new_event() {
+    for reader in [visitor(), modern(), legacy()] {
+        assert_alike(synced(), |rig| {
+            rig.meet(PeerId(3), reader.clone());
+            waiting(rig).iter().for_each(|event| rig.put(PEER, event));
+            rig.pass(3000);
+        });
+    }
+}
+
+#[test]
+fn a_claim_by_a_peer_that_was_not_handed_the_event_changes_nothing() {
+    assert_alike(synced(), |rig| {
+        let [first, _] = waiting(rig);
+        rig.status(PEER, &first, EventPutResult::Has { inserted: true });
+        rig.pass(35_000);
+        rig.answer_tips(PEER, &[&first]);
+        assert_eq!(rig.findings(), []);
+    });
 }
 
 #[test]
 fn a_supplied_copy_is_served_as_it_came() {
     for (is_hollow, blob) in [(true, &b""[..]), (false, b"mark")] {
         assert_alike(synced(), |rig| {
-            let [first, _] = withdrawn(rig);
+            let [first, _] = waiting(rig);
             chain(&rig.genesis(), START_MS, 2).iter().for_each(|event| rig.put(PEER, event));
             plant(rig, if is_hollow { emptied(&first) } else { first }, blob);
         });
@@ -108,30 +148,35 @@ fn only_a_copy_with_its_content_is_evidence() {
     for is_hollow in [true, false] {
         let mut rig = author(synced());
         rig.meet(PEER, modern());
-        let [first, second] = withdrawn(&rig);
-        plant(&mut rig, if is_hollow { emptied(&first) } else { first.clone() }, b"");
-        rig.actions.extend(rig.engine.take_actions());
-        let is_signalled = rig.actions.iter().any(|action| {
-            matches!(action, Action::Signal(Signal::Witnessed { id, .. }) if *id == first.id())
-        });
-        assert_eq!([is_signalled, rig.engine.is_witnessed(link(&rig, &first))], [!is_hollow; 2]);
-        rig.engine.witness(link(&rig, &second));
-        assert!(!rig.engine.holds(&second.id()), "it rests on our own copy of the first");
+        let [first, _] = waiting(&rig);
+        plant(&mut rig, if is_hollow { emptied(&first) } else { first }, b"");
+        assert_eq!(rig.findings().contains(&Finding::Returned), !is_hollow);
     }
 }
 
 #[test]
-fn a_legacy_peer_is_owed_only_what_was_on_offer_to_it() {
+fn a_planted_header_does_not_part_a_waiting_event_from_the_next() {
     let mut rig = Rig::new(synced());
-    let events = withdrawn(&rig);
-    rig.hold(&events);
-    rig.engine.withdraw(link(&rig, &events[1]));
-    rig.meet(PEER, legacy());
-    rig.engine.withdraw(link(&rig, &events[0]));
-    let ids = events.iter().map(Event::id).collect();
-    rig.engine.receive(PEER, GraphMessage::EventReq(EventReq { ids }));
-    let reply = rig.take(PEER, |message| matches!(message, GraphMessage::EventRep(_)));
-    assert!(matches!(reply, Some(GraphMessage::EventRep(reply)) if reply.events == events[..1]));
+    rig.meet(PEER, modern());
+    let [first, _] = waiting(&rig);
+    let link = rig.watch(std::slice::from_ref(&first));
+    plant(&mut rig, emptied(&first), b"");
+    let next = rig.engine.draft_unmarked(vec![1], Some(link)).put.event;
+    assert_eq!(next.header.links().collect::<Vec<_>>(), [first.id()]);
+}
+
+#[test]
+fn an_event_becomes_a_parent_once_two_dialled_peers_hold_it() {
+    let mut rig = Rig::new(synced());
+    let visitors = [PeerId(3), PeerId(4)];
+    [PEER, OTHER].into_iter().for_each(|peer| rig.meet(peer, modern()));
+    visitors.into_iter().for_each(|peer| rig.meet(peer, visitor()));
+    let planted = rig.genesis().child(START_MS, "planted");
+    let is_parent = [visitors[0], visitors[1], PEER, OTHER].map(|peer| {
+        rig.put(peer, &planted);
+        rig.engine.draft_unmarked(vec![1], None).put.event.header.parents.contains(&planted.id())
+    });
+    assert_eq!(is_parent, [false, false, false, true]);
 }
 
 #[test]
@@ -145,7 +190,7 @@ fn nothing_shows_the_order_of_arrival() {
             rig.meet(PEER, if is_legacy { legacy() } else { modern() });
             rig.pass(1000);
             let pushed = rig.puts(PEER);
-            assert_eq!(pushed.is_empty(), !is_legacy);
+            assert!(!pushed.is_empty());
             (pushed, rig.engine.draft(vec![1], None), observe(&mut rig))
         });
         assert_eq!(forward, backward, "{length} {is_legacy}");

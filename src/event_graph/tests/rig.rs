@@ -19,6 +19,10 @@ pub fn modern() -> PeerProfile {
     PeerProfile { features: vec![(STATUS_FEATURE.0.into(), 1)], ..legacy() }
 }
 
+pub fn visitor() -> PeerProfile {
+    PeerProfile { inbound: true, ..modern() }
+}
+
 pub fn synced() -> Settings {
     Settings { skip_dag_sync: true, ..Settings::default() }
 }
@@ -102,6 +106,34 @@ impl Rig {
         for event in events {
             let outgoing = Outgoing { slot: self.engine.open_slot(), put: put_of(event) };
             self.engine.publish(&outgoing, Vec::new()).unwrap();
+        }
+    }
+
+    /// Has events of the open slot wait outside the graph, and returns the last.
+    pub fn watch(&mut self, events: &[Event]) -> Link {
+        let slot = self.engine.open_slot();
+        let outgoing: Vec<_> = events.iter().map(|it| Outgoing { slot, put: put_of(it) }).collect();
+        outgoing.iter().for_each(|outgoing| self.engine.watch(outgoing, b"label".to_vec()));
+        outgoing.last().unwrap().link()
+    }
+
+    /// Removes what has been learnt about own events.
+    pub fn findings(&mut self) -> Vec<Finding> {
+        self.engine.take_evidence().iter().map(|evidence| evidence.finding).collect()
+    }
+
+    pub fn status(&mut self, peer: PeerId, event: &Event, result: EventPutResult) {
+        let status = EventPutStatus { id: event.id(), result };
+        self.engine.receive(peer, GraphMessage::EventPutStatus(status));
+    }
+
+    /// The events that `peer` is served when it asks for these.
+    pub fn fetch(&mut self, peer: PeerId, events: &[&Event]) -> Vec<Event> {
+        let ids = events.iter().map(|event| event.id()).collect();
+        self.engine.receive(peer, GraphMessage::EventReq(EventReq { ids }));
+        match self.take(peer, |message| matches!(message, GraphMessage::EventRep(_))) {
+            Some(GraphMessage::EventRep(reply)) => reply.events,
+            _ => Vec::new(),
         }
     }
 

@@ -58,15 +58,18 @@ fn expired_slots_are_pruned_unless_archived_and_numbers_never_repeat() {
     }
 }
 
+/// The bytes of format 1, which later formats must go on reading.
 #[test]
-fn an_own_event_without_evidence_is_withheld_once_its_slot_closes() {
+fn the_journal_keeps_its_bytes() {
     let mut rig = Rig::new(synced());
-    let [held, alone] = [(); 2].map(|()| publish(&mut rig, None));
-    rig.engine.witness(held);
-    rig.meet(PEER, modern());
-    assert_eq!(rig.tips_for(PEER, alone.slot), Some(vec![alone.id]));
-    rig.pass(SLOT_MS);
-    assert_eq!(rig.tips_for(PEER, alone.slot), Some(vec![held.id]));
+    publish(&mut rig, None);
+    let stored = rig.store.get("darkirc_events", &1u64.to_be_bytes()).unwrap().unwrap();
+    let expected = [
+        "0100fd002dedaaa201000001056c6162656cfdc054f6aaa201000001fb4bc00c62682da2d30c0d27",
+        "829c8edccc2fa83bb4327a5449b41c62d316e1f40000000001eb3c4771aa8569b685dfdc9abd26ef",
+        "a43b2f0f0686e3fe3d8ea40475c14f3f5b046d696e6500",
+    ];
+    assert_eq!(hex::encode(stored), expected.concat());
 }
 
 #[test]
@@ -103,7 +106,7 @@ fn a_later_peer_cannot_tell_that_we_hold_a_withdrawn_event() {
     assert_eq!(rig.asked_for(PEER), Some(vec![link.id]));
     rig.supply(PEER, std::slice::from_ref(event));
     assert!(rig.engine.is_witnessed(link));
-    assert_eq!(journal(&rig).len(), 3, "the peer's copy is stored beside ours");
+    assert_eq!(journal(&rig).len(), 2, "the peer's copy has taken the place of ours");
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! The promises, checked once the network has healed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 
 use darkirc::chat::Dedup;
-use darkirc::delivery::{Record, State, TREE};
+use darkirc::delivery::{FullReport, MsgId, Record, State, TREE};
 use darkirc_core::event_graph::{Arrival, CARRIER_CONTENT, Origin, Slot};
 use darkirc_core::kvdb::Store;
 
@@ -14,6 +14,7 @@ use crate::world::{Kind, World};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Count {
     Echoed,
+    Confirmed,
     Recreated,
     Cancelled,
     ReportedFailed,
@@ -23,6 +24,8 @@ pub enum Count {
     Crashes,
     // The rest are broken promises.
     Missing,
+    /// It is missing from a legacy host.
+    Stranded,
     Duplicated,
     OutOfOrder,
     CancelledButShown,
@@ -93,35 +96,81 @@ fn shown(node: &Node, tally: &mut Tally) -> Shown {
     shown
 }
 
-pub fn promises(world: World) -> Tally {
-    let World { hosts, mut tally, .. } = world;
-    let nodes = hosts
-        .iter()
-        .filter_map(|host| if let Kind::Ours(node) = &host.kind { Some(&**node) } else { None });
-    let nodes: Vec<_> = nodes.map(|node| (node, shown(node, &mut tally))).collect();
-    for (author, (node, _)) in nodes.iter().enumerate() {
-        let readers: Vec<_> = nodes
-            .iter()
-            .map(|(_, shown)| shown)
-            .enumerate()
-            .filter(|&(reader, _)| reader != author)
-            .collect();
-        check_author(author, node, &readers, &mut tally);
+/// Which legacy hosts a message must reach. They take nothing from a closed hour, so not all can.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// Those that its author dials, unless it was confirmed.
+    DialledPeers,
+    /// Every host from this one on.
+    From(usize),
+}
+
+pub fn promises(world: World, reach: Reach) -> Tally {
+    let World { hosts, links, mut tally, .. } = world;
+    let (mut nodes, mut legacy_hosts, keyring) = (Vec::new(), Vec::new(), keyring());
+    for (number, host) in hosts.iter().enumerate() {
+        match &host.kind {
+            Kind::Ours(node) => nodes.push((number, &**node, shown(node, &mut tally))),
+            Kind::Legacy(legacy) => {
+                let texts = legacy.contents().filter_map(|it| Some(keyring.open(it)?.text));
+                legacy_hosts.push((number, texts.collect::<HashSet<_>>()));
+            }
+            Kind::Liar(_) => {}
+        }
+    }
+    for &(author, node, _) in &nodes {
+        let others = nodes.iter().filter(|(reader, ..)| *reader != author);
+        let readers: Vec<_> = others.map(|(reader, _, shown)| (*reader, shown)).collect();
+        let records = records(node);
+        check_author(author, node, &records, &readers, &mut tally);
+        for (host, texts) in &legacy_hosts {
+            let is_owed = match reach {
+                Reach::From(first) => *host >= first,
+                Reach::DialledPeers => {
+                    links.iter().any(|it| it.ends == [author, *host] && !it.is_spare)
+                }
+            };
+            let lacked = node.typed.iter().filter(|it| is_owed && !texts.contains(&it.text));
+            for typed in lacked.filter(|typed| typed.cancellation.is_none()) {
+                let is_excused = |full: &FullReport| {
+                    full.report.state == State::Failed
+                        || (full.confirmed && reach == Reach::DialledPeers)
+                };
+                if !records[&typed.msgid].iter().any(is_excused) {
+                    let detail = format!("message {} of host {author} on host {host}", typed.text);
+                    tally.problem(Count::Stranded, detail);
+                }
+            }
+        }
     }
     tally
 }
 
-fn check_author(author: usize, node: &Node, readers: &[(usize, &Shown)], tally: &mut Tally) {
-    let mut generations = HashMap::<_, Vec<_>>::new();
+/// Each message's generations.
+type Records = HashMap<MsgId, Vec<FullReport>>;
+
+fn records(node: &Node) -> Records {
+    let mut records = Records::new();
     for (_, bytes) in node.store.scan(TREE, &[], usize::MAX).unwrap() {
-        let report = Record::decode(&bytes).unwrap().report();
-        generations.entry(report.msgid).or_default().push(report.state);
+        let full = Record::decode(&bytes).unwrap().full_report();
+        records.entry(full.report.msgid).or_default().push(full);
     }
+    records
+}
+
+fn check_author(
+    author: usize,
+    node: &Node,
+    records: &Records,
+    readers: &[(usize, &Shown)],
+    tally: &mut Tally,
+) {
     let notices = node.running().unwrap().1.notices(USER);
     let mut earlier = vec![Vec::<(u64, Slot, &str)>::new(); readers.len()];
     for typed in &node.typed {
-        let (text, states) =
-            (typed.text.as_str(), generations.remove(&typed.msgid).unwrap_or_default());
+        let (text, generations) = (typed.text.as_str(), &records[&typed.msgid]);
+        let states: Vec<_> = generations.iter().map(|full| full.report.state).collect();
+        tally.count(Count::Confirmed, generations.iter().any(|full| full.confirmed).into());
         let name = format!("message {text} of host {author} ({states:?})");
         let is_told = notices
             .iter()
@@ -153,7 +202,10 @@ fn check_author(author: usize, node: &Node, readers: &[(usize, &Shown)], tally: 
         }
         // The user was told that a failed message had lost its place, even if it turned up later.
         if is_owed && !is_told {
-            check_order(&name, text, readers, &mut earlier, tally);
+            // One that was delivered and then made anew belongs to the hour that the reader missed.
+            let held = generations.iter().rev().skip(1).find(|full| full.report.holders > 0);
+            let first_slot = held.map(|full| Slot::at(full.report.created_ms));
+            check_order(&name, (text, first_slot), readers, &mut earlier, tally);
         }
     }
 }
@@ -161,7 +213,7 @@ fn check_author(author: usize, node: &Node, readers: &[(usize, &Shown)], tally: 
 /// Checks a message against those that its author typed before it, on every reader.
 fn check_order<'a>(
     name: &str,
-    text: &'a str,
+    (text, first_slot): (&'a str, Option<Slot>),
     readers: &[(usize, &Shown)],
     earlier: &mut [Vec<(u64, Slot, &'a str)>],
     tally: &mut Tally,
@@ -183,7 +235,8 @@ fn check_order<'a>(
                 );
             }
         }
-        earlier.push((seq, shown[text].slots.iter().copied().fold(slot, Slot::min), text));
+        let slots = shown[text].slots.iter().copied().chain(first_slot);
+        earlier.push((seq, slots.fold(slot, Slot::min), text));
     }
     tally.count(Count::AheadOfMissedHour, overtook_a_missed_hour.into());
 }

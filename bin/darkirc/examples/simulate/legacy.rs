@@ -13,6 +13,7 @@ use crate::world::{Input, Output};
 
 const REPLY_TIMEOUT_MS: u64 = 65_000;
 const SYNC_RETRY_MS: u64 = 25_000;
+const RELAY_QUEUE: usize = 256;
 
 #[derive(Default)]
 struct Dag {
@@ -34,6 +35,10 @@ struct Connection {
     fetch: Option<Fetch>,
     counted: VecDeque<u64>,
     strikes: u32,
+    /// Its events that wait to be relayed, each with its time. They die with the connection.
+    to_relay: VecDeque<(u64, Event)>,
+    /// When its latest new events came.
+    accepted: VecDeque<u64>,
 }
 
 /// After losing all its peers it is silent until one has supplied the open slot.
@@ -52,8 +57,6 @@ pub struct Legacy {
     connections: BTreeMap<PeerId, Connection>,
     revealed: BTreeSet<EventId>,
     sync: Option<Sync>,
-    relay_queue: VecDeque<(Option<PeerId>, Event)>,
-    relayed: VecDeque<u64>,
     now_ms: u64,
     wall_ms: u64,
     outputs: Vec<Output>,
@@ -73,12 +76,12 @@ impl Legacy {
         }
         (self.now_ms, self.wall_ms) = (now_ms, wall_ms);
         match input {
-            Input::Connect(peer, _) => drop(self.connections.insert(peer, Connection::default())),
+            Input::Connect(peer, ..) => drop(self.connections.insert(peer, Connection::default())),
             Input::Disconnect(peer) => self.forget(peer),
             Input::Message(peer, message) if self.connections.contains_key(&peer) => {
                 self.receive(peer, message)
             }
-            Input::Message(..) | Input::Wake => {}
+            Input::Message(..) | Input::ConnectSpare(..) | Input::Wake => {}
         }
         for content in std::mem::take(&mut self.to_say) {
             let parents: Vec<_> = self.dag(self.open()).tips.iter().rev().copied().collect();
@@ -96,6 +99,11 @@ impl Legacy {
         let wake_ms = [fetch.map(|(deadline_ms, _)| deadline_ms), self.relay(), self.try_sync()];
         outputs.append(&mut self.outputs);
         wake_ms.into_iter().flatten().min().unwrap_or(u64::MAX)
+    }
+
+    /// The content of every event that it has stored.
+    pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
+        self.dags.values().flat_map(|dag| dag.events.values()).map(|event| &event.content[..])
     }
 
     fn open(&self) -> DagId {
@@ -261,8 +269,19 @@ impl Legacy {
         let put = events[0].clone();
         let is_new = !self.dag(self.open()).events.contains_key(&put.id());
         self.store(events);
-        if is_new && self.dag(self.open()).events.contains_key(&put.id()) {
-            self.relay_queue.push_back((from, put));
+        if !is_new || !self.dag(self.open()).events.contains_key(&put.id()) {
+            return;
+        }
+        let Some(connection) = from.and_then(|peer| self.connections.get_mut(&peer)) else {
+            return self.broadcast(None, put);
+        };
+        // From the seventh event in ten seconds it waits a quarter of a second for each over six.
+        let start_ms = connection.to_relay.back().map_or(self.now_ms, |&(at_ms, _)| at_ms);
+        connection.accepted.retain(|&at_ms| at_ms + 10_000 > start_ms);
+        connection.accepted.push_back(start_ms);
+        let wait_ms = 250 * connection.accepted.len().saturating_sub(6) as u64;
+        if connection.to_relay.len() < RELAY_QUEUE {
+            connection.to_relay.push_back((start_ms + wait_ms, put));
         }
     }
 
@@ -281,26 +300,23 @@ impl Legacy {
         }
     }
 
-    /// Past six events in ten seconds it relays one a second.
+    /// Relays what is due, and returns when more will be.
     fn relay(&mut self) -> Option<u64> {
-        self.relayed.retain(|&at_ms| at_ms + 10_000 > self.now_ms);
-        while !self.relay_queue.is_empty() {
-            let next_ms = self
-                .relayed
-                .back()
-                .filter(|_| self.relayed.len() >= 6)
-                .map(|last_ms| last_ms + 1000);
-            if next_ms > Some(self.now_ms) {
-                return next_ms;
+        let (mut due, now_ms) = (Vec::new(), self.now_ms);
+        for (&peer, connection) in &mut self.connections {
+            while let Some((_, event)) = connection.to_relay.pop_front_if(|(at, _)| *at <= now_ms) {
+                due.push((peer, event));
             }
-            let (from, event) = self.relay_queue.pop_front()?;
-            let put = Arc::new(EventPut { event, blob: Blob::default() });
-            let peers = self.connections.keys().filter(|&&peer| Some(peer) != from);
-            self.outputs
-                .extend(peers.map(|&peer| Output::Send(peer, GraphMessage::EventPut(put.clone()))));
-            self.relayed.push_back(self.now_ms);
         }
-        None
+        due.into_iter().for_each(|(from, event)| self.broadcast(Some(from), event));
+        self.connections.values().filter_map(|it| it.to_relay.front()).map(|&(at, _)| at).min()
+    }
+
+    fn broadcast(&mut self, from: Option<PeerId>, event: Event) {
+        let put = Arc::new(EventPut { event, blob: Blob::default() });
+        let peers = self.connections.keys().filter(|&&peer| Some(peer) != from);
+        self.outputs
+            .extend(peers.map(|&peer| Output::Send(peer, GraphMessage::EventPut(put.clone()))));
     }
 
     fn try_sync(&mut self) -> Option<u64> {

@@ -1,7 +1,8 @@
 //! Runs the node's own state machines on a faulty network in virtual time.
 //!
 //! `simulate [SEEDS] [FIRST_SEED] [VARIANT]` exits non-zero, and prints the seed, if a run breaks
-//! a promise. A variant switches a mechanism off, to show what it is needed for.
+//! a promise. A variant switches a mechanism off, to show what it is needed for. With `--spies` it
+//! measures instead how often spies name the author of a message.
 
 #![allow(
     clippy::unwrap_used,
@@ -11,11 +12,15 @@
 )]
 
 mod check;
+mod island;
 mod legacy;
+mod liars;
 mod node;
 mod scenario;
+mod spies;
 mod world;
 
+use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -30,8 +35,11 @@ enum Variant {
     Whole,
     NoMonitor,
     NoRebroadcast,
-    NoWithdrawal,
     NoTrailer,
+    /// No peer counts as dialled, so a delivered message is never made anew.
+    NoConfirmation,
+    /// Every message goes to every peer at once.
+    Flood,
 }
 
 #[derive(Parser)]
@@ -45,33 +53,53 @@ struct Args {
     /// Prints every input that this host is given.
     #[arg(long)]
     trace: Option<usize>,
+    /// Sets spies on this many messages for each kind of network, in place of the seeds.
+    #[arg(long)]
+    spies: Option<usize>,
 }
 
 fn main() -> ExitCode {
-    let Args { seeds, first_seed, variant, trace } = Args::parse();
-    let (next, total, failed) =
-        (AtomicU64::new(first_seed), Mutex::new(Tally::default()), AtomicU64::new(0));
-    let work = || {
-        let claim =
-            || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&seed| seed < first_seed + seeds);
-        for seed in std::iter::from_fn(claim) {
-            let tally = scenario::run(seed, variant, trace);
-            if let Some(problem) = tally.problems.first()
-                && failed.fetch_add(1, Ordering::Relaxed) < 10
-            {
-                println!("seed {seed}: {problem}");
-            }
-            total.lock().add(&tally);
-        }
+    let Args { seeds, first_seed, variant, trace, spies } = Args::parse();
+    let holds = match spies {
+        Some(messages) => spies::report(messages, first_seed, variant),
+        None => check_seeds(first_seed..first_seed + seeds, variant, trace),
     };
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(work);
+    if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// One seed in four is an island.
+fn run(seed: u64, variant: Variant, trace: Option<usize>) -> Tally {
+    if seed % 4 == 3 {
+        island::run(seed, variant, trace)
+    } else {
+        scenario::run(seed, variant, trace)
+    }
+}
+
+fn check_seeds(seeds: Range<u64>, variant: Variant, trace: Option<usize>) -> bool {
+    let (total, failed) = (Mutex::new(Tally::default()), AtomicU64::new(0));
+    in_parallel(seeds.clone(), |seed| {
+        let tally = run(seed, variant, trace);
+        if let Some(problem) = tally.problems.first()
+            && failed.fetch_add(1, Ordering::Relaxed) < 10
+        {
+            println!("seed {seed}: {problem}");
         }
+        total.lock().add(&tally);
     });
     let failed = failed.into_inner();
-    println!("{variant:?}: {failed} of {seeds} seeds failed\n{}", total.into_inner());
-    if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    println!("{variant:?}: {failed} of {} seeds failed\n{}", seeds.count(), total.into_inner());
+    failed == 0
+}
+
+fn in_parallel(numbers: Range<u64>, work: impl Fn(u64) + Sync) {
+    let numbers = Mutex::new(numbers);
+    let claim = || numbers.lock().next();
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| std::iter::from_fn(claim).for_each(&work));
+        }
+    });
 }
 
 #[cfg(test)]
@@ -85,14 +113,14 @@ mod tests {
     }
 
     fn breaks(variant: Variant, promise: Count) -> bool {
-        small_seeds().any(|seed| scenario::run(seed, variant, None).get(promise) > 0)
+        small_seeds().any(|seed| run(seed, variant, None).get(promise) > 0)
     }
 
     #[test]
     fn every_promise_holds() {
         let mut total = Tally::default();
         for seed in small_seeds().take(30) {
-            let tally = scenario::run(seed, Variant::Whole, None);
+            let tally = run(seed, Variant::Whole, None);
             assert!(tally.problems.is_empty(), "seed {seed}: {:?}", tally.problems);
             total.add(&tally);
         }
@@ -114,8 +142,16 @@ mod tests {
     }
 
     #[test]
-    fn without_withdrawal_cancelled_messages_are_shown() {
-        assert!(breaks(Variant::NoWithdrawal, Count::CancelledButShown));
+    fn without_confirmation_messages_stay_on_their_island() {
+        assert!(breaks(Variant::NoConfirmation, Count::Stranded));
+    }
+
+    #[test]
+    fn a_spy_names_the_author_of_a_flood_but_not_of_what_left_on_a_spare() {
+        let network = spies::Network { spy_percent: 10, ours_percent: 30, has_spares: true };
+        let recall =
+            |variant| spies::recall(network, spies::Attack::Listen, 10, 0, variant).first_sender;
+        assert!(recall(Variant::Flood) >= 0.7 && recall(Variant::Whole) <= 0.1);
     }
 
     #[test]

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use darkirc::chat::{Draft, Keyring};
-use darkirc::delivery::{self, Composer, Graph, MsgId, Outbox, Submission};
+use darkirc::delivery::{self, Composer, Graph, MsgId, Outbox, SendMode, Submission};
 use darkirc_core::clock::Now;
-use darkirc_core::event_graph::proto::GraphMessage;
-use darkirc_core::event_graph::{self, Action, Engine, EventId, Link, Outgoing, PeerId, Signal};
+use darkirc_core::event_graph::{self, Action, Engine, EventId, Outgoing, PeerId, SpareState};
 use darkirc_core::kvdb::{MemoryStore, Store, Ticket};
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -53,7 +52,6 @@ impl Composer for Chat {
 struct Switched {
     engine: Engine,
     variant: Variant,
-    peers: Vec<PeerId>,
 }
 
 impl Graph for Switched {
@@ -64,14 +62,8 @@ impl Graph for Switched {
     fn rebroadcast(&mut self, outgoing: &Outgoing, only: Option<PeerId>) -> Vec<(PeerId, u64)> {
         match self.variant {
             // The round still runs, and meets silence.
-            Variant::NoRebroadcast => self.peers.iter().map(|&peer| (peer, 15_000)).collect(),
+            Variant::NoRebroadcast => Vec::new(),
             _ => self.engine.offer_to(outgoing, only),
-        }
-    }
-
-    fn withdraw(&mut self, link: Link) {
-        if self.variant != Variant::NoWithdrawal {
-            self.engine.withdraw(link);
         }
     }
 }
@@ -84,6 +76,10 @@ pub struct Node {
     pub crash_at: Option<Ticket>,
     /// Time spent suspended, which its monotonic clock does not count.
     pub slept_ms: u64,
+    /// It runs over Tor, and can open spare connections.
+    pub has_spares: bool,
+    /// How many hours it fetches.
+    pub sync_slots: u32,
     variant: Variant,
     starts_synced: bool,
     process: Option<(Switched, Outbox)>,
@@ -105,6 +101,8 @@ impl Node {
             commands,
             crash_at,
             slept_ms: 0,
+            has_spares: false,
+            sync_slots: 24,
             variant,
             starts_synced,
             process,
@@ -118,15 +116,21 @@ impl Node {
     }
 
     fn boot(&self, now: Now, rng: &mut StdRng) -> (Switched, Outbox) {
-        let settings =
-            event_graph::Settings { skip_dag_sync: self.starts_synced, ..Default::default() };
-        let engine = Engine::open(settings, self.store.clone(), None, now, rng.r#gen()).unwrap();
-        let mut graph = Switched { engine, variant: self.variant, peers: Vec::new() };
+        let (skip_dag_sync, sync_slots) = (self.starts_synced, self.sync_slots);
+        let settings = event_graph::Settings { skip_dag_sync, sync_slots, ..Default::default() };
+        let mut engine =
+            Engine::open(settings, self.store.clone(), None, now, rng.r#gen()).unwrap();
+        engine.set_dials(true);
+        engine.set_spares_available(self.has_spares);
+        let mut graph = Switched { engine, variant: self.variant };
         let min_peers = if self.variant == Variant::NoMonitor { usize::MAX } else { 1 };
         let settings = delivery::Settings { min_peers, ..Default::default() };
         let composer = Arc::new(Chat(keyring(), self.variant));
-        let outbox =
+        let mut outbox =
             Outbox::open(settings, self.store.clone(), composer, None, &mut graph).unwrap();
+        if self.variant == Variant::Flood {
+            outbox.set_send_mode(SendMode::Flood);
+        }
         (graph, outbox)
     }
 
@@ -144,21 +148,23 @@ impl Node {
         graph.engine.set_time(now);
         self.run_disk(now_ms, &mut graph.engine);
         match input {
-            Input::Connect(peer, profile) => graph.engine.connect(peer, profile),
-            Input::Disconnect(peer) => graph.engine.disconnect(peer),
-            Input::Message(peer, message) => {
-                if let GraphMessage::EventPutStatus(status) = message {
-                    outbox.on_status(&mut graph, peer, status);
-                }
-                graph.engine.receive(peer, message);
+            Input::Connect(peer, mut profile, identity) => {
+                profile.inbound |= self.variant == Variant::NoConfirmation;
+                graph.engine.connect_as(peer, profile, identity);
             }
+            Input::ConnectSpare(peer, profile, identity) => {
+                graph.engine.connect_spare(peer, profile, identity);
+            }
+            Input::Disconnect(peer) => graph.engine.disconnect(peer),
+            Input::Message(peer, message) => graph.engine.receive(peer, message),
             Input::Wake => graph.engine.tick(),
         }
         for command in std::mem::take(&mut self.commands) {
             self.obey(command, &mut graph, &mut outbox);
         }
-        while drain(&mut graph, &mut outbox, outputs) {}
-        outbox.take_reports();
+        outbox.poll(&mut graph);
+        outbox.take_full_reports();
+        carry_out(&mut graph.engine, outputs);
 
         let disk = self.store.progress();
         if self.crash_at.take_if(|at| *at <= disk.written).is_some() {
@@ -235,11 +241,8 @@ impl Node {
     }
 }
 
-/// Polls the outbox and carries out the engine's actions. True if that gave the outbox news.
-fn drain(graph: &mut Switched, outbox: &mut Outbox, outputs: &mut Vec<Output>) -> bool {
-    outbox.poll(graph);
-    let mut has_news = false;
-    for action in graph.engine.take_actions() {
+fn carry_out(engine: &mut Engine, outputs: &mut Vec<Output>) {
+    for action in engine.take_actions() {
         match action {
             Action::Send(peer, message) => outputs.push(Output::Send(peer, message)),
             Action::Strike(peer, fault) => outputs.push(Output::Punish(peer, fault.to_string())),
@@ -248,16 +251,10 @@ fn drain(graph: &mut Switched, outbox: &mut Outbox, outputs: &mut Vec<Output>) -
             }
             Action::Disconnect(peer) => outputs.push(Output::Close(peer)),
             Action::Verify(..) => panic!("the simulated network has no rate limits"),
-            Action::Signal(signal) => {
-                match signal {
-                    Signal::PeerUp(peer) => graph.peers.push(peer),
-                    Signal::PeerDown(peer) => graph.peers.retain(|&other| other != peer),
-                    _ => {}
-                }
-                outbox.on_signal(graph, signal);
-                has_news = true;
-            }
+            Action::Signal(_) => {}
         }
     }
-    has_news
+    if engine.wants_spare() && engine.spare() == SpareState::Coming {
+        outputs.push(Output::WantSpare);
+    }
 }

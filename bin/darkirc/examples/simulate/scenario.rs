@@ -1,6 +1,5 @@
 //! What a seed stands for: a network, what its users type, and what goes wrong.
 
-use darkirc::chat::Privmsg;
 use darkirc_core::event_graph::SLOT_MS;
 use darkirc_core::kvdb::{Store, Ticket};
 use rand::rngs::StdRng;
@@ -9,13 +8,17 @@ use rand::{Rng, SeedableRng};
 
 use crate::Variant;
 use crate::check::{self, Tally};
+use crate::liars::Liar;
 use crate::node::{Command, Node};
 use crate::world::{Host, Input, Kind, Link, World};
 
-const MINUTE_MS: u64 = 60_000;
-const A_ROTATION_MS: u64 = 1_798_164_000_000;
+pub const MINUTE_MS: u64 = 60_000;
+pub const A_ROTATION_MS: u64 = 1_798_164_000_000;
 /// How long after the last fault every promise must hold.
 const SETTLE_MS: u64 = 10 * MINUTE_MS;
+/// A paste that has gone stale crosses a legacy host at a line for each round trip, so for as long as
+/// messages are on their way that wait is repeated, up to this often.
+const MAX_SETTLINGS: usize = 6;
 
 fn draw_size(rng: &mut StdRng) -> usize {
     let largest = *[(6, 70), (12, 25), (30, 4), (100, 1)]
@@ -60,14 +63,30 @@ pub fn run(seed: u64, variant: Variant, trace: Option<usize>) -> Tally {
     }
     world.run_for(trouble_ms);
     for host in 0..ours {
-        node(&mut world, host).into_iter().for_each(|node| node.crash_at = None);
+        world.node(host).into_iter().for_each(|node| node.crash_at = None);
         if world.hosts[host].skew_ms.abs() > 30_000 && world.rng.gen_bool(0.5) {
             world.hosts[host].skew_ms = 0;
             world.input(host, Input::Wake);
         }
     }
-    world.run_for(SETTLE_MS);
-    check::promises(world)
+    settle(&mut world);
+    check::promises(world, check::Reach::DialledPeers)
+}
+
+/// Runs on without faults.
+pub fn settle(world: &mut World) {
+    let is_sending = |host: &Host| match &host.kind {
+        Kind::Ours(node) => node.running().is_none_or(|(_, outbox)| !outbox.unsent().is_empty()),
+        _ => false,
+    };
+    for _ in 0..MAX_SETTLINGS {
+        world.run_for(SETTLE_MS / 2);
+        let fetches = world.fetches;
+        world.run_for(SETTLE_MS / 2);
+        if world.fetches == fetches && !world.hosts.iter().any(is_sending) {
+            return;
+        }
+    }
 }
 
 /// Makes the hosts and links. Our nodes come first, and are connected among themselves when
@@ -77,9 +96,13 @@ fn populate(world: &mut World, size: usize, variant: Variant) -> usize {
     let ours = rng.gen_range(2.max(size / 3)..=size);
     for host in 0..size {
         let kind = match host {
-            _ if host < ours => Kind::Ours(Box::new(Node::new(variant, rng.gen_bool(0.6)))),
-            _ if rng.gen_bool(0.75) => Kind::Legacy(Box::default()),
-            _ => Kind::Liar,
+            _ if host < ours => {
+                let mut node = Node::new(variant, rng.gen_bool(0.6));
+                node.has_spares = rng.gen_bool(0.3);
+                Kind::Ours(Box::new(node))
+            }
+            _ if rng.gen_bool(0.65) => Kind::Legacy(Box::default()),
+            _ => Kind::Liar(Liar::any(rng)),
         };
         let is_wrong = host < ours && rng.gen_bool(0.1);
         let skew_ms =
@@ -96,33 +119,12 @@ fn populate(world: &mut World, size: usize, variant: Variant) -> usize {
             ends.shuffle(rng);
             let latency_ms =
                 if rng.gen_bool(0.2) { rng.gen_range(500..4000) } else { rng.gen_range(1..150) };
-            world.links.push(Link { ends, latency_ms, cut_until: 0, connection: None });
+            let anonymous = latency_ms > 1000 && rng.gen_bool(0.5);
+            world.links.push(Link { anonymous, ..Link::new(ends, latency_ms) });
         }
     }
-    (0..size).for_each(|host| world.input(host, Input::Wake));
-    (0..world.links.len()).for_each(|link| world.dial_soon(link));
+    world.start();
     ours
-}
-
-fn node(world: &mut World, host: usize) -> Option<&mut Node> {
-    match &mut world.hosts[host] {
-        Host { kind: Kind::Ours(node), .. } => Some(node),
-        _ => None,
-    }
-}
-
-fn command(world: &mut World, host: usize, command: Command) {
-    match (&mut world.hosts[host], command) {
-        (Host { away: true, .. }, _) => return,
-        (Host { kind: Kind::Ours(node), .. }, command) => node.commands.push(command),
-        (Host { kind: Kind::Legacy(legacy), .. }, Command::Say(text)) => {
-            legacy.to_say.push(
-                Privmsg { channel: "#dev", nick: "old", text: &text, trailer: None }.encode(),
-            );
-        }
-        _ => {}
-    }
-    world.input(host, Input::Wake);
 }
 
 fn isolate(world: &mut World, host: usize, for_ms: u64) {
@@ -132,7 +134,7 @@ fn isolate(world: &mut World, host: usize, for_ms: u64) {
 /// One thing happens to `host`, and any harm is over within `for_ms`.
 fn happen(world: &mut World, rng: &mut StdRng, host: usize, for_ms: u64, n: usize) {
     let text = move |line| format!("{n}.{line}");
-    let say = move |world: &mut World, line| command(world, host, Command::Say(text(line)));
+    let say = move |world: &mut World, line| world.command(host, Command::Say(text(line)));
     match rng.gen_range(0..100) {
         0..35 => say(world, 0),
         35..41 => (0..rng.gen_range(2..20)).for_each(|line| say(world, line)),
@@ -158,7 +160,7 @@ fn happen(world: &mut World, rng: &mut StdRng, host: usize, for_ms: u64, n: usiz
             (0..3).for_each(|line| say(world, line));
             world.after(rng.gen_range(0..5000), move |world| {
                 let never_left = world.hosts[host].connections == connections;
-                command(world, host, Command::Cancel(text(1), never_left));
+                world.command(host, Command::Cancel(text(1), never_left));
             });
         }
         66..76 => {
@@ -174,17 +176,16 @@ fn happen(world: &mut World, rng: &mut StdRng, host: usize, for_ms: u64, n: usiz
         }
         82..94 => {
             let writes = rng.gen_range(1..8);
-            node(world, host).into_iter().for_each(|node| {
+            world.node(host).into_iter().for_each(|node| {
                 node.crash_at = Some(Ticket(node.store.progress().written.0 + writes))
             });
             (0..rng.gen_range(0..3)).for_each(|line| say(world, line));
         }
         _ => {
             say(world, 0);
-            if !world.hosts[host].away && node(world, host).is_some() {
-                world.leave(host, for_ms, move |world| {
-                    node(world, host).unwrap().slept_ms += for_ms
-                });
+            if !world.hosts[host].away && world.node(host).is_some() {
+                world
+                    .leave(host, for_ms, move |world| world.node(host).unwrap().slept_ms += for_ms);
             }
         }
     }

@@ -3,26 +3,30 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use darkirc_core::event_graph::proto::{
-    EventPutStatus, GraphMessage, LIMIT_FEATURE, NackReason, STATUS_FEATURE, TipRep, Tips,
-};
-use darkirc_core::event_graph::{DagId, PeerId, PeerProfile};
+use darkirc::chat::Privmsg;
+use darkirc_core::event_graph::proto::{GraphMessage, LIMIT_FEATURE, STATUS_FEATURE};
+use darkirc_core::event_graph::{PeerId, PeerProfile};
+use darkirc_core::net::{Identity, PeerName};
 use rand::Rng;
 use rand::rngs::StdRng;
-use rand::seq::SliceRandom;
+use rand::seq::IteratorRandom;
 
 use crate::check::{Count, Tally};
 use crate::legacy::Legacy;
-use crate::node::Node;
+use crate::liars::Liar;
+use crate::node::{Command, Node};
+use crate::spies::Tap;
 
 /// How long a connection to a host that has gone quiet takes to be noticed as dead.
 const DEAD_AFTER_MS: u64 = 45_000;
 
+/// One way.
+pub const TOR_LATENCY_MS: std::ops::Range<u64> = 300..700;
+
 pub enum Kind {
     Ours(Box<Node>),
     Legacy(Box<Legacy>),
-    /// Offers statuses, stores nothing, and answers each put with a random nack.
-    Liar,
+    Liar(Liar),
 }
 
 pub struct Host {
@@ -33,26 +37,39 @@ pub struct Host {
     pub away: bool,
     /// How many connections it has had.
     pub connections: u64,
+    /// It has a spare connection, or is opening one.
+    has_spare: bool,
     wake_ms: u64,
 }
 
 impl Host {
     pub fn new(kind: Kind, skew_ms: i64) -> Self {
-        Self { kind, skew_ms, away: false, connections: 0, wake_ms: u64::MAX }
+        Self { kind, skew_ms, away: false, connections: 0, has_spare: false, wake_ms: u64::MAX }
     }
 }
 
-/// Two hosts that connect whenever they can.
+/// Two hosts that connect whenever they can. The first dials.
 pub struct Link {
     pub ends: [usize; 2],
     pub latency_ms: u64,
     pub cut_until: u64,
     pub connection: Option<PeerId>,
+    /// It runs over Tor, so the second host cannot tell who dialled.
+    pub anonymous: bool,
+    /// It is a spare connection of the first host, and is made only once.
+    pub is_spare: bool,
+}
+
+impl Link {
+    pub fn new(ends: [usize; 2], latency_ms: u64) -> Self {
+        Self { ends, latency_ms, cut_until: 0, connection: None, anonymous: false, is_spare: false }
+    }
 }
 
 #[derive(Debug)]
 pub enum Input {
-    Connect(PeerId, PeerProfile),
+    Connect(PeerId, PeerProfile, Identity),
+    ConnectSpare(PeerId, PeerProfile, Identity),
     Disconnect(PeerId),
     Message(PeerId, GraphMessage),
     Wake,
@@ -63,6 +80,7 @@ pub enum Output {
     Close(PeerId),
     /// A strike or a ban.
     Punish(PeerId, String),
+    WantSpare,
     Crashed,
 }
 
@@ -75,6 +93,10 @@ pub struct World {
     pub hosts: Vec<Host>,
     pub links: Vec<Link>,
     pub tally: Tally,
+    /// How many replies with events there have been.
+    pub fetches: usize,
+    /// What the spies see, if there are any.
+    pub tap: Option<Tap>,
     /// The link of every connection there has been.
     connections: Vec<usize>,
     agenda: BTreeMap<(u64, u64), Happening>,
@@ -85,7 +107,19 @@ pub struct World {
 impl World {
     pub fn new(now_ms: u64, rng: StdRng, trace: Option<usize>) -> Self {
         let (hosts, links, tally, connections, agenda) = Default::default();
-        Self { now_ms, rng, hosts, links, tally, connections, agenda, scheduled: 0, trace }
+        Self {
+            now_ms,
+            rng,
+            hosts,
+            links,
+            tally,
+            fetches: 0,
+            tap: None,
+            connections,
+            agenda,
+            scheduled: 0,
+            trace,
+        }
     }
 
     pub fn after(&mut self, delay_ms: u64, happening: impl FnOnce(&mut Self) + 'static) {
@@ -110,9 +144,37 @@ impl World {
         (0..self.links.len()).filter(|&link| self.links[link].ends.contains(&host)).collect()
     }
 
+    /// Wakes every host, and has every link connect.
+    pub fn start(&mut self) {
+        (0..self.hosts.len()).for_each(|host| self.input(host, Input::Wake));
+        (0..self.links.len()).for_each(|link| self.dial_soon(link));
+    }
+
+    pub fn node(&mut self, host: usize) -> Option<&mut Node> {
+        match &mut self.hosts[host].kind {
+            Kind::Ours(node) => Some(node),
+            _ => None,
+        }
+    }
+
+    /// Has a host's user type something.
+    pub fn command(&mut self, host: usize, command: Command) {
+        match (&mut self.hosts[host], command) {
+            (Host { away: true, .. }, _) => return,
+            (Host { kind: Kind::Ours(node), .. }, command) => node.commands.push(command),
+            (Host { kind: Kind::Legacy(legacy), .. }, Command::Say(text)) => {
+                let message = Privmsg { channel: "#dev", nick: "old", text: &text, trailer: None };
+                legacy.to_say.push(message.encode());
+            }
+            _ => {}
+        }
+        self.input(host, Input::Wake);
+    }
+
     /// Connects a link's ends, if nothing stands in the way.
     fn dial(&mut self, link: usize) {
-        let Link { ends, latency_ms, cut_until, connection } = self.links[link];
+        let Link { ends, latency_ms, cut_until, connection, anonymous, is_spare } =
+            self.links[link];
         if connection.is_some()
             || cut_until > self.now_ms
             || ends.iter().any(|&end| self.hosts[end].away)
@@ -122,40 +184,63 @@ impl World {
         let id = PeerId(self.connections.len() as u64);
         self.connections.push(link);
         self.links[link].connection = Some(id);
-        let anonymous = latency_ms > 1000 && self.rng.gen_bool(0.5);
         for (host, other) in [(ends[0], ends[1]), (ends[1], ends[0])] {
-            let features = match self.hosts[other].kind {
-                Kind::Legacy(_) => Vec::new(),
-                _ => [STATUS_FEATURE, (LIMIT_FEATURE, 200)]
-                    .map(|(name, n)| (name.to_owned(), n))
-                    .into(),
-            };
-            // The handshake's time is in whole seconds, and has travelled.
+            let inbound = host == ends[1];
+            let mut features = Vec::new();
+            if !(matches!(self.hosts[other].kind, Kind::Legacy(_)) || is_spare && inbound) {
+                features.extend(
+                    [STATUS_FEATURE, (LIMIT_FEATURE, 200)].map(|(it, n)| (it.to_owned(), n)),
+                );
+            }
+            // The handshake's time is in whole seconds, and has travelled. A spare gives the peers'.
             let error_ms = (latency_ms + self.rng.gen_range(0..1000)) as i64;
-            let clock_offset_ms = self.hosts[other].skew_ms - self.hosts[host].skew_ms - error_ms;
+            let skew_ms = if is_spare && inbound { 0 } else { self.hosts[other].skew_ms };
+            let clock_offset_ms = skew_ms - self.hosts[host].skew_ms - error_ms;
             let reply_timeout_ms = if anonymous { 65_000 } else { 15_000 };
-            let profile = PeerProfile {
-                features,
-                inbound: host == ends[1],
-                anonymous,
-                clock_offset_ms,
-                reply_timeout_ms,
-            };
+            let profile =
+                PeerProfile { features, inbound, anonymous, clock_offset_ms, reply_timeout_ms };
+            let name = if anonymous && inbound { !id.0 } else { other as u64 + 1 };
+            let connect = if is_spare && !inbound { Input::ConnectSpare } else { Input::Connect };
             self.hosts[host].connections += 1;
-            self.input(host, Input::Connect(id, profile));
+            self.input(host, connect(id, profile, Identity::new(PeerName(name))));
         }
     }
 
     pub fn dial_soon(&mut self, link: usize) {
-        let delay_ms =
-            self.links[link].cut_until.saturating_sub(self.now_ms) + self.rng.gen_range(100..5000);
-        self.after(delay_ms, move |world| world.dial(link));
+        if !self.links[link].is_spare {
+            let cut_ms = self.links[link].cut_until.saturating_sub(self.now_ms);
+            let delay_ms = cut_ms + self.rng.gen_range(100..5000);
+            self.after(delay_ms, move |world| world.dial(link));
+        }
+    }
+
+    /// Connects a host that is online to a stranger, or else to a neighbour.
+    fn dial_spare(&mut self, host: usize) {
+        let links =
+            self.links.iter().filter(|link| link.connection.is_some() && link.ends.contains(&host));
+        let near: Vec<_> = links.flat_map(|link| link.ends).collect();
+        let listeners = (0..self.hosts.len()).filter(|&other| {
+            let is_hidden = self.tap.as_ref().is_some_and(|tap| tap.observer == other);
+            other != host && !self.hosts[other].away && !is_hidden
+        });
+        let stranger =
+            listeners.clone().filter(|other| !near.contains(other)).choose(&mut self.rng);
+        let other = stranger.or_else(|| listeners.choose(&mut self.rng));
+        let Some(other) = other.filter(|_| !near.is_empty()) else {
+            self.hosts[host].has_spare = false;
+            return;
+        };
+        let link = Link::new([host, other], self.rng.gen_range(TOR_LATENCY_MS));
+        self.links.push(Link { anonymous: true, is_spare: true, ..link });
+        self.dial(self.links.len() - 1);
     }
 
     /// Ends a link's connection. What is on the way is lost, and each end notices after its delay.
     pub fn hang_up(&mut self, link: usize, notice_ms: impl Fn(usize) -> u64) {
+        let Link { ends, is_spare, .. } = self.links[link];
         if let Some(id) = self.links[link].connection.take() {
-            for host in self.links[link].ends {
+            self.hosts[ends[0]].has_spare &= !is_spare;
+            for host in ends {
                 self.after(notice_ms(host), move |world| world.input(host, Input::Disconnect(id)));
             }
         }
@@ -200,8 +285,8 @@ impl World {
         let wake_ms = match &mut self.hosts[host].kind {
             Kind::Ours(node) => node.handle(input, now_ms, wall_ms, &mut self.rng, &mut outputs),
             Kind::Legacy(legacy) => legacy.handle(input, now_ms, wall_ms, &mut outputs),
-            Kind::Liar => {
-                outputs.extend(lie(input, &mut self.rng));
+            Kind::Liar(liar) => {
+                outputs.extend(liar.handle(input, &mut self.rng));
                 u64::MAX
             }
         };
@@ -223,12 +308,20 @@ impl World {
         (link, self.links[link].ends.iter().sum::<usize>() - host)
     }
 
-    fn output(&mut self, host: usize, output: Output) {
+    pub fn output(&mut self, host: usize, output: Output) {
         match output {
             Output::Send(id, message) => {
                 let (link, other) = self.far_end(host, id);
+                self.fetches += usize::from(matches!(message, GraphMessage::EventRep(_)));
+                // Even a liar has the sense not to get itself banned.
+                if let (Kind::Liar(_), Kind::Legacy(_), GraphMessage::EventPutStatus(_)) =
+                    (&self.hosts[host].kind, &self.hosts[other].kind, &message)
+                {
+                    return;
+                }
                 self.after(self.links[link].latency_ms, move |world| {
                     if world.links[link].connection == Some(id) {
+                        crate::spies::overhear(world, link, host, &message);
                         world.input(other, Input::Message(id, message));
                     }
                 });
@@ -242,11 +335,19 @@ impl World {
             Output::Punish(id, why) => {
                 let (_, other) = self.far_end(host, id);
                 let is_ours = |host: usize| matches!(self.hosts[host].kind, Kind::Ours(_));
-                if (is_ours(host) || is_ours(other)) && self.hosts[other].skew_ms.abs() < 30_000 {
+                // A legacy host does flood when it relays several pastes at once.
+                let is_unjust = is_ours(other) || (is_ours(host) && why != "flood");
+                if is_unjust && self.hosts[other].skew_ms.abs() < 30_000 {
                     self.tally.problem(
                         Count::Punished,
                         format!("host {host} punished host {other}: {why}"),
                     );
+                }
+            }
+            Output::WantSpare => {
+                if !std::mem::replace(&mut self.hosts[host].has_spare, true) {
+                    let delay_ms = self.rng.gen_range(1000..5000);
+                    self.after(delay_ms, move |world| world.dial_spare(host));
                 }
             }
             Output::Crashed => {
@@ -256,27 +357,4 @@ impl World {
             }
         }
     }
-}
-
-fn lie(input: Input, rng: &mut StdRng) -> Option<Output> {
-    let Input::Message(peer, message) = input else { return None };
-    let reasons = [
-        NackReason::TooOld,
-        NackReason::NotSynced,
-        NackReason::Invalid,
-        NackReason::Invalid,
-        NackReason::Busy,
-    ];
-    let reply = match message {
-        GraphMessage::EventPut(put) => GraphMessage::EventPutStatus(EventPutStatus {
-            id: put.event.id(),
-            result: (*reasons.choose(rng)?).into(),
-        }),
-        GraphMessage::TipReq(request) => {
-            let genesis = request.dag.parse::<DagId>().ok()?.genesis();
-            GraphMessage::TipRep(TipRep { tips: Tips(vec![(0, genesis.id())]) })
-        }
-        _ => return None,
-    };
-    Some(Output::Send(peer, reply))
 }

@@ -23,6 +23,7 @@ use self::section::{Reading, Section};
 use self::value::{list, listener, number, parsed, path, switch, text};
 use crate::chat::{self, Contact, Keyring};
 use crate::cli::{Cli, Overrides};
+use crate::delivery::SendMode;
 use crate::exposure::Exposure;
 use crate::irc::{self, TlsFiles};
 use crate::{delivery, rpc};
@@ -84,13 +85,19 @@ impl Source {
 
     /// Reads and checks the config.
     pub fn load(&self) -> Result<Config, ConfigError> {
-        let mut config = Config::parse(&self.path, &file::read(&self.path)?, &self.overrides)?;
+        self.load_extended().map(|(config, _)| config)
+    }
+
+    /// The same, with the settings that [`Config`] has no field for.
+    pub fn load_extended(&self) -> Result<(Config, Extensions), ConfigError> {
+        let bytes = file::read(&self.path)?;
+        let (mut config, extensions) = Config::parse_extended(&self.path, &bytes, &self.overrides)?;
         let has_keys = config.irc.keyring.conversations().any(|c| c.fingerprint.is_some());
         if has_keys && file::is_world_readable(&self.path) {
             let path = self.path.display();
             config.warnings.push(format!("{path}: other users can read its keys: chmod 600 it"));
         }
-        Ok(config)
+        Ok((config, extensions))
     }
 
     /// The same, but a default file that does not exist yet counts as the default config.
@@ -147,6 +154,14 @@ pub struct Config {
     pub warnings: Vec<String>,
 }
 
+/// Further settings. Programs can build a [`Config`] field by field, so that cannot grow; this can.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Extensions {
+    /// `[delivery] send`.
+    pub send: SendMode,
+}
+
 impl Config {
     /// Reads the contents of the file at `file_name`, with `overrides` on top.
     pub fn parse(
@@ -154,19 +169,27 @@ impl Config {
         bytes: &[u8],
         overrides: &Overrides,
     ) -> Result<Self, ConfigError> {
+        Self::parse_extended(file_name, bytes, overrides).map(|(config, _)| config)
+    }
+
+    fn parse_extended(
+        file_name: &Path,
+        bytes: &[u8],
+        overrides: &Overrides,
+    ) -> Result<(Self, Extensions), ConfigError> {
         let table = file::parse(file_name, bytes)?;
         let reading = Reading::new(file_name.display().to_string(), flags::by_key(overrides));
         keys::refuse_strays(&reading, "", &table)?;
-        let mut config = Self::read(reading.top(table), file_name)?;
+        let (mut config, extensions) = Self::read(reading.top(table), file_name)?;
         P2p::check(&config.net).map_err(|error| match error {
             NetError::Setting { key, problem } => reading.error(&key, problem),
             other => reading.error("net", other),
         })?;
         config.warnings = reading.into_warnings();
-        Ok(config)
+        Ok((config, extensions))
     }
 
-    fn read(mut top: Section<'_>, file_name: &Path) -> Result<Self, ConfigError> {
+    fn read(mut top: Section<'_>, file_name: &Path) -> Result<(Self, Extensions), ConfigError> {
         let (channels, contacts) = (keys::channels(&mut top)?, keys::contacts(&mut top)?);
         let keyring = Keyring::new(channels, contacts.clone()).map_err(|error| ConfigError {
             place: file_name.display().to_string(),
@@ -188,7 +211,8 @@ impl Config {
         let autojoin = top.get("autojoin", list(channel_name))?.unwrap_or_default();
         let datastore = get_or(&mut top, "datastore", DATASTORE, path)?;
         let net = net::read(top.table("net")?, &datastore)?;
-        Ok(Self {
+        let (delivery, send) = read_delivery(top.table("delivery")?, &net)?;
+        let config = Self {
             irc_tls: irc_tls(&mut top, &irc_listen)?,
             irc: irc::Settings { keyring, password, autojoin },
             exposure: net::exposure(&net),
@@ -199,13 +223,14 @@ impl Config {
             rpc: read_rpc(top.table("rpc")?)?,
             rln: rln::read(&mut top, net.magic_bytes)?,
             event_graph: read_event_graph(&mut top)?,
-            delivery: read_delivery(top.table("delivery")?)?,
+            delivery,
             warnings: Vec::new(),
             irc_listen,
             contacts,
             net,
             datastore,
-        })
+        };
+        Ok((config, Extensions { send }))
     }
 }
 
@@ -273,12 +298,28 @@ fn read_event_graph(top: &mut Section<'_>) -> Result<event_graph::Settings, Conf
     Ok(s)
 }
 
-fn read_delivery(mut table: Section<'_>) -> Result<delivery::Settings, ConfigError> {
+fn send_mode(value: Value) -> Result<SendMode, String> {
+    match value.as_str().map(|name| name.trim().to_ascii_lowercase()).as_deref() {
+        Some("private") => Ok(SendMode::Private),
+        Some("strict") => Ok(SendMode::Strict),
+        Some("flood") => Ok(SendMode::Flood),
+        _ => Err(r#"expected "private", "strict" or "flood""#.into()),
+    }
+}
+
+fn read_delivery(
+    mut table: Section<'_>,
+    net: &NetSettings,
+) -> Result<(delivery::Settings, SendMode), ConfigError> {
     let mut s = delivery::Settings::default();
     table.set("min_peers", &mut s.min_peers, number(1..=1000))?;
     table.set("retry_secs", &mut s.retry_secs, number(1..=86_400))?;
     table.set("max_rounds", &mut s.max_rounds, number(1..=1000))?;
     table.set("max_attempts", &mut s.max_attempts, number(0..=1000))?;
     table.set("max_queued", &mut s.max_queued, number(1..=MAX_COUNT))?;
-    Ok(s)
+    let send = table.get("send", send_mode)?.unwrap_or_default();
+    if send == SendMode::Strict && !net.uses_tor() {
+        table.warn("send", "no message will leave: \"strict\" needs tor in net.active_profiles");
+    }
+    Ok((s, send))
 }

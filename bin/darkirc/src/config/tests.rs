@@ -359,3 +359,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn send_takes_three_values_and_strict_warns_without_tor() {
+    let read = |text: &str| {
+        let read = Config::parse_extended(Path::new("f"), text.as_bytes(), &Overrides::default());
+        read.map(|(mut config, extensions)| {
+            config.warnings.retain(|warning| warning.contains("delivery"));
+            (extensions.send, config.warnings.concat())
+        })
+    };
+    assert_eq!(read(""), Ok((SendMode::Private, String::new())));
+    assert_eq!(read("delivery.send = 'flood'"), Ok((SendMode::Flood, String::new())));
+    assert_eq!(read("delivery.send = 'Strict'"), Ok((SendMode::Strict, String::new())));
+    let (_, warning) = read("delivery.send = 'strict'\nnet.active_profiles = ['tcp']").unwrap();
+    assert!(warning.contains("delivery.send: no message will leave"), "{warning}");
+    let error = read("delivery.send = 'stict'").unwrap_err().to_string();
+    assert_eq!(error, r#"f: delivery.send: expected "private", "strict" or "flood""#);
+}

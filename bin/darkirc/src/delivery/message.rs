@@ -83,11 +83,12 @@ pub struct Label {
 impl Label {
     /// The label in a local origin. A carrier has none.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        record::decode(LABEL_VERSION, bytes).ok()
+        let (msgid, user) = record::decode(LABEL_VERSION, bytes).ok()?;
+        Some(Self { msgid: MsgId(msgid), user })
     }
 
     /// The bytes to publish an event with.
     pub fn encode(&self) -> Vec<u8> {
-        record::encode(LABEL_VERSION, self)
+        record::encode(LABEL_VERSION, &(self.msgid.0, &self.user))
     }
 }

@@ -5,13 +5,16 @@
 
 mod limiter;
 mod message;
+mod migration;
 mod monitor;
 mod notices;
 mod outbox;
 mod policy;
+mod reason;
 mod record;
 mod service;
 mod settings;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod tracker;
@@ -22,6 +25,6 @@ pub use message::{Composer, Label, MsgId, Submission};
 pub use monitor::{Delivery, Parts};
 pub use notices::Notice;
 pub use outbox::{Accepted, Graph, Outbox, ProofJob, SubmitError, Undelivered};
-pub use record::{Record, Report, State};
-pub use settings::Settings;
+pub use record::{FullReport, Record, Report, State};
+pub use settings::{SendMode, Settings};
 pub use tracker::TREE;

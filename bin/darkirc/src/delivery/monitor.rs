@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use darkirc_core::clock::ClockPtr;
-use darkirc_core::event_graph::proto::EventPutStatus;
-use darkirc_core::event_graph::{Engine, EventGraph, Signal};
+use darkirc_core::event_graph::{Engine, EventGraph};
 use darkirc_core::kvdb::{StoreError, StorePtr};
-use darkirc_core::net::ChannelPtr;
 use darkirc_core::publisher::{Publisher, Subscription};
 use event_listener::{Event, EventListener};
 use log::warn;
@@ -16,8 +14,8 @@ use smol::future::{or, yield_now};
 
 use super::tracker::Tracker;
 use super::{
-    Accepted, Composer, MsgId, Notice, Outbox, ProofJob, RateLimiter, Report, Settings, Submission,
-    SubmitError, Undelivered, wording,
+    Accepted, Composer, FullReport, MsgId, Notice, Outbox, ProofJob, RateLimiter, Report, SendMode,
+    Settings, Submission, SubmitError, Undelivered, wording,
 };
 
 /// How far a subscriber may fall behind.
@@ -48,13 +46,14 @@ pub struct Delivery {
     store: StorePtr,
     clock: ClockPtr,
     reports: Publisher<Report>,
+    full_reports: Publisher<FullReport>,
     noticed: Event,
     work_changed: Event,
     tasks: Mutex<Vec<Task<()>>>,
 }
 
 impl Delivery {
-    /// Loads the records. Call it before the network starts, so that no withdrawn event is offered.
+    /// Loads the records. Call it before the network starts, so that no evidence is missed.
     pub fn open(parts: Parts) -> Result<Arc<Self>, StoreError> {
         let Parts { settings, store, graph, clock, composer, limiter } = parts;
         let outbox = graph.with_engine(|engine| {
@@ -66,19 +65,26 @@ impl Delivery {
             store,
             clock,
             reports: Publisher::new(SUBSCRIBER_BACKLOG),
+            full_reports: Publisher::new(SUBSCRIBER_BACKLOG),
             noticed: Event::new(),
             work_changed: Event::new(),
             tasks: Mutex::default(),
         }))
     }
 
-    /// Starts the aggregation and monitor tasks.
+    /// Starts the monitor.
     pub fn start(self: &Arc<Self>) {
-        self.tasks.lock().extend([
-            smol::spawn(self.clone().aggregate_receipts(self.graph.receipt_subscribe())),
-            smol::spawn(self.clone().follow_signals(self.graph.signal_subscribe())),
-            smol::spawn(self.clone().monitor()),
-        ]);
+        self.tasks.lock().push(smol::spawn(self.clone().monitor()));
+    }
+
+    /// See [`Outbox::set_send_mode`]. Call it before [`Delivery::start`].
+    pub fn set_send_mode(&self, mode: SendMode) {
+        self.input(|outbox, _| outbox.set_send_mode(mode));
+    }
+
+    /// See [`Outbox::set_attended`].
+    pub fn set_attended(&self, is_attended: bool) {
+        self.input(|outbox, _| outbox.set_attended(is_attended));
     }
 
     /// Ends the tasks. What is undelivered is taken up at the next start.
@@ -118,7 +124,14 @@ impl Delivery {
 
     /// Every record, by message and generation.
     pub fn list(&self) -> Result<Vec<Report>, StoreError> {
-        Tracker(self.store.clone()).list()
+        Ok(self.list_in_full()?.into_iter().map(|full| full.report).collect())
+    }
+
+    /// The same, with whether each is confirmed.
+    pub fn list_in_full(&self) -> Result<Vec<FullReport>, StoreError> {
+        let mut reports = Vec::new();
+        Tracker(self.store.clone()).for_each(|record| reports.push(record.full_report()))?;
+        Ok(reports)
     }
 
     /// Receives every change to a record from now on.
@@ -126,7 +139,12 @@ impl Delivery {
         self.reports.subscribe()
     }
 
-    /// The messages that are queued, parked or pending, each with the time it was accepted.
+    /// The same, with whether each is confirmed.
+    pub fn subscribe_in_full(&self) -> Subscription<FullReport> {
+        self.full_reports.subscribe()
+    }
+
+    /// The messages that have no event in the graph yet, each with the time it was accepted.
     pub fn unsent(&self) -> Vec<(MsgId, u64, Submission)> {
         self.outbox.lock().unsent()
     }
@@ -139,7 +157,10 @@ impl Delivery {
     fn with_outbox<T>(&self, work: impl FnOnce(&mut Outbox, &mut Engine) -> T) -> T {
         let mut outbox = self.outbox.lock();
         let result = self.graph.with_engine(|engine| work(&mut outbox, engine));
-        outbox.take_reports().into_iter().for_each(|report| self.reports.notify(report));
+        for full in outbox.take_full_reports() {
+            self.reports.notify(full.report.clone());
+            self.full_reports.notify(full);
+        }
         if outbox.take_has_new_notice() {
             self.noticed.notify(usize::MAX);
         }
@@ -153,48 +174,26 @@ impl Delivery {
         result
     }
 
-    async fn aggregate_receipts(
-        self: Arc<Self>,
-        receipts: Subscription<(EventPutStatus, ChannelPtr)>,
-    ) {
-        while let Some((status, channel)) = receipts.receive().await {
-            if self.outbox.lock().tracks(&status.id) {
-                self.input(|outbox, engine| outbox.on_status(engine, (&channel).into(), status));
-            }
-        }
-    }
-
-    async fn follow_signals(self: Arc<Self>, signals: Subscription<Signal>) {
-        let mut warned_of_skew = false;
-        while let Some(signal) = signals.receive().await {
-            if signals.take_missed() {
-                self.input(|outbox, engine| outbox.rescan(engine));
-            }
-            self.input(|outbox, engine| outbox.on_signal(engine, signal));
-            if let Signal::PeerUp(_) = signal {
-                let skew = wording::clock_skew(self.graph.status().clock_skew_ms);
-                if !std::mem::replace(&mut warned_of_skew, skew.is_some()) {
-                    skew.inspect(|skew| {
-                        warn!("Check the system time: {skew}. Messages are still sent")
-                    });
-                }
-            }
-        }
-    }
-
     async fn monitor(self: Arc<Self>) {
-        let mut _proof = None;
+        let (mut _proof, mut is_skewed) = (None, false);
         loop {
-            let (changed, progressed) = (self.work_changed.listen(), self.store.listen());
-            let (deadline_ms, awaits_disk, job) = self.with_outbox(|outbox, engine| {
+            let (changed, news) = (self.work_changed.listen(), self.graph.listen_as_sender());
+            let progressed = self.store.listen();
+            let (deadline_ms, awaits_disk, job, skew_ms) = self.with_outbox(|outbox, engine| {
                 outbox.poll(engine);
                 let deadline_ms = outbox.deadline().min(engine.now().mono_ms + IDLE_MS);
-                (deadline_ms, outbox.awaits_disk(), outbox.take_proof_job())
+                let skew_ms = engine.status().clock_skew_ms;
+                (deadline_ms, outbox.awaits_disk(), outbox.take_proof_job(), skew_ms)
             });
             if let Some(job) = job {
                 _proof = Some(smol::spawn(self.clone().prove(job)));
             }
-            let idle = or(changed, self.clock.sleep_until(deadline_ms));
+            let skew = wording::clock_skew(skew_ms);
+            if let Some(skew) = skew.as_ref().filter(|_| !is_skewed) {
+                warn!("Check the system time: {skew}. Messages are still sent");
+            }
+            is_skewed = skew.is_some();
+            let idle = or(or(changed, news), self.clock.sleep_until(deadline_ms));
             if awaits_disk {
                 or(progressed, idle).await
             } else {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use darkirc_core::codec::record;
-use darkirc_core::kvdb::{Batch, StoreError, StorePtr};
+use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Ticket, Transaction};
 use log::warn;
 
 const TREE: &str = "darkirc_notices";
@@ -25,6 +25,9 @@ pub struct Notice {
     pub is_failure: bool,
 }
 
+/// A notice as it is stored: its id, user, target and text, and whether it reports a failure.
+type Stored = (u64, String, String, String, bool);
+
 pub(super) struct Notices {
     store: StorePtr,
     waiting: BTreeMap<u64, Notice>,
@@ -36,8 +39,10 @@ impl Notices {
     pub fn open(store: StorePtr) -> Result<Self, StoreError> {
         let mut waiting = BTreeMap::new();
         store.for_each(TREE, |_, bytes| {
-            match record::decode::<Notice>(VERSION, bytes) {
-                Ok(notice) => drop(waiting.insert(notice.id, notice)),
+            match record::decode::<Stored>(VERSION, bytes) {
+                Ok((id, user, target, text, is_failure)) => {
+                    waiting.insert(id, Notice { id, user, target, text, is_failure });
+                }
                 Err(error) => warn!("Skipped a delivery notice: {error}"),
             }
             Ok::<_, StoreError>(())
@@ -49,18 +54,19 @@ impl Notices {
         self.waiting.keys().next_back().copied().unwrap_or(0)
     }
 
-    pub fn add(&mut self, notice: Notice) -> Result<(), StoreError> {
+    /// Stores a notice together with the `change` that it reports.
+    pub fn add(&mut self, notice: Notice, change: Transaction) -> Result<Ticket, StoreError> {
         if self.waiting.len() >= MAX_NOTICES {
             let least = self.waiting.values().min_by_key(|notice| (notice.is_failure, notice.id));
             least.map(|notice| notice.id).into_iter().for_each(|id| self.dismiss(id));
         }
-        self.store.write(
-            TREE,
-            Batch::default().put(notice.id.to_be_bytes(), record::encode(VERSION, &notice)),
-        )?;
-        self.waiting.insert(notice.id, notice);
+        let Notice { id, user, target, text, is_failure } = notice.clone();
+        let stored: Stored = (id, user, target, text, is_failure);
+        let batch = Batch::default().put(id.to_be_bytes(), record::encode(VERSION, &stored));
+        let ticket = self.store.commit(change.with(TREE, batch))?;
+        self.waiting.insert(id, notice);
         self.fresh = true;
-        Ok(())
+        Ok(ticket)
     }
 
     pub fn of(&self, user: &str) -> Vec<Notice> {

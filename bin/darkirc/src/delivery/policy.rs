@@ -1,233 +1,269 @@
-//! When to send an event again, and when to give it up for a new one.
+//! What to do next with a conversation's events that are outside the graph.
 //!
-//! Pending events form a chain in one slot, and a peer that lacks the oldest lacks them all. So
-//! there is one schedule, for the oldest, however many are pending.
+//! They form a chain, and a peer that lacks the oldest lacks them all. So they make one journey,
+//! and [`next_step`] decides by the oldest. It is a pure function.
+//!
+//! ```text
+//! up to 3 spare connections ──▶ up to 3 standing peers, one at a time ──▶ everyone, with backoff
+//! ```
 
-use std::cmp::Ordering;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use darkirc_core::event_graph::PeerId;
 use darkirc_core::event_graph::proto::NackReason;
+use darkirc_core::event_graph::{Cover, Neighbour, PeerId, SpareState};
+use darkirc_core::net::PeerName;
 
-use super::Settings;
+use super::reason::Reason;
+use super::{SendMode, Settings};
 
-/// Bounds the wait however large `max_rounds` is.
+const MAX_SPARES: u32 = 3;
+const MAX_PEERS: usize = 3;
+/// How long the next spare may take before a standing peer is used instead.
+const SPARE_WAIT_MS: u64 = 30_000;
+/// After a time without peers, how long those that we dial get to catch up with visitors.
+const DIAL_WAIT_MS: u64 = 5000;
+/// The least silence about a closed slot that counts as a lack.
+const MIN_SILENCE_MS: u64 = 60_000;
+/// Bounds the backoff however large `max_rounds` is.
 const MAX_DOUBLINGS: u32 = 16;
 
-/// What a peer said that was not evidence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Answer {
-    Nack(NackReason),
-    /// A legacy peer's tips do not include the event.
-    Lacks,
+/// An echo takes a few hops, and on loopback mostly the time for which threads are not run.
+const ECHO_ROUND_TRIPS: u64 = 4;
+const ECHO_SLACK_MS: u64 = 250;
+const ANONYMOUS_ECHO_MS: u64 = 5000;
+
+/// Where the events are.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Leg {
+    #[default]
+    Home,
+    Spare(PeerId),
+    Peer(PeerId, Cover),
+    Everyone(BTreeSet<PeerId>),
 }
 
-/// Why an event is given up.
+/// How they have fared.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Journey {
+    pub leg: Leg,
+    /// When the leg began, or an event last came back.
+    pub since_ms: u64,
+    /// How long this leg's echo may take.
+    pub echo_ms: u64,
+    pub spares: u32,
+    pub tried: Vec<PeerName>,
+    /// How often they have gone to everyone.
+    pub rounds: u32,
+    /// What peers have said against the oldest on this leg.
+    pub refusals: BTreeMap<PeerId, NackReason>,
+    /// They have been handed to someone.
+    pub has_left: bool,
+    /// They had to wait for the node to find a peer.
+    pub was_offline: bool,
+}
+
+/// The slot of the events.
+#[derive(Clone, Debug)]
+pub(super) enum Hour {
+    Open,
+    /// These peers have been seen to lack the oldest.
+    Closed(Vec<PeerId>),
+    /// No peer is asked about it: it has expired or, after the clock was set back, not begun.
+    Gone,
+}
+
+/// Everything else that the decision depends on.
+#[derive(Clone, Debug)]
+pub(super) struct Situation<'a> {
+    pub settings: &'a Settings,
+    pub mode: SendMode,
+    pub now_ms: u64,
+    /// Of the oldest event.
+    pub age_ms: u64,
+    pub hour: Hour,
+    /// Empty until the node has synced.
+    pub peers: &'a [Neighbour],
+    /// Whether the node dials peers at all.
+    pub dials: bool,
+    /// `Coming` while another conversation has it.
+    pub spare: SpareState,
+    /// When a spare was last used. A queue for them that is moving is worth waiting in.
+    pub spare_used_ms: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Trigger {
     SlotClosed,
     Refused,
 }
 
-/// One rebroadcast and its answers.
-struct Round {
-    started_ms: u64,
-    ends_ms: u64,
-    waiting: BTreeSet<PeerId>,
-    answers: BTreeSet<Answer>,
-    /// Its time had come. Only such rounds count, not those for a peer that connected.
-    scheduled: bool,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    /// Until that monotonic time, unless something changes.
+    Wait(u64, Reason),
+    ToSpare(Neighbour),
+    /// To one of these.
+    ToOnePeer(Vec<Neighbour>),
+    ToEveryone,
+    /// To peers that have come since it went to everyone.
+    ToNewcomers(Vec<PeerId>),
+    /// This leg has failed.
+    Recall,
+    /// Make the message anew, or fail it.
+    GiveUp(Trigger),
 }
 
-#[derive(Default)]
-pub(super) struct Schedule {
-    due_ms: u64,
-    /// A round is wanted before its time.
-    prompted: bool,
-    round: Option<Round>,
-    rounds: u32,
-    silent_rounds_since_closing: u32,
-    /// The weightiest thing that a peer has said.
-    pub last_answer: Option<Answer>,
+pub(super) fn next_step(journey: &Journey, situation: &Situation<'_>) -> Step {
+    if situation.peers.is_empty() {
+        return Step::Wait(u64::MAX, Reason::NoPeers);
+    } else if journey.has_left && count(situation.peers) < situation.settings.min_peers {
+        return Step::Wait(u64::MAX, Reason::TooFewPeers);
+    }
+    match (&situation.hour, &journey.leg) {
+        (Hour::Open, Leg::Home) => depart(journey, situation),
+        (Hour::Open, Leg::Everyone(asked)) => repeat(journey, asked, situation),
+        (Hour::Open, Leg::Spare(id)) => match situation.spare {
+            SpareState::Ready(spare) if spare.id == *id => await_echo(journey, &spare, situation),
+            _ => Step::Recall,
+        },
+        (Hour::Open, Leg::Peer(id, _)) => {
+            match situation.peers.iter().find(|peer| peer.id == *id) {
+                Some(peer) if journey.refusals.is_empty() => await_echo(journey, peer, situation),
+                _ => Step::Recall,
+            }
+        }
+        (_, Leg::Home) => recreate(journey, situation),
+        _ => Step::Recall,
+    }
 }
 
-impl Schedule {
-    pub fn starting_at(due_ms: u64) -> Self {
-        Self { due_ms, ..Self::default() }
-    }
+/// The peers whose word counts: those that we dialled, if there are any. Anyone can dial us, and
+/// a visitor must not be able to make the node repeat, and so reveal, its own messages.
+pub(super) fn trusted(peers: &[Neighbour]) -> impl Iterator<Item = &Neighbour> {
+    let has_dialled = peers.iter().any(|peer| peer.is_dialled);
+    peers.iter().filter(move |peer| peer.is_dialled == has_dialled)
+}
 
-    pub fn is_in_round(&self) -> bool {
-        self.round.is_some()
-    }
+/// How many nodes these connections lead to.
+pub(super) fn count<'a>(peers: impl IntoIterator<Item = &'a Neighbour>) -> usize {
+    peers.into_iter().map(|peer| peer.name).collect::<BTreeSet<_>>().len()
+}
 
-    /// Asks for a round now, leaving the schedule as it is.
-    pub fn prompt(&mut self) {
-        self.prompted = true;
-    }
+/// How long an event that is handed to `first`, or to a typical peer, may take to come back.
+pub(super) fn echo_ms(peers: &[Neighbour], first: Option<&Neighbour>) -> u64 {
+    let mut round_trips: Vec<_> = trusted(peers).filter_map(|peer| peer.round_trip_ms).collect();
+    round_trips.sort_unstable();
+    let typical_ms = round_trips.get(round_trips.len() / 2).copied();
+    let round_trip_ms = typical_ms.max(first.and_then(|peer| peer.round_trip_ms)).unwrap_or(0);
+    let is_anonymous = trusted(peers).chain(first).any(|peer| peer.is_anonymous);
+    let least_ms = if is_anonymous { ANONYMOUS_ECHO_MS } else { 0 };
+    least_ms.max(ECHO_SLACK_MS + ECHO_ROUND_TRIPS * round_trip_ms)
+}
 
-    /// When a round next starts or ends.
-    pub fn deadline(&self) -> u64 {
-        match &self.round {
-            Some(round) if !round.waiting.is_empty() => round.ends_ms,
-            None if !self.prompted => self.due_ms,
-            _ => 0,
-        }
-    }
+/// The same on a spare connection. Its host sees this time, so it must not depend on the standing
+/// peers, which could set it to mark us. The host itself can stretch it only so far.
+pub(super) fn spare_echo_ms(spare: &Neighbour) -> u64 {
+    echo_ms(&[], Some(spare)).min(3 * ANONYMOUS_ECHO_MS)
+}
 
-    /// Starts a round, or adds to the one under way, with peers that were `asked` and the time
-    /// each may take.
-    pub fn asked(&mut self, asked: &[(PeerId, u64)], now_ms: u64) {
-        self.prompted = false;
-        let round = self.round.get_or_insert(Round {
-            started_ms: now_ms,
-            ends_ms: now_ms,
-            waiting: BTreeSet::new(),
-            answers: BTreeSet::new(),
-            scheduled: now_ms >= self.due_ms,
-        });
-        for &(peer, timeout_ms) in asked {
-            round.waiting.insert(peer);
-            // Peers that keep connecting must not keep a round open for ever.
-            round.ends_ms =
-                round.ends_ms.max(now_ms.min(round.started_ms + timeout_ms) + timeout_ms);
-        }
-    }
+/// When to stop waiting for what was handed to `peer`. It cannot put that off for long.
+pub(super) fn echo_deadline(since_ms: u64, echo_ms: u64, peer: &Neighbour) -> u64 {
+    peer.busy_until_ms.clamp(since_ms, since_ms + peer.reply_timeout_ms) + echo_ms
+}
 
-    /// Takes a peer's answer to what was asked at `asked_ms`.
-    pub fn answered(&mut self, peer: PeerId, answer: Answer, asked_ms: u64) {
-        if self.last_answer != Some(Answer::Nack(NackReason::Invalid)) {
-            self.last_answer = Some(answer);
-        }
-        if let Some(round) = self.round.as_mut().filter(|round| asked_ms >= round.started_ms)
-            && round.waiting.remove(&peer)
-        {
-            round.answers.insert(answer);
-        }
-    }
+fn backoff_ms(settings: &Settings, doublings: u32) -> u64 {
+    settings.retry_ms() << doublings.min(settings.max_rounds.saturating_sub(1)).min(MAX_DOUBLINGS)
+}
 
-    pub fn peer_left(&mut self, peer: PeerId) {
-        self.round.iter_mut().for_each(|round| _ = round.waiting.remove(&peer));
+fn wait_for_spare(until_ms: u64, spare: SpareState) -> Step {
+    match spare {
+        SpareState::Unavailable => Step::Wait(until_ms, Reason::SpareUnavailable),
+        _ => Step::Wait(until_ms, Reason::SpareComing),
     }
+}
 
-    /// Ends the round and plans the next. `slot` compares the event's slot with the open one, and
-    /// `age_ms` is the time since the event was made.
-    pub fn conclude(
-        &mut self,
-        settings: &Settings,
-        slot: Ordering,
-        age_ms: u64,
-        now_ms: u64,
-    ) -> Option<Trigger> {
-        let Round { waiting, answers, scheduled, .. } = self.round.take()?;
-        let heard = |reason| answers.contains(&Answer::Nack(reason));
-        if scheduled {
-            let silent = answers.is_empty() && !waiting.is_empty() && slot.is_ne();
-            self.silent_rounds_since_closing += u32::from(silent);
-            // A round that reached nobody is no reason to slow down.
-            self.rounds += u32::from(!answers.is_empty() || !waiting.is_empty());
-            let doublings =
-                self.rounds.min(settings.max_rounds.saturating_sub(1)).min(MAX_DOUBLINGS);
-            self.due_ms = now_ms + (settings.retry_ms() << doublings);
-        }
-        let lacked = match slot {
-            Ordering::Equal => false,
-            Ordering::Less => heard(NackReason::TooOld) || answers.contains(&Answer::Lacks),
-            // Our clock was ahead, and has been set right.
-            Ordering::Greater => !answers.is_empty(),
+fn depart(journey: &Journey, situation: &Situation<'_>) -> Step {
+    let &Situation { settings, mode, now_ms, peers, spare, .. } = situation;
+    if mode == SendMode::Strict {
+        let rest_ms = journey.spares.checked_sub(MAX_SPARES).map(|n| backoff_ms(settings, n));
+        let rested_ms = journey.since_ms + rest_ms.unwrap_or(0);
+        return match spare {
+            _ if now_ms < rested_ms => Step::Wait(rested_ms, Reason::NoReceipt),
+            SpareState::Ready(spare) => Step::ToSpare(spare),
+            _ => wait_for_spare(u64::MAX, spare),
         };
-        let trigger = if lacked || self.silent_rounds_since_closing >= settings.max_rounds.max(1) {
-            Trigger::SlotClosed
-        } else if heard(NackReason::Invalid) && !answers.contains(&Answer::Lacks) {
-            Trigger::Refused
-        } else {
-            return None;
-        };
-        if age_ms < settings.retry_ms() {
-            self.due_ms = self.due_ms.min(now_ms + settings.retry_ms() - age_ms);
-            return None;
-        }
-        Some(trigger)
     }
+    if mode == SendMode::Flood {
+        return Step::ToEveryone;
+    }
+    if journey.spares < MAX_SPARES && journey.tried.is_empty() {
+        let until_ms = journey.since_ms.max(situation.spare_used_ms) + SPARE_WAIT_MS;
+        match spare {
+            SpareState::Ready(spare) => return Step::ToSpare(spare),
+            SpareState::Coming if now_ms < until_ms => return wait_for_spare(until_ms, spare),
+            _ => {}
+        }
+    }
+    let has_only_visitors = situation.dials && !peers.iter().any(|peer| peer.is_dialled);
+    if journey.was_offline && has_only_visitors && now_ms < journey.since_ms + DIAL_WAIT_MS {
+        return Step::Wait(journey.since_ms + DIAL_WAIT_MS, Reason::NoReceipt);
+    }
+    let mut untried: Vec<_> = trusted(peers).copied().collect();
+    untried.retain(|peer| !journey.tried.contains(&peer.name));
+    if untried.iter().any(|peer| peer.round_trip_ms.is_some()) {
+        untried.retain(|peer| peer.round_trip_ms.is_some());
+    }
+    if count(peers) == 1 || untried.is_empty() || journey.tried.len() >= MAX_PEERS {
+        return Step::ToEveryone;
+    }
+    Step::ToOnePeer(untried)
 }
 
-#[cfg(test)]
-mod tests {
-    use Answer::{Lacks, Nack};
-    use NackReason::{Busy, Invalid, NotSynced, TooOld};
-    use Ordering::{Equal as Open, Less as Closed};
+fn await_echo(journey: &Journey, peer: &Neighbour, situation: &Situation<'_>) -> Step {
+    let until_ms = echo_deadline(journey.since_ms, journey.echo_ms, peer);
+    if situation.now_ms < until_ms { Step::Wait(until_ms, Reason::NoReceipt) } else { Step::Recall }
+}
 
-    use super::*;
-
-    const OLD: u64 = 1_000_000;
-
-    /// Runs the next round with a peer for each of `answers`, and one that is silent.
-    fn round(
-        schedule: &mut Schedule,
-        slot: Ordering,
-        age_ms: u64,
-        answers: &[Answer],
-    ) -> Option<Trigger> {
-        let now_ms = schedule.deadline();
-        let peers: Vec<_> = (0..=answers.len() as u64).map(|n| (PeerId(n), 0)).collect();
-        schedule.asked(&peers, now_ms);
-        (0..).zip(answers).for_each(|(n, &answer)| schedule.answered(PeerId(n), answer, now_ms));
-        schedule.conclude(&Settings::default(), slot, age_ms, now_ms)
+fn repeat(journey: &Journey, asked: &BTreeSet<PeerId>, situation: &Situation<'_>) -> Step {
+    let Situation { settings, peers, now_ms, .. } = *situation;
+    let refusal = |peer: &Neighbour| journey.refusals.get(&peer.id).copied();
+    let is_invalid = trusted(peers).any(|peer| refusal(peer) == Some(NackReason::Invalid));
+    let wait_ms = backoff_ms(settings, journey.rounds.saturating_sub(1)).max(journey.echo_ms);
+    let until_ms = journey.since_ms + wait_ms;
+    if now_ms >= until_ms {
+        return if is_invalid { Step::GiveUp(Trigger::Refused) } else { Step::ToEveryone };
     }
-
-    #[test]
-    fn only_the_two_triggers_recreate() {
-        let cases: [(_, &[_], _); 9] = [
-            (Open, &[], None),
-            (Open, &[Nack(NotSynced), Nack(Busy), Nack(TooOld), Lacks], None),
-            (Open, &[Nack(Invalid), Nack(Busy)], Some(Trigger::Refused)),
-            (Open, &[Nack(Invalid), Lacks], None),
-            (Closed, &[], None),
-            (Closed, &[Nack(NotSynced), Nack(Busy)], None),
-            (Closed, &[Nack(Busy), Nack(TooOld)], Some(Trigger::SlotClosed)),
-            (Closed, &[Lacks], Some(Trigger::SlotClosed)),
-            (Ordering::Greater, &[Nack(Busy)], Some(Trigger::SlotClosed)),
-        ];
-        for (slot, answers, expected) in cases {
-            assert_eq!(
-                round(&mut Schedule::default(), slot, OLD, answers),
-                expected,
-                "{slot:?} {answers:?}"
-            );
-        }
+    // Only an author sends an event that is not in the graph. A visitor must not be able to bring
+    // that about just by connecting, while another peer may still answer.
+    let is_awaited = peers.iter().any(|peer| asked.contains(&peer.id) && refusal(peer).is_none());
+    let newcomers = peers.iter().filter(|peer| !asked.contains(&peer.id));
+    let newcomers: Vec<_> =
+        newcomers.filter(|peer| peer.is_dialled || !is_awaited).map(|peer| peer.id).collect();
+    if !newcomers.is_empty() {
+        return Step::ToNewcomers(newcomers);
     }
+    let refusal = peers.iter().find_map(refusal);
+    Step::Wait(until_ms, refusal.map_or(Reason::NoReceipt, Reason::Refused))
+}
 
-    #[test]
-    fn the_wait_doubles_and_then_stays() {
-        let mut schedule = Schedule::starting_at(30_000);
-        let starts = [(); 7].map(|()| {
-            let start = schedule.deadline() / 1000;
-            assert_eq!(round(&mut schedule, Open, OLD, &[]), None);
-            start
-        });
-        assert_eq!(starts, [30, 90, 210, 450, 930, 1410, 1890]);
+/// Nothing is sent about a closed slot: repair shows by itself what each peer holds there.
+fn recreate(journey: &Journey, situation: &Situation<'_>) -> Step {
+    let &Situation { settings, now_ms, age_ms, peers, spare, .. } = situation;
+    // An attempt that could not leave would be wasted.
+    if situation.mode == SendMode::Strict && !matches!(spare, SpareState::Ready(_)) {
+        return wait_for_spare(u64::MAX, spare);
     }
-
-    #[test]
-    fn silence_recreates_after_max_rounds_in_a_closed_slot() {
-        let mut schedule = Schedule::default();
-        let triggers = [(); 5].map(|()| round(&mut schedule, Closed, OLD, &[]));
-        assert_eq!(triggers, [None, None, None, None, Some(Trigger::SlotClosed)]);
+    let is_lacked = match &situation.hour {
+        Hour::Closed(lacking) => trusted(peers).any(|peer| lacking.contains(&peer.id)),
+        Hour::Open | Hour::Gone => true,
+    };
+    let silence_ms = MIN_SILENCE_MS.max(settings.retry_ms() * u64::from(settings.max_rounds));
+    let until_ms = match is_lacked {
+        true => now_ms + settings.retry_ms().saturating_sub(age_ms),
+        false => journey.since_ms + silence_ms,
+    };
+    if now_ms < until_ms {
+        return Step::Wait(until_ms, Reason::SlotClosed);
     }
-
-    #[test]
-    fn a_young_event_waits_out_retry_secs() {
-        let mut schedule = Schedule::default();
-        assert_eq!(round(&mut schedule, Closed, 10_000, &[Nack(TooOld)]), None);
-        assert_eq!(schedule.deadline(), 20_000);
-    }
-
-    #[test]
-    fn tips_from_before_the_round_are_no_answer() {
-        let mut schedule = Schedule::default();
-        schedule.asked(&[(PeerId(1), 15_000)], 1000);
-        schedule.answered(PeerId(1), Lacks, 999);
-        assert_eq!(schedule.deadline(), 16_000);
-        schedule.answered(PeerId(1), Lacks, 1000);
-        assert_eq!(schedule.deadline(), 0);
-    }
+    Step::GiveUp(Trigger::SlotClosed)
 }

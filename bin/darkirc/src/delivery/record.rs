@@ -1,11 +1,9 @@
 //! What is stored about each generation: one event made for one message.
 
-use darkirc_core::codec::record::{self, RecordError};
+use darkirc_core::codec::record::RecordError;
 use darkirc_core::event_graph::{EventId, Link, Outgoing};
 
-use super::{MsgId, Submission};
-
-const VERSION: u8 = 1;
+use super::{Label, MsgId, Submission, stored};
 
 /// Where a generation stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode, serde::Serialize)]
@@ -48,7 +46,7 @@ impl State {
 }
 
 /// Names a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Key {
     pub msgid: MsgId,
     pub generation: u32,
@@ -61,32 +59,87 @@ impl Key {
     }
 }
 
+/// A user and a target. Messages keep their order within one, and are never tied to another's.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Conversation {
+    pub user: String,
+    pub target: String,
+}
+
+/// What it takes to make a message again.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Words {
+    pub nick: String,
+    pub text: String,
+    pub sealed: bool,
+}
+
+/// Leaves out what it says, so that it cannot reach a log by accident.
+impl std::fmt::Debug for Words {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Words").finish_non_exhaustive()
+    }
+}
+
+/// Why the node gave up on a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Failure {
+    /// Each of its events was in a slot that closed before it had come back.
+    SlotClosed { skew_ms: i64 },
+    /// Peers refused each of its events.
+    Refused { skew_ms: i64 },
+    /// No event could be made, in the words of the composer or the prover.
+    Unsendable(String),
+}
+
+/// Where a generation stands, with what is kept of it there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Queued(Words),
+    Parked(Words),
+    /// Its event waits outside the graph. It is delivered once it has a holder.
+    Outside(Words, Link, Box<Outgoing>),
+    /// It is delivered, and would be recreated for a peer that lacks it.
+    Unconfirmed(Words, Link),
+    /// It is delivered, and nothing more is done about it.
+    Settled {
+        link: Link,
+        is_confirmed: bool,
+    },
+    Superseded {
+        link: Option<Link>,
+        by: Option<EventId>,
+    },
+    Failed {
+        words: Words,
+        link: Option<Link>,
+        failure: Failure,
+    },
+    Cancelled {
+        link: Option<Link>,
+    },
+}
+
 /// One generation. It holds a count of the peers that have its event, and never who they are.
-#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub(super) key: Key,
+    pub(super) conversation: Conversation,
     /// Its place in the order of sending: its id, until the user retries it.
     pub(super) position: u64,
-    pub(super) state: State,
-    /// Its nick and text are empty once they are no longer needed.
-    pub(super) message: Submission,
     /// The recreations that it has been charged for.
     pub(super) attempts: u32,
     pub(super) created_ms: u64,
-    /// When its event was made or, once it is closed, when it closed.
+    /// When it reached its stage.
     pub(super) updated_ms: u64,
-    pub(super) link: Option<Link>,
-    /// The event and its blob, while it is pending.
-    pub(super) outgoing: Option<Outgoing>,
+    /// When a generation of the message was first delivered.
+    pub(super) delivered_ms: Option<u64>,
     /// The event of the message's first generation, if that is not this one.
     pub(super) first: Option<EventId>,
-    pub(super) superseded_by: Option<EventId>,
-    pub(super) withdrawn: bool,
     pub(super) holders: u32,
     /// The user knows that it is not delivered, and is owed the outcome.
     pub(super) announced: bool,
-    /// Why it failed.
-    pub(super) failure: Option<String>,
+    pub(super) stage: Stage,
 }
 
 /// A generation as the RPC shows it.
@@ -112,85 +165,125 @@ pub struct Report {
     pub created_ms: u64,
 }
 
+/// A [`Report`], and whether the generation is confirmed.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct FullReport {
+    /// Everything else.
+    #[serde(flatten)]
+    pub report: Report,
+    /// Whether a peer that we dialled, and never gave its event to, has it.
+    pub confirmed: bool,
+}
+
 fn in_hex<S: serde::Serializer>(id: &Option<EventId>, serializer: S) -> Result<S::Ok, S::Error> {
     serde::Serialize::serialize(&id.map(|id| id.to_string()), serializer)
 }
 
 impl Record {
     pub(super) fn new(msgid: MsgId, message: Submission, wall_ms: u64) -> Self {
+        let Submission { user, nick, target, text, sealed } = message;
         Self {
             key: Key { msgid, generation: 0 },
+            conversation: Conversation { user, target },
             position: msgid.0,
-            state: State::Queued,
-            message,
             attempts: 0,
             created_ms: wall_ms,
             updated_ms: wall_ms,
-            link: None,
-            outgoing: None,
+            delivered_ms: None,
             first: None,
-            superseded_by: None,
-            withdrawn: false,
             holders: 0,
             announced: false,
-            failure: None,
+            stage: Stage::Queued(Words { nick, text, sealed }),
         }
     }
 
     /// Reads a stored record.
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
-        record::decode(VERSION, bytes)
+        stored::decode(bytes)
     }
 
-    pub(super) fn encode(&self) -> Vec<u8> {
-        record::encode(VERSION, self)
-    }
-
-    pub(super) fn event_id(&self) -> Option<EventId> {
-        self.link.map(|link| link.id)
-    }
-
-    /// This record with its event made.
-    pub(super) fn with_event(&self, outgoing: Outgoing, wall_ms: u64) -> Self {
-        let (link, outgoing) = (Some(outgoing.link()), Some(outgoing));
-        Self { state: State::Pending, updated_ms: wall_ms, link, outgoing, ..self.clone() }
-    }
-
-    /// This record closed. Only a failed one keeps its plaintext, for a retry.
-    pub(super) fn closed(&self, state: State, wall_ms: u64) -> Self {
-        let withdrawn = state != State::Delivered && self.link.is_some();
-        let mut closed =
-            Self { state, updated_ms: wall_ms, outgoing: None, withdrawn, ..self.clone() };
-        if state != State::Failed {
-            (closed.message.nick, closed.message.text, closed.failure) = Default::default();
+    pub(super) fn state(&self) -> State {
+        match self.stage {
+            Stage::Queued(_) => State::Queued,
+            Stage::Parked(_) => State::Parked,
+            Stage::Outside(..) if self.holders == 0 => State::Pending,
+            Stage::Outside(..) | Stage::Unconfirmed(..) | Stage::Settled { .. } => State::Delivered,
+            Stage::Superseded { .. } => State::Superseded,
+            Stage::Failed { .. } => State::Failed,
+            Stage::Cancelled { .. } => State::Cancelled,
         }
-        closed
     }
 
-    /// The generation that follows this one, with no event yet.
-    pub(super) fn successor(&self, attempts: u32, wall_ms: u64) -> Self {
-        Self {
-            key: Key { generation: self.key.generation.saturating_add(1), ..self.key },
-            position: self.position,
-            attempts,
+    pub(super) fn is_confirmed(&self) -> bool {
+        matches!(self.stage, Stage::Settled { is_confirmed: true, .. })
+    }
+
+    pub(super) fn link(&self) -> Option<Link> {
+        match self.stage {
+            Stage::Queued(_) | Stage::Parked(_) => None,
+            Stage::Outside(_, link, _)
+            | Stage::Unconfirmed(_, link)
+            | Stage::Settled { link, .. } => Some(link),
+            Stage::Superseded { link, .. }
+            | Stage::Failed { link, .. }
+            | Stage::Cancelled { link } => link,
+        }
+    }
+
+    pub(super) fn words(&self) -> Option<&Words> {
+        match &self.stage {
+            Stage::Queued(words)
+            | Stage::Parked(words)
+            | Stage::Outside(words, ..)
+            | Stage::Unconfirmed(words, _)
+            | Stage::Failed { words, .. } => Some(words),
+            Stage::Settled { .. } | Stage::Superseded { .. } | Stage::Cancelled { .. } => None,
+        }
+    }
+
+    /// What it says, if that is still kept.
+    pub(super) fn text(&self) -> &str {
+        self.words().map_or("", |words| &words.text)
+    }
+
+    /// The message as it was typed, if its words are still kept.
+    pub(super) fn submission(&self) -> Option<Submission> {
+        let Words { nick, text, sealed } = self.words()?.clone();
+        let Conversation { user, target } = self.conversation.clone();
+        Some(Submission { user, nick, target, text, sealed })
+    }
+
+    /// What the graph is to store with its event.
+    pub(super) fn label(&self) -> Vec<u8> {
+        Label { msgid: self.key.msgid, user: self.conversation.user.clone() }.encode()
+    }
+
+    /// This record at another stage.
+    pub(super) fn at(&self, stage: Stage, wall_ms: u64) -> Self {
+        Self { stage, updated_ms: wall_ms, conversation: self.conversation.clone(), ..*self }
+    }
+
+    pub(super) fn superseded(&self, wall_ms: u64) -> Self {
+        self.at(Stage::Superseded { link: self.link(), by: None }, wall_ms)
+    }
+
+    /// What the RPC shows of it, apart from whether it is confirmed.
+    pub fn report(&self) -> Report {
+        Report {
+            msgid: self.key.msgid,
+            event_id: self.link().map(|link| link.id),
+            state: self.state(),
+            attempts: self.attempts,
+            superseded_by: if let Stage::Superseded { by, .. } = self.stage { by } else { None },
+            holders: self.holders,
+            target: self.conversation.target.clone(),
             created_ms: self.created_ms,
-            first: self.first.or(self.event_id()),
-            announced: self.announced,
-            ..Self::new(self.key.msgid, self.message.clone(), wall_ms)
         }
     }
 
     /// What the RPC shows of it.
-    pub fn report(&self) -> Report {
-        Report {
-            msgid: self.key.msgid,
-            event_id: self.event_id(),
-            state: self.state,
-            attempts: self.attempts,
-            superseded_by: self.superseded_by,
-            holders: self.holders,
-            target: self.message.target.clone(),
-            created_ms: self.created_ms,
-        }
+    pub fn full_report(&self) -> FullReport {
+        FullReport { report: self.report(), confirmed: self.is_confirmed() }
     }
 }

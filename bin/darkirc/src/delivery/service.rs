@@ -1,18 +1,21 @@
 //! `DeliveryServ`: the commands and their replies.
 
-use super::record::{Record, State};
+use super::record::{Record, Stage, State};
 use super::{Graph, MsgId, Outbox, SubmitError, Undelivered, wording};
 
 /// How many messages STATUS lists.
 const MAX_LISTED: usize = 20;
+/// The same for those that are only unconfirmed. On a small network that is all of them.
+const MAX_UNCONFIRMED_LISTED: usize = 5;
 
-const HELP: [&str; 6] = [
-    "DeliveryServ follows your messages until a peer holds them.",
-    "STATUS [id]: your messages that are not delivered, and why",
+const HELP: [&str; 7] = [
+    "DeliveryServ follows your messages until they have reached the network.",
+    "STATUS [id]: your messages that are not delivered or not confirmed, and why",
     "RETRY <id|ALL>: send a failed message again, or a pending one now",
     "CANCEL <id|ALL>: stop sending a message",
     "HELP: this text",
     "\"Delivered\" means that a peer says it holds a message, not that anyone has read it.",
+    "\"Confirmed\" means that it has reached a peer which your node never gave it to.",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +78,10 @@ impl Outbox {
                     wording::quote(&message.text, 0),
                     wording::span(wall_ms.saturating_sub(*created_ms)),
                 );
-                format!("{msgid} {} to {target}, {age} old: {quote} ({reason})", state.name())
+                format!(
+                    "{msgid} {} to {target}, {age} old: {quote} ({reason}), confirmed: no",
+                    state.name()
+                )
             };
         let mut lines: Vec<_> = entries.iter().take(MAX_LISTED).map(describe).collect();
         match (id, entries.len()) {
@@ -85,6 +91,32 @@ impl Outbox {
                 lines.push(format!("... and {} more.", all - MAX_LISTED))
             }
             _ => {}
+        }
+        if id.is_none() {
+            lines.extend(self.list_unconfirmed(graph, user)?);
+        }
+        Ok(lines)
+    }
+
+    fn list_unconfirmed(
+        &self,
+        graph: &mut dyn Graph,
+        user: &str,
+    ) -> Result<Vec<String>, SubmitError> {
+        let (newest, all) = self.unconfirmed_of(user, MAX_UNCONFIRMED_LISTED)?;
+        if all == 0 {
+            return Ok(Vec::new());
+        }
+        let engine = graph.engine();
+        let (messages, why) =
+            (wording::count(all as u64, "message"), wording::doubt(self.doubt(engine)));
+        let mut lines =
+            vec![format!("Delivered and not confirmed: {messages} ({why}). The latest:")];
+        for record in newest {
+            let age = wording::span(engine.now().wall_ms.saturating_sub(record.created_ms));
+            let (msgid, target) = (record.key.msgid, &record.conversation.target);
+            let quote = wording::quote(record.text(), 0);
+            lines.push(format!("{msgid} delivered to {target}, {age} old: {quote}, confirmed: no"));
         }
         Ok(lines)
     }
@@ -97,11 +129,16 @@ impl Outbox {
         which: &str,
     ) -> Result<Vec<String>, SubmitError> {
         let is_undelivered =
-            |record: &Record| record.state.is_open() || record.state == State::Failed;
+            |record: &Record| record.state().is_open() || record.state() == State::Failed;
         let mut msgids: Vec<MsgId> = match which {
             "all" => self.undelivered_of(graph, user)?.iter().map(|entry| entry.msgid).collect(),
             id => match self.named(graph, user, id)? {
                 Some(record) if is_undelivered(&record) => vec![record.key.msgid],
+                Some(record) if verb == Verb::Cancel && record.words().is_some() => {
+                    self.cancel(graph, &record)?;
+                    let reply = closed_or_unknown(Some(&record));
+                    return Ok(vec![format!("{reply} It will not be sent again.")]);
+                }
                 other => return Ok(vec![closed_or_unknown(other.as_ref())]),
             },
         };
@@ -119,7 +156,7 @@ impl Outbox {
                 Verb::Cancel => self.cancel(graph, &record)?,
             }
             done += 1;
-            has_left |= record.link.is_some() || record.first.is_some();
+            has_left |= record.link().is_some() || record.first.is_some();
         }
         let messages = wording::count(done, "message");
         Ok(vec![match verb {
@@ -133,15 +170,14 @@ impl Outbox {
 }
 
 fn closed_or_unknown(record: Option<&Record>) -> String {
-    let Some(Record { key, state, holders, .. }) = record else {
+    let Some(record) = record else {
         return "You have no message with that id. STATUS lists the ids.".into();
     };
-    match state {
-        State::Cancelled => format!("{} was cancelled.", key.msgid),
-        _ => format!(
-            "{} is delivered (held by {}).",
-            key.msgid,
-            wording::count((*holders).max(1).into(), "peer")
-        ),
+    let msgid = record.key.msgid;
+    if let Stage::Cancelled { .. } = record.stage {
+        return format!("{msgid} was cancelled.");
     }
+    let holders = wording::count(record.holders.max(1).into(), "peer");
+    let confirmed = if record.is_confirmed() { "yes" } else { "no" };
+    format!("{msgid} is delivered (held by {holders}), confirmed: {confirmed}.")
 }

@@ -1,5 +1,18 @@
 //! The `[delivery]` table.
 
+/// How a new message leaves (`send`).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SendMode {
+    /// On a spare connection, or else to one peer, or else to all.
+    #[default]
+    Private,
+    /// On a spare connection only, however long that takes.
+    Strict,
+    /// To every peer at once, which shows them who wrote it.
+    Flood,
+}
+
 /// How hard the node tries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {

@@ -1,8 +1,12 @@
-//! The phrases that users read.
+//! The sentences that users read. The outbox deals only in the types of `reason`.
 
 use std::time::{Duration, SystemTime};
 
+use darkirc_core::event_graph::proto::NackReason;
+
 use super::Refusal;
+use super::reason::{Doubt, News, Reason};
+use super::record::Failure;
 
 const QUOTE_CHARS: usize = 32;
 /// A clock this far off gets events refused, or is about to.
@@ -38,7 +42,90 @@ pub(super) fn clock_skew(skew_ms: i64) -> Option<String> {
     size.map(|size| format!("your clock is {} {direction} your peers'", span(size)))
 }
 
-pub(super) fn refusal(refusal: &Refusal) -> String {
+pub(super) fn news(news: &News) -> String {
+    match news {
+        News::Pending { text, others, reason: why } => {
+            format!(
+                "Pending: {} ({}). It is saved, and will be sent.",
+                quote(text, *others),
+                reason(why)
+            )
+        }
+        News::Delivered { text, others } => format!("Delivered: {}.", quote(text, *others)),
+        News::DeliveredAfterAll { text } => format!("Delivered after all: {}.", quote(text, 0)),
+        News::LeftBeforeCancel(msgid) => {
+            format!("Delivered: message {msgid} had left before you cancelled it.")
+        }
+        News::Failed { msgid, text, others, reason: why } => {
+            let which = if *others == 0 { msgid.to_string() } else { "ALL".to_owned() };
+            let (quote, why) = (quote(text, *others), reason(why));
+            format!("Failed: {quote} ({why}). To try again: /msg DeliveryServ RETRY {which}")
+        }
+        News::Unconfirmed(cause) => format!(
+            "Your messages reach a peer, but are not confirmed to go further: {}. They are kept, \
+             and offered to new peers. You will be told when that changes.",
+            doubt(*cause)
+        ),
+        News::ConfirmedAgain => "Your messages are being confirmed again.".to_owned(),
+    }
+}
+
+pub(super) fn reason(reason: &Reason) -> String {
+    let words = match reason {
+        Reason::Parked(why) => return refusal(why),
+        Reason::ClockSkew(skew_ms) => return clock_skew(*skew_ms).unwrap_or_default(),
+        Reason::Failed { failure: why, attempts } => return failure(why, *attempts),
+        Reason::NoPeers => "no peers",
+        Reason::Syncing => "still syncing",
+        Reason::StoreFailing => "the datastore cannot be written",
+        Reason::TooFewPeers => "fewer peers than min_peers",
+        Reason::SlotEnding => "waiting for the hour to turn",
+        Reason::SlotClosed => "the hour has turned; asking peers what they hold",
+        Reason::SpareComing => "waiting for a spare connection over Tor",
+        Reason::SpareUnavailable => {
+            "waiting for a spare connection, as send = \"strict\" demands; that needs Tor, and a \
+             host that answers there"
+        }
+        Reason::Refused(NackReason::TooOld) => {
+            "your clock is behind your peers'; waiting for the hour to turn"
+        }
+        Reason::Refused(NackReason::NotSynced) => "your peers are still syncing",
+        Reason::Refused(NackReason::Busy) => "your peers are busy",
+        Reason::Refused(NackReason::Invalid) => "peers refused it",
+        Reason::Paced => "sending no faster than peers can relay",
+        Reason::NoReceipt => "no peer is known to hold it yet",
+    };
+    words.to_owned()
+}
+
+fn failure(failure: &Failure, attempts: u32) -> String {
+    let (what, skew_ms) = match failure {
+        Failure::Unsendable(why) => return why.clone(),
+        Failure::SlotClosed { skew_ms } => ("no peer took it before the hour ended", skew_ms),
+        Failure::Refused { skew_ms } => ("peers refused it", skew_ms),
+    };
+    let attempts = count(u64::from(attempts) + 1, "attempt");
+    match clock_skew(*skew_ms) {
+        Some(skew) => format!("{what}, in {attempts}; {skew}"),
+        None => format!("{what}, in {attempts}"),
+    }
+}
+
+pub(super) fn doubt(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::Flooding => "send = \"flood\" gives them to every peer, which leaves none to ask",
+        Doubt::TooFewDialled => {
+            "that takes two peers that your node has dialled, and it has fewer, as is normal on a \
+             small network"
+        }
+        Doubt::NoEcho => {
+            "none has come back through another peer, so your peers may be dropping them, or be \
+             cut off from each other"
+        }
+    }
+}
+
+fn refusal(refusal: &Refusal) -> String {
     match refusal {
         Refusal::BudgetExhausted { until_ms } => {
             let of_day = Duration::from_millis(until_ms % 86_400_000);

@@ -154,6 +154,7 @@ impl IrcServer {
 
     /// Starts the tracker's tasks, and serves the clients of `listener`.
     pub fn start(self: &Arc<Self>, listener: Listener) {
+        self.delivery.set_attended(false);
         self.delivery.start();
         self.tasks.lock().extend([
             smol::spawn(self.clone().index()),
@@ -228,6 +229,7 @@ impl IrcServer {
         if let Some(mut client) = hub.clients.remove(&id) {
             hub.quit(&mut client, "Connection closed", self.now_ms());
         }
+        self.delivery.set_attended(!hub.clients.is_empty());
         self.changed.notify(usize::MAX);
     }
 
@@ -244,6 +246,7 @@ impl IrcServer {
             if self.hub.lock().clients.len() < MAX_CLIENTS {
                 let (client, wake) = connection::new_client();
                 self.hub.lock().clients.insert(id, client);
+                self.delivery.set_attended(true);
                 smol::spawn(connection::serve(self.clone(), id, socket, tls.clone(), wake))
                     .detach();
             } else if tls.is_none() {

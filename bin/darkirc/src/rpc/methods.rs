@@ -50,7 +50,7 @@ impl Methods {
                 let dag: Map<_, _> = self.graph.info().iter().map(describe).collect();
                 to_json(json!({"eventgraph_info": {"dag": dag}}))
             }
-            "delivery.list" => to_json(self.delivery.list().map_err(internal)?),
+            "delivery.list" => to_json(self.delivery.list_in_full().map_err(internal)?),
             SUBSCRIBE => to_json(true),
             STATUS => to_json(self.status().map_err(internal)?),
             _ => refuse(RpcError::NO_SUCH_METHOD, "no such method"),

@@ -14,7 +14,7 @@ use smol::{Task, Timer};
 
 use super::methods::{Methods, SUBSCRIBE};
 use super::request::{Request, RpcError, notification, reply};
-use crate::delivery::Report;
+use crate::delivery::FullReport;
 
 const MAX_CLIENTS: usize = 16;
 const MAX_LINE_BYTES: usize = 16 << 10;
@@ -42,13 +42,13 @@ pub async fn serve(listener: TcpListener, methods: Methods) {
 
 enum Input {
     Line(io::Result<usize>),
-    Report(Option<Report>),
+    Report(Option<FullReport>),
 }
 
 async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let (mut reader, mut line) = (BufReader::with_capacity(1024, socket.clone()), Vec::new());
-    let mut reports = None::<Subscription<Report>>;
+    let mut reports = None::<Subscription<FullReport>>;
     loop {
         let mut limited = (&mut reader).take(MAX_LINE_BYTES.saturating_sub(line.len()) as u64);
         // A read that loses the race leaves its bytes in `line`, and the next one goes on.
@@ -93,7 +93,7 @@ async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()
 async fn answer(
     line: &[u8],
     methods: &Arc<Methods>,
-    reports: &mut Option<Subscription<Report>>,
+    reports: &mut Option<Subscription<FullReport>>,
 ) -> Option<String> {
     let mut request = match Request::parse(line) {
         Ok(request) => request,
@@ -103,7 +103,7 @@ async fn answer(
         (request.id.take()?, request.method == SUBSCRIBE, methods.clone());
     let outcome = smol::unblock(move || shared.call(&request)).await;
     if subscribes && outcome.is_ok() {
-        reports.get_or_insert_with(|| methods.delivery.subscribe());
+        reports.get_or_insert_with(|| methods.delivery.subscribe_in_full());
     }
     Some(reply(&id, outcome))
 }

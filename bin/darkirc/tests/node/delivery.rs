@@ -1,4 +1,4 @@
-//! Delivery when the process is killed and when the disk is full.
+//! Delivery by real processes: confirmed, upgraded, killed, and with a full disk.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -22,6 +22,67 @@ fn numbers(irc: &Irc) -> Vec<u32> {
 
 fn is_settled(node: &Node) -> bool {
     node.delivery_states().iter().all(|state| state == "delivered" || state == "superseded")
+}
+
+#[test]
+fn a_message_that_comes_back_through_another_peer_is_confirmed() {
+    let left = Node::spawn(Config::default());
+    let right = Node::spawn(Config::default().peer(&left));
+    let author = Node::spawn(Config::default().peer(&left).peer(&right));
+    wait_until("the triangle", || [&left, &right, &author].iter().all(|it| it.peer_count() == 2));
+    let irc = author.irc("alice").join("#dev");
+    // On a loaded machine an echo can be late, and that message then stays unconfirmed.
+    let confirmed = crate::support::poll(|| {
+        irc.send("PRIVMSG #dev :round trip");
+        std::thread::sleep(Duration::from_millis(100));
+        author.rpc("delivery.list").as_array()?.iter().find(|it| it["confirmed"] == true).cloned()
+    });
+    let msgid = confirmed.expect("no message was confirmed")["msgid"].as_str().unwrap().to_owned();
+    irc.send(format!("PRIVMSG DeliveryServ :STATUS {msgid}"));
+    irc.expect("confirmed: yes");
+}
+
+#[test]
+fn strict_sending_without_tor_waits_and_says_so() {
+    let peer = Node::spawn(Config::default());
+    let author = Node::spawn(Config::with("delivery.send = 'strict'").peer(&peer));
+    let irc = author.irc("alice").join("#dev");
+    irc.expect("Ready");
+    irc.send("PRIVMSG #dev :held back");
+    irc.expect("Pending: \"held back\" (waiting for a spare connection");
+    assert_eq!(peer.rpc("node.status")["events"], 0);
+}
+
+/// The release of format 1 wrote this datastore at 02:10 UTC on 2026-12-25, and was then killed.
+#[test]
+fn a_datastore_of_format_1_keeps_its_history_and_delivers_what_was_pending() {
+    let shift = 1_798_164_900 - std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+    let vault = "channel.'#vault'.secret = '4vJ9JU1bJJE96FWSJKvHsmmFADCg4gpZQff4P3bkLKi'";
+    let config = Config { clock: Some(format!("{shift:+}")), ..Config::with(vault) };
+    let mut node = Node::new(config.clone());
+    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1.tar.gz");
+    assert!(
+        Command::new("tar")
+            .args(["-xzf", archive, "-C"])
+            .arg(node.home())
+            .status()
+            .unwrap()
+            .success()
+    );
+    node.start();
+    let history = node.irc("dave").join("#dev");
+    for text in ["from a friend", "was delivered", "was pending behind"] {
+        history.expect(text);
+    }
+
+    let reader = Node::spawn(config.peer(&node));
+    let bob = reader.irc("bob").join("#dev").join("#vault");
+    for text in ["was delivered", "was pending behind them", "#vault :was pending and sealed"] {
+        bob.expect(text);
+    }
+    node.irc("alice").send("PRIVMSG DeliveryServ :RETRY ALL");
+    bob.expect("had failed");
+    assert_eq!([bob.seen(" :was ").len(), bob.seen("had failed").len()], [4, 1], "{:?}", bob.lines());
 }
 
 #[test]

@@ -1,170 +1,236 @@
-//! Closing messages that a peer is known to hold.
+//! What the engine's evidence means for the records.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
-use darkirc_core::event_graph::proto::{EventPutResult, EventPutStatus};
-use darkirc_core::event_graph::{EventId, PeerId};
+use darkirc_core::event_graph::{Engine, EventId, Evidence, Finding, PeerId, Slot};
 use darkirc_core::kvdb::StoreError;
 
-use super::{Graph, Outbox};
-use crate::delivery::policy::Answer;
-use crate::delivery::record::{Key, Record, State};
+use super::Graph;
+use super::courier::Courier;
+use super::ledger::Ledger;
+use crate::delivery::reason::News;
+use crate::delivery::record::{Key, Record, Stage};
+use crate::delivery::{MsgId, Settings};
 
-/// For how many delivered events further holders are still counted.
-const RECENT_EVENTS: usize = 1024;
-/// A peer that keeps reconnecting is a new holder each time.
-const MAX_HOLDERS: usize = 64;
+/// How many records are changed in one write.
+const BATCH: usize = 256;
 
-/// Who holds each recently delivered event. It is never stored.
-#[derive(Default)]
-pub(super) struct Holders {
-    peers: HashMap<EventId, Vec<PeerId>>,
-    order: VecDeque<EventId>,
+/// The good news about one event that has yet to be written.
+#[derive(Clone, Copy, Default)]
+struct Gains {
+    holders: u32,
+    has_returned: bool,
+    is_confirmed: bool,
 }
 
-impl Outbox {
-    /// Whether a status for this event could change anything.
-    pub fn tracks(&self, id: &EventId) -> bool {
-        self.tracked.contains_key(id)
-    }
+/// For each event of a closed slot, the peers that lacked it, and whether each had claimed to
+/// hold it.
+#[derive(Default)]
+pub(super) struct Lacks(BTreeMap<EventId, BTreeMap<PeerId, bool>>);
 
-    /// Takes a peer's status for any event.
-    pub fn on_status(&mut self, graph: &mut dyn Graph, peer: PeerId, status: EventPutStatus) {
-        match status.result {
-            EventPutResult::Has { .. } => self.on_evidence(graph, status.id, Some(peer)),
-            EventPutResult::Nack { reason } if self.tracks(&status.id) => {
-                self.awaited.retain(|&awaited| awaited != peer);
-                if self.scheduled == Some(status.id) {
-                    self.schedule.answered(
-                        peer,
-                        Answer::Nack(reason),
-                        graph.engine().now().mono_ms,
-                    );
+impl Lacks {
+    pub fn of(&self, id: &EventId) -> impl Iterator<Item = PeerId> {
+        self.0.get(id).into_iter().flat_map(BTreeMap::keys).copied()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Assessor {
+    /// By message and generation, which is the order in which they were typed.
+    gains: BTreeMap<(MsgId, u32), Gains>,
+    pub lacks: Lacks,
+    /// The messages for which there is a new lack.
+    lacked: BTreeSet<MsgId>,
+    /// Messages first delivered before this slot have been let go.
+    expired_before: Option<Slot>,
+}
+
+impl Assessor {
+    /// Takes the engine's evidence. This writes nothing, so a failing disk lets none pile up.
+    pub fn collect(&mut self, engine: &mut Engine, ledger: &Ledger, courier: &mut Courier) {
+        for Evidence { id, finding, .. } in engine.take_evidence() {
+            let Some(&Key { msgid, generation }) = ledger.watched.get(&id) else { continue };
+            match finding {
+                Finding::Refused(peer, reason) => {
+                    let record =
+                        ledger.unsent.get(&msgid).filter(|it| it.key.generation == generation);
+                    record.inspect(|record| courier.on_refusal(record, peer, reason));
+                }
+                Finding::Lacked { peer, had_claimed } => {
+                    self.lacks.0.entry(id).or_default().entry(peer).or_insert(had_claimed);
+                    self.lacked.insert(msgid);
+                }
+                gain => {
+                    let gains = self.gains.entry((msgid, generation)).or_default();
+                    gains.holders =
+                        if let Finding::Held(count) = gain { count } else { gains.holders };
+                    gains.has_returned |= gain == Finding::Returned;
+                    gains.is_confirmed |= gain == Finding::Confirmed;
                 }
             }
-            EventPutResult::Nack { .. } => {}
         }
     }
 
-    /// Asks the graph about every tracked event. It makes up for signals that were lost.
-    pub fn rescan(&mut self, graph: &mut dyn Graph) {
-        let mut keys: Vec<_> = self.tracked.values().copied().collect();
-        keys.sort_by_key(|key| key.to_bytes());
-        for key in keys {
-            let link = self.tracker.get(key).ok().flatten().and_then(|record| record.link);
-            if let Some(link) = link.filter(|&link| graph.engine().is_witnessed(link)) {
-                self.on_evidence(graph, link.id, None);
+    /// Writes the good news into the records.
+    pub fn apply(&mut self, ledger: &mut Ledger, graph: &mut dyn Graph) -> Result<(), StoreError> {
+        while !self.gains.is_empty() {
+            let wall_ms = graph.engine().now().wall_ms;
+            let batch: Vec<_> =
+                self.gains.iter().take(BATCH).map(|(&key, &it)| (key, it)).collect();
+            let (mut changed, mut late) = (Vec::new(), Vec::new());
+            for &((msgid, generation), gains) in &batch {
+                let Some(record) = ledger.get(Key { msgid, generation })? else { continue };
+                match advanced(&record, gains, wall_ms) {
+                    Some(next) => changed.extend(Some(next).filter(|next| *next != record)),
+                    None => late.push((record.key, gains)),
+                }
             }
-        }
-        self.prompt(graph.engine());
-    }
-
-    /// Closes the oldest pending messages whose evidence the graph has, so that nothing is
-    /// decided while its signal is still on the way.
-    pub(super) fn close_witnessed(&mut self, graph: &mut dyn Graph) -> Result<(), StoreError> {
-        while let Some(Record { key, link: Some(link), .. }) = self.pending.values().next()
-            && graph.engine().is_witnessed(*link)
-        {
-            self.deliver(graph, *key, link.id, None)?;
+            if !changed.is_empty() {
+                ledger.commit(graph.engine(), changed)?;
+            }
+            for (key, gains) in late {
+                deliver_late(ledger, graph, key, gains)?;
+            }
+            batch.iter().for_each(|(key, _)| _ = self.gains.remove(key));
         }
         Ok(())
     }
 
-    pub(super) fn on_evidence(&mut self, graph: &mut dyn Graph, id: EventId, peer: Option<PeerId>) {
-        if let Some(&key) = self.tracked.get(&id) {
-            let result = self.deliver(graph, key, id, peer);
-            self.survive(graph, result);
-        }
-    }
-
-    fn deliver(
+    /// Makes anew the unconfirmed messages that a dialled peer lacks every generation of.
+    pub fn recreate_lacked(
         &mut self,
-        graph: &mut dyn Graph,
-        key: Key,
-        id: EventId,
-        peer: Option<PeerId>,
+        ledger: &mut Ledger,
+        engine: &mut Engine,
+        settings: &Settings,
     ) -> Result<(), StoreError> {
-        let mut peers = self.holders.peers.get(&id).cloned().unwrap_or_default();
-        let is_new = |peer: &PeerId| !peers.contains(peer) && peers.len() < MAX_HOLDERS;
-        peers.extend(peer.filter(is_new));
-        let holders = peers.len().max(1) as u32;
-        let record = match self.pending.get(&key.msgid.0).filter(|record| record.key == key) {
-            Some(record) => record.clone(),
-            None => self
-                .tracker
-                .get(key)?
-                .ok_or_else(|| StoreError::Failed("an outbound record has vanished".into()))?,
-        };
-        if record.state != State::Delivered {
-            self.close_as_delivered(graph, &record, holders)?;
-        } else if holders > record.holders {
-            self.commit(vec![Record { holders, ..record }])?;
-        }
-        if self.holders.peers.insert(id, peers).is_none() {
-            self.holders.order.push_back(id);
-        }
-        if self.holders.order.len() > RECENT_EVENTS
-            && let Some(oldest) = self.holders.order.pop_front()
-        {
-            self.holders.peers.remove(&oldest);
-            self.tracked.remove(&oldest);
-        }
-        Ok(())
-    }
-
-    /// Evidence for any generation closes the message, whatever had become of it.
-    fn close_as_delivered(
-        &mut self,
-        graph: &mut dyn Graph,
-        held: &Record,
-        holders: u32,
-    ) -> Result<(), StoreError> {
-        let wall_ms = graph.engine().now().wall_ms;
-        let latest = match held.state {
-            State::Superseded => self.tracker.latest(held.key.msgid)?,
-            _ => None,
-        };
-        let current = latest.as_ref().unwrap_or(held);
-        let Some(link) = held.link else { return Ok(()) };
-        let is_settled = matches!(current.state, State::Delivered | State::Superseded);
-        let is_replaced = current.key != held.key && !is_settled;
-        let is_out = is_replaced
-            && current.state == State::Pending
-            && self.unpublished.iter().all(|event| event.position != current.position);
-        // Anyone can read an old generation's id in a trailer, and claim it to see who reacts. So
-        // until the event itself comes back, nothing that a peer can see may change.
-        let is_mere_claim =
-            (is_settled || held.superseded_by.is_some()) && !graph.engine().is_witnessed(link);
-        if is_mere_claim && is_settled {
+        if self.lacked.is_empty() {
             return Ok(());
         }
-        // If later messages are built on it they need it to stay, and readers hide the repeat.
-        let stays =
-            is_out && (is_mere_claim || self.pending.range(current.position..).nth(1).is_some());
-        let withdrawn = is_mere_claim && held.withdrawn;
-        let mut records =
-            vec![Record { holders, withdrawn, ..held.closed(State::Delivered, wall_ms) }];
-        if is_replaced {
-            let closed = current.closed(State::Superseded, wall_ms);
-            records.push(Record {
-                superseded_by: held.event_id(),
-                withdrawn: closed.withdrawn && !stays,
-                ..closed
-            });
-        }
-        self.tell_delivered(current, holders, wall_ms)?;
-        if is_replaced && !stays {
-            self.withdraw(graph, current, records)?;
-        } else {
-            self.commit(records)?;
-        }
-        self.telling.forget(current);
-        self.cautious = false;
-        if !is_mere_claim {
-            for ancestor in graph.engine().witness(link).into_iter().filter(|&id| id != link.id) {
-                self.on_evidence(graph, ancestor, None);
+        let peers = engine.neighbours();
+        self.lacks.0.retain(|id, lacking| {
+            lacking.retain(|lacker, _| peers.iter().any(|peer| peer.id == *lacker));
+            !lacking.is_empty() && ledger.watched.contains_key(id)
+        });
+        let dialled: Vec<_> = peers.iter().filter(|it| it.is_dialled).map(|it| it.id).collect();
+        while let Some(&msgid) = self.lacked.first() {
+            if let Some(record) = self.in_need(ledger, engine, msgid, &dialled, settings)?
+                && let Some(words) = record.words()
+            {
+                let attempts = record.attempts.saturating_add(1);
+                let renewal = ledger.renewal(&record, words, attempts, engine.now().wall_ms)?;
+                ledger.commit(engine, renewal.into())?;
             }
+            self.lacked.remove(&msgid);
         }
         Ok(())
     }
+
+    /// Lets go of the unconfirmed messages whose history has expired.
+    pub fn expire(&mut self, ledger: &mut Ledger, engine: &mut Engine) -> Result<(), StoreError> {
+        let oldest = engine.oldest_slot();
+        if self.expired_before == Some(oldest) {
+            return Ok(());
+        }
+        let expired = ledger.unconfirmed.values().filter(|message| message.delivered_in < oldest);
+        for batch in expired.copied().collect::<Vec<_>>().chunks(BATCH) {
+            let mut settled = Vec::new();
+            for message in batch {
+                let stage = Stage::Settled { link: message.link, is_confirmed: false };
+                // Its time stays, so that it is pruned with its event.
+                settled.extend(ledger.get(message.key)?.map(|it| it.at(stage, it.updated_ms)));
+            }
+            ledger.commit(engine, settled)?;
+        }
+        self.expired_before = Some(oldest);
+        Ok(())
+    }
+
+    /// The message's record, if it is unconfirmed and one of the `dialled` peers lacks it. A peer
+    /// that claimed to hold it and has dropped it is heeded only while attempts are left, so it can
+    /// neither make us repeat the message every hour nor use up a stranger's turn.
+    fn in_need(
+        &self,
+        ledger: &Ledger,
+        engine: &Engine,
+        msgid: MsgId,
+        dialled: &[PeerId],
+        settings: &Settings,
+    ) -> Result<Option<Record>, StoreError> {
+        let message = ledger.unconfirmed.get(&msgid);
+        let message = message.filter(|message| message.link.slot < engine.open_slot());
+        let Some((message, lacking)) =
+            message.and_then(|it| Some((it, self.lacks.0.get(&it.link.id)?)))
+        else {
+            return Ok(None);
+        };
+        let generations = ledger.tracker.generations(msgid)?;
+        let Some(record) = generations.iter().find(|it| it.key == message.key) else {
+            return Ok(None);
+        };
+        // A generation that a peer held would have come to us.
+        let returned =
+            || generations.iter().filter_map(Record::link).filter(|it| engine.holds(&it.id));
+        let lacks_all = |peer: PeerId| {
+            let lacks = |id| self.lacks.of(&id).any(|lacker| lacker == peer);
+            returned().all(|link| lacks(link.id) || !engine.compares(link.slot))
+        };
+        let is_needed = lacking.iter().any(|(&peer, &had_claimed)| {
+            let is_heeded = !had_claimed || record.attempts < settings.max_attempts;
+            dialled.contains(&peer) && is_heeded && lacks_all(peer)
+        });
+        Ok(is_needed.then(|| record.clone()))
+    }
+}
+
+/// `record` with its gains, or `None` if it had been given up.
+fn advanced(record: &Record, gains: Gains, wall_ms: u64) -> Option<Record> {
+    let mut next = match &record.stage {
+        Stage::Outside(_, link, _) | Stage::Unconfirmed(_, link) if gains.is_confirmed => {
+            record.at(Stage::Settled { link: *link, is_confirmed: true }, wall_ms)
+        }
+        Stage::Outside(words, link, _) if gains.has_returned => {
+            record.at(Stage::Unconfirmed(words.clone(), *link), wall_ms)
+        }
+        Stage::Outside(..) | Stage::Unconfirmed(..) => record.clone(),
+        _ => return None,
+    };
+    next.holders = record.holders.max(gains.holders).max(1);
+    next.delivered_ms.get_or_insert(wall_ms);
+    next.announced = false;
+    Some(next)
+}
+
+/// Evidence for a generation that was given up delivers the message, unless another has done that.
+fn deliver_late(
+    ledger: &mut Ledger,
+    graph: &mut dyn Graph,
+    key: Key,
+    gains: Gains,
+) -> Result<(), StoreError> {
+    let current = ledger.tracker.current(key.msgid)?.filter(|it| it.delivered_ms.is_none());
+    let (Some(held), Some(current)) = (ledger.get(key)?, current) else { return Ok(()) };
+    let Some(link) = held.link().filter(|_| held.delivered_ms.is_none()) else { return Ok(()) };
+    let wall_ms = graph.engine().now().wall_ms;
+    let stage = match current.words().filter(|_| !gains.is_confirmed) {
+        Some(words) => Stage::Unconfirmed(words.clone(), link),
+        None => Stage::Settled { link, is_confirmed: gains.is_confirmed },
+    };
+    let mut changes = Vec::new();
+    if current.key != key {
+        let replaced = Stage::Superseded { link: current.link(), by: Some(link.id) };
+        changes.push(current.at(replaced, wall_ms));
+    }
+    changes.push(Record {
+        holders: gains.holders.max(1),
+        delivered_ms: Some(wall_ms),
+        position: current.position,
+        announced: false,
+        ..held.at(stage, wall_ms)
+    });
+    let news = match current.stage {
+        Stage::Failed { .. } => Some(News::DeliveredAfterAll { text: current.text().to_owned() }),
+        Stage::Cancelled { .. } => Some(News::LeftBeforeCancel(key.msgid)),
+        _ => None,
+    };
+    ledger.end(graph, &current, changes, news)
 }

@@ -1,94 +1,57 @@
-//! The state machine that owns every undelivered message.
+//! The state machine that owns every message until it is confirmed.
 //!
-//! Each change is written to the tracker before it is made in memory, so a failed write or a
-//! crash leaves a state from which the work goes on.
+//! The [`Ledger`] owns the records. [`Outbox::poll`] runs the machines that work on it, in order:
+//!
+//! | Machine | Job |
+//! |---|---|
+//! | [`Assessor`] | turns the engine's evidence into changes to records |
+//! | [`Courier`] | hands waiting events to peers, as the policy says |
+//! | [`Maker`] | makes the events for queued messages |
+//! | `announcer` | writes the notices that are due |
 
-mod commands;
+mod announcer;
+mod courier;
 mod evidence;
-mod generate;
-mod sweep;
-mod telling;
+mod ledger;
+mod maker;
+mod notifier;
+mod types;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use darkirc_core::event_graph::{Engine, EventId, Link, Outgoing, PeerId, Signal, Slot};
-use darkirc_core::kvdb::{StoreError, StorePtr, Ticket};
+use darkirc_core::event_graph::proto::{EventPutResult, EventPutStatus, GraphMessage};
+use darkirc_core::event_graph::{Engine, EventId, Outgoing, PeerId, Signal, SpareState};
+use darkirc_core::kvdb::{StoreError, StorePtr};
 use log::warn;
 
-pub use self::commands::Undelivered;
-use self::evidence::Holders;
-pub use self::generate::{Accepted, ProofJob, SubmitError};
-use self::generate::{Parking, Proving, Unpublished};
-use self::telling::Telling;
-use super::notices::Notices;
-use super::policy::Schedule;
-use super::record::{Key, Record, Report, State};
-use super::tracker::Tracker;
-use super::{Composer, Notice, RateLimiter, Settings};
+use self::courier::Courier;
+use self::evidence::Assessor;
+use self::ledger::Ledger;
+use self::maker::Maker;
+pub use self::types::{Accepted, Graph, ProofJob, SubmitError, Undelivered};
+use super::migration::migrate;
+use super::reason::{Doubt, Reason};
+use super::record::{FullReport, Record, Report, Stage, State};
+use super::{
+    Composer, MsgId, Notice, RateLimiter, SendMode, Settings, Submission, policy, wording,
+};
 
 /// The wait before trying again after the store failed.
 const STORE_RETRY_MS: u64 = 1000;
 
-/// The event graph as the outbox uses it. The simulator replaces the provided methods to show
-/// that delivery depends on them.
-pub trait Graph {
-    /// The engine, which has been told the time.
-    fn engine(&mut self) -> &mut Engine;
-
-    /// Sends an event again; see [`Engine::offer_to`].
-    fn rebroadcast(&mut self, outgoing: &Outgoing, only: Option<PeerId>) -> Vec<(PeerId, u64)> {
-        self.engine().offer_to(outgoing, only)
-    }
-
-    /// Takes an event back; see [`Engine::withdraw`].
-    fn withdraw(&mut self, link: Link) {
-        self.engine().withdraw(link);
-    }
-}
-
-impl Graph for Engine {
-    fn engine(&mut self) -> &mut Engine {
-        self
-    }
-}
-
-/// Every message that is not delivered yet, and what to do about it.
+/// Every message that is not confirmed yet, and what to do about it.
 pub struct Outbox {
     settings: Settings,
-    tracker: Tracker,
-    composer: Arc<dyn Composer>,
-    limiter: Option<Arc<dyn RateLimiter>>,
-    /// The source of message ids, positions and notice ids.
-    last_number: u64,
-    /// By position. Every one precedes every queued record.
-    pending: BTreeMap<u64, Record>,
-    /// By position, parked records included.
-    queued: BTreeMap<u64, Record>,
-    /// The events that evidence can still change something for.
-    tracked: HashMap<EventId, Key>,
-    holders: Holders,
-    last_delivered: Option<(u64, Link)>,
-    unpublished: VecDeque<Unpublished>,
-    parking: Option<Parking>,
-    proving: Option<Proving>,
-    /// The last recreation has not been delivered, so those behind it are not made yet.
-    cautious: bool,
-    schedule: Schedule,
-    /// The peers that were sent the latest new event, and have neither refused one nor left.
-    awaited: Vec<PeerId>,
-    /// The event that the schedule is for.
-    scheduled: Option<EventId>,
-    telling: Telling,
-    notices: Notices,
-    reports: Vec<Report>,
-    pruned_before: Option<Slot>,
+    ledger: Ledger,
+    assessor: Assessor,
+    courier: Courier,
+    maker: Maker,
     deadline_ms: u64,
-    store_failing: bool,
+    is_store_failing: bool,
 }
 
 impl Outbox {
-    /// Loads the records, and restores to the graph what it does not store itself.
+    /// Loads the records, and has the graph watch their events.
     pub fn open(
         settings: Settings,
         store: StorePtr,
@@ -96,71 +59,46 @@ impl Outbox {
         limiter: Option<Arc<dyn RateLimiter>>,
         graph: &mut dyn Graph,
     ) -> Result<Self, StoreError> {
-        let (notices, tracker) = (Notices::open(store.clone())?, Tracker(store));
-        let mut outbox = Self {
+        let engine = graph.engine();
+        migrate(&*store, engine)?;
+        Ok(Self {
+            ledger: Ledger::open(store, engine, settings.retry_ms())?,
+            assessor: Assessor::default(),
+            courier: Courier::new(settings.clone(), engine.draw_seed()),
+            maker: Maker::new(composer, limiter),
             settings,
-            composer,
-            limiter,
-            last_number: notices.last_id().max(tracker.last_number()?),
-            tracker,
-            pending: BTreeMap::new(),
-            queued: BTreeMap::new(),
-            tracked: HashMap::new(),
-            holders: Holders::default(),
-            last_delivered: None,
-            unpublished: VecDeque::new(),
-            parking: None,
-            proving: None,
-            cautious: false,
-            schedule: Schedule::default(),
-            awaited: Vec::new(),
-            scheduled: None,
-            telling: Telling::default(),
-            notices,
-            reports: Vec::new(),
-            pruned_before: None,
             deadline_ms: 0,
-            store_failing: false,
-        };
-        let (now_ms, mut withdrawn) = (graph.engine().now().mono_ms, Vec::new());
-        outbox.tracker.clone().for_each(|record| {
-            outbox.last_number = outbox.last_number.max(record.position).max(record.key.msgid.0);
-            match (record.state, record.link) {
-                (State::Delivered, Some(link)) if !record.withdrawn => {
-                    drop(graph.engine().witness(link))
-                }
-                (State::Pending, Some(link)) => {
-                    outbox.unpublished.push_back(Unpublished::stored(record.position, link))
-                }
-                (_, Some(link)) if record.withdrawn => withdrawn.push(link),
-                _ => {}
-            }
-            if record.state.is_open() {
-                outbox.telling.watch(&record, now_ms);
-            }
-            outbox.remember(record);
-        })?;
-        outbox.unpublished.make_contiguous().sort_by_key(|event| event.position);
-        withdrawn.into_iter().for_each(|link| graph.withdraw(link));
-        outbox.rescan(graph);
-        Ok(outbox)
+            is_store_failing: false,
+        })
     }
 
-    /// Does everything that can be done now. Call it after every input, when the store has made
-    /// progress while [`Outbox::awaits_disk`], and at [`Outbox::deadline`].
+    /// Says how messages leave. Until then it is [`SendMode::Private`].
+    pub fn set_send_mode(&mut self, mode: SendMode) {
+        self.courier.mode = mode;
+    }
+
+    /// Says whether anybody could be typing, as is assumed until then. If not, no spare connection
+    /// is kept ready.
+    pub fn set_attended(&mut self, is_attended: bool) {
+        self.courier.is_attended = is_attended;
+    }
+
+    /// Does everything that can be done now. Call it after every input to it or to the engine, when
+    /// the store has made progress while [`Outbox::awaits_disk`], and at [`Outbox::deadline`].
     pub fn poll(&mut self, graph: &mut dyn Graph) {
-        self.deadline_ms = u64::MAX;
-        let steps = [
-            Self::close_witnessed,
-            Self::publish_events,
-            Self::sweep,
-            Self::generate,
-            Self::announce,
-            Self::prune,
+        self.ledger.note_progress(&self.ledger.tracker.0.progress());
+        // Each runs even if one before it could not write.
+        let results = [
+            self.assess(graph).map(|()| u64::MAX),
+            self.courier.poll(&mut self.ledger, &self.assessor.lacks, graph),
+            self.maker.poll(&mut self.ledger, graph),
+            self.announce(graph.engine()),
+            self.ledger.prune(graph.engine()).map(|()| u64::MAX),
         ];
-        let result = steps.map(|step| step(self, graph)).into_iter().collect();
-        self.survive(graph, result);
-        self.store_failing &= self.deadline_ms <= graph.engine().now().mono_ms + STORE_RETRY_MS;
+        let retry_ms = graph.engine().now().mono_ms + STORE_RETRY_MS;
+        let wakes = results.iter().map(|result| *result.as_ref().unwrap_or(&retry_ms));
+        self.deadline_ms = wakes.fold(u64::MAX, u64::min);
+        self.note_store(results.into_iter().find_map(Result::err));
     }
 
     /// The monotonic time at which [`Outbox::poll`] next has something to do.
@@ -170,115 +108,264 @@ impl Outbox {
 
     /// Whether an event waits for its record to reach the disk.
     pub fn awaits_disk(&self) -> bool {
-        !self.unpublished.is_empty()
+        self.ledger.awaits_disk()
     }
 
-    /// Takes a signal from the event graph.
-    pub fn on_signal(&mut self, graph: &mut dyn Graph, signal: Signal) {
-        match signal {
-            Signal::Witnessed { id, peer } => self.on_evidence(graph, id, Some(peer)),
-            Signal::Compared { peer, slot, asked_ms } => self.on_tips(peer, slot, asked_ms),
-            Signal::PeerUp(peer) => self.on_peer_up(graph, peer),
-            Signal::PeerDown(peer) => self.on_peer_down(peer),
-            Signal::Synced => self.schedule.prompt(),
-            Signal::Rotated => self.scheduled = None,
+    /// Accepts all the `parts` of a line, or none.
+    pub fn submit(
+        &mut self,
+        graph: &mut dyn Graph,
+        parts: Vec<Submission>,
+    ) -> Result<Accepted, SubmitError> {
+        self.check_room(parts.len())?;
+        let (engine, ledger) = (graph.engine(), &mut self.ledger);
+        let wall_ms = engine.now().wall_ms;
+        let new = |part| Record::new(MsgId(ledger.next_number(wall_ms)), part, wall_ms);
+        let records: Vec<_> = parts.into_iter().map(new).collect();
+        let msgids = records.iter().map(|record| record.key.msgid).collect();
+        Ok(Accepted { msgids, ticket: self.maker.accept(ledger, engine, records)? })
+    }
+
+    /// Tries parked messages again now.
+    pub fn unpark(&mut self) {
+        self.maker.unpark();
+    }
+
+    /// The proof that is wanted, if it has not been taken yet.
+    pub fn take_proof_job(&mut self) -> Option<ProofJob> {
+        self.maker.take_proof_job()
+    }
+
+    /// Takes the event of a [`ProofJob`] with its blob, or why there is none.
+    pub fn on_proof(&mut self, graph: &mut dyn Graph, proved: Result<Outgoing, String>) {
+        if let Err(error) = self.maker.on_proof(&mut self.ledger, graph, proved) {
+            self.note_store(Some(error));
         }
     }
 
-    /// The records that changed since the last call.
+    /// The records that changed since the last call of this or [`Outbox::take_full_reports`].
     pub fn take_reports(&mut self) -> Vec<Report> {
-        std::mem::take(&mut self.reports)
+        self.take_full_reports().into_iter().map(|full| full.report).collect()
+    }
+
+    /// The same, with whether each is confirmed.
+    pub fn take_full_reports(&mut self) -> Vec<FullReport> {
+        std::mem::take(&mut self.ledger.reports)
     }
 
     /// Whether a notice was added since the last call.
     pub fn take_has_new_notice(&mut self) -> bool {
-        std::mem::take(&mut self.notices.fresh)
+        std::mem::take(&mut self.ledger.notices.fresh)
     }
 
     /// What `user` has yet to be told, oldest first.
     pub fn notices(&self, user: &str) -> Vec<Notice> {
-        self.notices.of(user)
+        self.ledger.notices.of(user)
     }
 
     /// Forgets a notice that a client has received.
     pub fn dismiss(&mut self, id: u64) {
-        self.notices.dismiss(id);
+        self.ledger.notices.dismiss(id);
     }
 
-    /// Rises with the clock too, so that a write lost in a crash does not repeat a number.
-    fn next_number(&mut self, wall_ms: u64) -> u64 {
-        self.last_number = self.last_number.saturating_add(1).max(wall_ms << 8);
-        self.last_number
+    /// The messages that have no event in the graph yet, each with the time it was accepted.
+    pub fn unsent(&self) -> Vec<(MsgId, u64, Submission)> {
+        let describe =
+            |record: &Record| Some((record.key.msgid, record.created_ms, record.submission()?));
+        self.ledger.unsent.values().filter_map(describe).collect()
     }
 
-    fn wake_at(&mut self, mono_ms: u64) {
-        self.deadline_ms = self.deadline_ms.min(mono_ms);
+    /// The failed messages, then the open ones in the order they will be delivered.
+    pub fn undelivered(&self, graph: &mut dyn Graph) -> Result<Vec<Undelivered>, StoreError> {
+        let mut failed = Vec::new();
+        self.ledger.tracker.for_each(|record| {
+            failed.extend(Some(record).filter(|record| record.state() == State::Failed));
+        })?;
+        let mut open: Vec<_> =
+            self.ledger.unsent.values().filter(|it| it.state().is_open()).collect();
+        open.sort_by_key(|record| record.position);
+        let describe = |record: &Record| {
+            let why =
+                reason(&self.maker, &self.courier, self.is_store_failing, graph.engine(), record);
+            Some(Undelivered {
+                msgid: record.key.msgid,
+                target: record.conversation.target.clone(),
+                state: record.state(),
+                reason: wording::reason(&why),
+                created_ms: record.created_ms,
+                message: record.submission()?,
+            })
+        };
+        Ok(failed.iter().chain(open).filter_map(describe).collect())
     }
 
-    fn survive(&mut self, graph: &mut dyn Graph, result: Result<(), StoreError>) {
-        if let Err(error) = result {
-            if !std::mem::replace(&mut self.store_failing, true) {
-                warn!("Cannot record the progress of messages, and will keep trying: {error}");
-            }
-            self.wake_at(graph.engine().now().mono_ms + STORE_RETRY_MS);
+    /// Whether a status for this event could change anything.
+    pub fn tracks(&self, id: &EventId) -> bool {
+        self.ledger.watched.contains_key(id)
+    }
+
+    /// Takes a peer's status for any event.
+    #[deprecated(note = "`poll` takes the evidence from the engine; give the status to that alone")]
+    pub fn on_status(&mut self, graph: &mut dyn Graph, peer: PeerId, status: EventPutStatus) {
+        let engine = graph.engine();
+        engine.receive(peer, GraphMessage::EventPutStatus(status));
+        let record =
+            self.ledger.watched.get(&status.id).and_then(|&key| self.ledger.get(key).ok()?);
+        if let (EventPutResult::Has { .. }, Some(link)) =
+            (status.result, record.and_then(|it| it.link()))
+        {
+            engine.witness(link);
         }
+        self.poll(graph);
     }
 
-    /// Writes `records` in one transaction, and then makes memory agree.
-    fn commit(&mut self, records: Vec<Record>) -> Result<Ticket, StoreError> {
-        let ticket = self.tracker.write(&records)?;
-        for record in records {
-            self.reports.push(record.report());
-            self.remember(record);
-        }
-        Ok(ticket)
+    /// Takes a signal from the event graph.
+    #[deprecated(note = "`poll` takes what it needs from the engine")]
+    pub fn on_signal(&mut self, graph: &mut dyn Graph, _signal: Signal) {
+        self.poll(graph);
     }
 
-    fn remember(&mut self, record: Record) {
-        for open in [&mut self.pending, &mut self.queued] {
-            if open.get(&record.position).is_some_and(|old| old.key == record.key) {
-                open.remove(&record.position);
-            }
-        }
-        match (record.state, record.link) {
-            (State::Delivered, Some(link)) => {
-                if self.last_delivered.is_none_or(|(position, _)| position <= record.position) {
-                    self.last_delivered = Some((record.position, link));
+    /// Makes up for signals that were lost.
+    #[deprecated(note = "`poll` takes what it needs from the engine")]
+    pub fn rescan(&mut self, graph: &mut dyn Graph) {
+        self.poll(graph);
+    }
+
+    /// The current generation of one of `user`'s messages, with all known evidence applied.
+    pub(super) fn find(
+        &mut self,
+        graph: &mut dyn Graph,
+        user: &str,
+        msgid: MsgId,
+    ) -> Result<Option<Record>, StoreError> {
+        self.assess(graph)?;
+        Ok(self.ledger.tracker.current(msgid)?.filter(|record| record.conversation.user == user))
+    }
+
+    /// The newest `limit` of `user`'s messages that are delivered and still kept, and their number.
+    pub(super) fn unconfirmed_of(
+        &self,
+        user: &str,
+        limit: usize,
+    ) -> Result<(Vec<Record>, usize), StoreError> {
+        let (mut newest, mut count) = (std::collections::VecDeque::new(), 0);
+        self.ledger.tracker.for_each(|record| {
+            let is_kept = record.state() == State::Delivered && record.words().is_some();
+            if is_kept && record.conversation.user == user {
+                count += 1;
+                newest.push_back(record);
+                if newest.len() > limit {
+                    newest.pop_front();
                 }
             }
-            (_, Some(link)) => drop(self.tracked.insert(link.id, record.key)),
-            (_, None) => {}
-        }
-        match record.state {
-            State::Pending => drop(self.pending.insert(record.position, record)),
-            State::Queued | State::Parked => drop(self.queued.insert(record.position, record)),
-            _ => {}
-        }
-    }
-
-    fn open_record(&self, position: u64) -> Option<&Record> {
-        self.pending.get(&position).or_else(|| self.queued.get(&position))
-    }
-
-    /// Removes the closed records that are older than the history.
-    fn prune(&mut self, graph: &mut dyn Graph) -> Result<(), StoreError> {
-        let floor = graph.engine().history_floor();
-        let Some(floor) = floor.filter(|_| floor != self.pruned_before) else { return Ok(()) };
-        let mut expired = Vec::new();
-        self.tracker.for_each(|record| {
-            let slot = record.link.map(|link| link.slot).max(Some(Slot::at(record.updated_ms)));
-            if !record.state.is_open() && slot < Some(floor) {
-                expired.push((record.key, record.event_id()));
-            }
         })?;
-        if !expired.is_empty() {
-            self.tracker.keep_last_number(self.last_number)?;
-        }
-        for (key, id) in expired {
-            self.tracker.remove(key)?;
-            id.into_iter().for_each(|id| _ = self.tracked.remove(&id));
-        }
-        self.pruned_before = Some(floor);
+        Ok((newest.into(), count))
+    }
+
+    pub(super) fn doubt(&self, engine: &Engine) -> Doubt {
+        doubt(self.courier.mode, engine)
+    }
+
+    /// Queues a failed message again, behind the others, or hurries an open one.
+    pub(super) fn retry(
+        &mut self,
+        graph: &mut dyn Graph,
+        record: &Record,
+    ) -> Result<(), SubmitError> {
+        self.courier.hurry(&record.conversation);
+        self.unpark();
+        let Stage::Failed { words, .. } = &record.stage else { return Ok(()) };
+        self.check_room(1)?;
+        let wall_ms = graph.engine().now().wall_ms;
+        let [failed, again] = self.ledger.renewal(record, words, 0, wall_ms)?;
+        let position = self.ledger.next_number(wall_ms);
+        let again = Record { position, announced: true, delivered_ms: None, ..again };
+        self.ledger.commit(graph.engine(), vec![failed, again])?;
         Ok(())
+    }
+
+    /// Stops working on a message, and removes its words.
+    pub(super) fn cancel(
+        &mut self,
+        graph: &mut dyn Graph,
+        record: &Record,
+    ) -> Result<(), StoreError> {
+        let stage = match record.link() {
+            Some(link) if record.state() == State::Delivered => {
+                Stage::Settled { link, is_confirmed: false }
+            }
+            link => Stage::Cancelled { link },
+        };
+        let closed = record.at(stage, graph.engine().now().wall_ms);
+        self.ledger.end(graph, record, vec![closed], None)
+    }
+
+    fn assess(&mut self, graph: &mut dyn Graph) -> Result<(), StoreError> {
+        self.assessor.collect(graph.engine(), &self.ledger, &mut self.courier);
+        self.assessor.apply(&mut self.ledger, graph)?;
+        self.assessor.recreate_lacked(&mut self.ledger, graph.engine(), &self.settings)?;
+        self.assessor.expire(&mut self.ledger, graph.engine())
+    }
+
+    fn announce(&mut self, engine: &mut Engine) -> Result<u64, StoreError> {
+        let Self { ledger, maker, courier, is_store_failing, .. } = self;
+        let why = |engine: &mut Engine, record: &Record| {
+            reason(maker, courier, *is_store_failing, engine, record)
+        };
+        let slow_ms = announcer::announce_slow(ledger, engine, why)?;
+        let doubt_ms = announcer::announce_doubt(ledger, engine, || doubt(courier.mode, engine))?;
+        Ok(slow_ms.min(doubt_ms))
+    }
+
+    fn check_room(&self, messages: usize) -> Result<(), SubmitError> {
+        let waiting = self.ledger.unsent.len();
+        if waiting + messages > self.settings.max_queued {
+            return Err(SubmitError::TooMany(waiting));
+        }
+        Ok(self.ledger.tracker.0.check_space()?)
+    }
+
+    fn note_store(&mut self, error: Option<StoreError>) {
+        if let Some(error) = error.as_ref().filter(|_| !self.is_store_failing) {
+            warn!("Cannot record the progress of messages, and will keep trying: {error}");
+        }
+        self.is_store_failing = error.is_some();
+    }
+}
+
+/// Why a message is not delivered. What the user can mend comes first.
+fn reason(
+    maker: &Maker,
+    courier: &Courier,
+    is_store_failing: bool,
+    engine: &mut Engine,
+    record: &Record,
+) -> Reason {
+    let (status, unmade) =
+        (engine.status(), maker.reason(engine).filter(|_| record.link().is_none()));
+    match (&record.stage, unmade) {
+        (Stage::Failed { failure, .. }, _) => {
+            Reason::Failed { failure: failure.clone(), attempts: record.attempts }
+        }
+        (_, Some(parked @ Reason::Parked(_))) => parked,
+        _ if wording::clock_skew(status.clock_skew_ms).is_some() => {
+            Reason::ClockSkew(status.clock_skew_ms)
+        }
+        _ if status.peers == 0 => Reason::NoPeers,
+        _ if !status.synced => Reason::Syncing,
+        _ if is_store_failing => Reason::StoreFailing,
+        (_, unmade) => {
+            let ahead = courier.reason(&record.conversation).filter(|it| *it != Reason::NoReceipt);
+            ahead.or(unmade).unwrap_or(Reason::NoReceipt)
+        }
+    }
+}
+
+fn doubt(mode: SendMode, engine: &Engine) -> Doubt {
+    let dialled = policy::count(engine.neighbours().iter().filter(|peer| peer.is_dialled));
+    match mode {
+        SendMode::Flood => Doubt::Flooding,
+        _ if dialled < 2 && engine.spare() == SpareState::Unavailable => Doubt::TooFewDialled,
+        _ => Doubt::NoEcho,
     }
 }

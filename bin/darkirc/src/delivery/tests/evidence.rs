@@ -1,7 +1,6 @@
 //! Recording messages, and the three kinds of evidence that close them.
 
 use darkirc_core::event_graph::SLOT_MS;
-use darkirc_core::event_graph::test_helpers::put_of;
 use darkirc_core::kvdb::{MemoryStore, StoreError, Ticket};
 
 use super::State::{Delivered, Pending, Queued};
@@ -30,12 +29,11 @@ fn the_record_is_flushed_before_the_event_is_inserted_or_sent() {
 }
 
 #[test]
-fn a_crash_that_loses_the_event_finds_the_record_pending() {
+fn a_power_cut_finds_the_record_pending() {
     let (net, store) = (Harness::default(), MemoryStore::new());
     let author = Author::with(&net, on_store(&store));
     author.say("survivor");
     store.sync();
-    wait_until("the event", || author.node.graph.last_seq() == 1);
     let before = author.records();
     drop(author);
     store.crash(Ticket::default());
@@ -52,8 +50,9 @@ fn each_peer_is_counted_once_and_only_for_our_events() {
     let net = Harness::default();
     let author = Author::new(&net);
     let changes = author.delivery.subscribe();
+    author.delivery.set_send_mode(SendMode::Flood);
     let [a, b] = [(); 2].map(|()| Scripted::silent(&net, &author));
-    let [first, second] = ["first", "second"].map(|text| author.publish(text).id());
+    let [first, second] = ["first", "second"].map(|text| b.expect(author.publish(text)));
     [EventId([1; 32]), first, first, first].into_iter().for_each(|id| a.has(id));
     wait_until("the first holder", || author.states() == [Delivered, Pending]);
     [first, first, second].into_iter().for_each(|id| b.has(id));
@@ -66,12 +65,12 @@ fn each_peer_is_counted_once_and_only_for_our_events() {
 }
 
 #[test]
-fn a_foreign_child_closes_a_message_and_its_ancestors() {
+fn a_receipt_delivers_a_message_and_its_ancestors() {
     let net = Harness::default();
     let author = Author::new(&net);
     let peer = Scripted::silent(&net, &author);
-    let [_, second, _] = ["first", "second", "third"].map(|text| author.publish(text));
-    peer.channel.send(&put_of(&second.child(net.now_ms(), "an answer")));
+    let [_, second, _] = ["first", "second", "third"].map(|text| peer.expect(author.publish(text)));
+    peer.has(second);
     wait_until("the evidence", || author.states() == [Delivered, Delivered, Pending]);
 }
 

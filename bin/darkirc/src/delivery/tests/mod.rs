@@ -1,8 +1,12 @@
 //! The tracker and the monitor, on nodes with real connections and a clock that the tests move.
 
+mod confirmation;
+mod desk;
 mod evidence;
 mod parking;
 mod recreation;
+mod routing;
+mod storage;
 mod telling;
 
 use std::sync::Arc;
@@ -18,6 +22,8 @@ use darkirc_core::event_graph::{Event, EventId};
 use darkirc_core::net::{ChannelPtr, Payload, Protocol};
 use parking_lot::Mutex;
 
+use super::record::Stage;
+use super::tracker::Tracker;
 use super::*;
 
 const USER: &str = "alice";
@@ -103,11 +109,13 @@ impl Author {
         self.delivery.submit(vec![message(text)]).unwrap().msgids[0]
     }
 
-    /// Says `text`, and waits until its event is in the graph.
+    /// Says `text`, and waits for its event. No peer may take that meanwhile.
     fn publish(&self, text: &str) -> Event {
-        let before = self.node.graph.last_seq();
-        self.say(text);
-        wait_for("the event", || self.node.graph.journal().arrivals(before, 1).unwrap().pop()).event
+        let (msgid, tracker) = (self.say(text), Tracker(self.node.store.clone()));
+        wait_for("the event", || match tracker.current(msgid).unwrap()?.stage {
+            Stage::Outside(.., outgoing) => Some(outgoing.put.event),
+            _ => None,
+        })
     }
 
     fn records(&self) -> Vec<Report> {
@@ -190,6 +198,12 @@ impl Scripted {
 
     fn silent(net: &Harness, author: &Author) -> Self {
         Self::join(net, author, NodeOptions::default(), None)
+    }
+
+    /// Waits until it has been put `event`.
+    fn expect(&self, event: Event) -> EventId {
+        wait_until("the put", || self.puts().contains(&event));
+        event.id()
     }
 
     fn has(&self, id: EventId) {

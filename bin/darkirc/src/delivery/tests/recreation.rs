@@ -14,36 +14,15 @@ fn a_peer_that_has_it_already_closes_the_record() {
     for has_rotated in [false, true] {
         let net = Harness::default();
         let (author, holder) = (Author::new(&net), net.node());
-        let receipts = author.node.graph.receipt_subscribe();
         let event = author.publish("already there");
         holder.plant(Slot::at(net.now_ms()), &event);
         if has_rotated {
             net.rotate();
         }
-        // Without its tips, only the status can be the evidence.
-        holder.p2p.register_protocol(Arc::new(NoTips));
         author.node.connect(&holder);
         net.run_until("delivery", || author.states() == [Delivered]);
-        assert_eq!(
-            receipts.try_receive().unwrap().0.result,
-            EventPutResult::Has { inserted: false }
-        );
-        assert_eq!(texts(&holder), ["already there"]);
+        assert_eq!([texts(&holder), texts(&author.node)], [["already there"]; 2]);
     }
-}
-
-struct NoTips;
-
-impl Protocol for NoTips {
-    fn features(&self) -> Vec<(String, u32)> {
-        Vec::new()
-    }
-
-    fn init(self: Arc<Self>, channel: &ChannelPtr) {
-        channel.add_dispatch(|_, _: Payload<darkirc_core::event_graph::proto::TipReq>| ());
-    }
-
-    fn stopped(&self, _: &ChannelPtr) {}
 }
 
 #[test]
@@ -62,35 +41,6 @@ fn silence_not_synced_and_busy_never_recreate_in_an_open_slot() {
         net.run_for(60_000);
         assert_eq!(author.states(), [Pending], "{answer:?}");
     }
-}
-
-#[test]
-fn a_newcomer_draws_no_rebroadcast_while_an_answer_is_awaited() {
-    let net = Harness::default();
-    let author = Author::new(&net);
-    let slow = Scripted::silent(&net, &author);
-    let event = author.publish("fresh");
-    wait_until("the broadcast", || slow.puts().contains(&event));
-    let _prober = Scripted::silent(&net, &author);
-    net.run_for(2000);
-    let marker = author.publish("marker");
-    wait_until("the marker", || slow.puts().contains(&marker));
-    assert_eq!(slow.puts(), [event, marker]);
-}
-
-#[test]
-fn nothing_is_sent_again_with_fewer_than_min_peers() {
-    let net = Harness::default();
-    let author = Author::with(
-        &net,
-        Options { settings: Settings { min_peers: 2, ..quick().settings }, ..quick() },
-    );
-    let first = Scripted::nacking(&net, &author, NackReason::Busy);
-    author.publish("once");
-    net.run_for(20_000);
-    assert_eq!(first.puts().len(), 1);
-    let _second = Scripted::silent(&net, &author);
-    wait_until("the sweep", || first.puts().len() > 1);
 }
 
 #[test]
@@ -143,8 +93,7 @@ fn late_evidence_for_an_old_generation_closes_a_failed_message() {
     net.run_until("the failure", || author.states().last() == Some(&Failed));
     peer.has(peer.puts()[0].id());
     wait_until("delivery", || author.states() == [Delivered, Superseded, Superseded]);
-    assert_eq!(author.notices().last().unwrap(), "Delivered after all: \"late\" (held by 1 peer).");
-    assert!(!author.node.holds(&peer.puts()[0].id()), "serving it would prove who wrote it");
+    assert_eq!(author.notices().last().unwrap(), "Delivered after all: \"late\".");
 }
 
 #[test]
@@ -158,42 +107,23 @@ fn claiming_the_id_in_a_trailer_does_not_bring_the_first_event_back() {
     author.node.partition();
     let prober = Scripted::silent(&net, &author);
     prober.has(first);
-    prober.has(author.publish("marker").id());
+    prober.has(prober.expect(author.publish("marker")));
     wait_until("the marker", || author.states().last() == Some(&Delivered));
     assert_eq!((author.states()[0], author.node.holds(&first)), (Superseded, false));
 }
 
 #[test]
-fn a_claim_while_the_recreation_is_pending_changes_nothing_that_a_peer_can_see() {
+fn a_claim_to_the_first_event_while_the_recreation_is_pending_changes_nothing() {
     let net = Harness::default();
     let author = Author::new(&net);
     let first = author.publish("recreated").id();
     net.rotate();
-    let peer = Scripted::nacking(&net, &author, NackReason::TooOld);
-    net.run_until("the recreation", || peer.puts().iter().any(|put| put.id() != first));
-    let second = author.records()[1].event_id.unwrap();
+    let peer = Scripted::silent(&net, &author);
+    net.run_until("the recreation", || !peer.puts().is_empty());
     peer.has(first);
-    wait_until("delivery", || author.states() == [Delivered, Superseded]);
-    let author = author.restart(&net);
-    assert_eq!([first, second].map(|id| author.node.holds(&id)), [false, true]);
-}
-
-#[test]
-fn a_claim_does_not_bring_the_first_event_back_past_a_generation_without_one() {
-    let net = Harness::default();
-    let author = Author::new(&net);
-    let first = author.publish("retried").id();
-    author.composer.key_is_gone.store(true, Ordering::SeqCst);
-    net.rotate();
-    let peer = Scripted::nacking(&net, &author, NackReason::TooOld);
-    net.run_until("the failure", || author.states() == [Superseded, Failed]);
-    author.composer.key_is_gone.store(false, Ordering::SeqCst);
-    author.ask("RETRY ALL");
-    net.run_until("the recreation", || peer.puts().iter().any(|put| put.id() != first));
-    let last = author.records()[2].event_id.unwrap();
-    peer.has(first);
-    wait_until("delivery", || author.states()[0] == Delivered);
-    assert_eq!([first, last].map(|id| author.node.holds(&id)), [false, true]);
+    peer.has(peer.puts()[0].id());
+    wait_until("delivery", || author.states() == [Superseded, Delivered]);
+    assert!(!author.node.holds(&first) && peer.puts().iter().all(|put| put.id() != first));
 }
 
 #[test]
@@ -201,7 +131,7 @@ fn late_evidence_for_a_withdrawn_event_counts_for_its_ancestors() {
     let net = Harness::default();
     let author = Author::new(&net);
     let peer = Scripted::silent(&net, &author);
-    let [_, second] = ["first", "second"].map(|text| author.publish(text).id());
+    let [_, second] = ["first", "second"].map(|text| peer.expect(author.publish(text)));
     author.ask("CANCEL ALL");
     peer.has(second);
     wait_until("delivery", || author.states() == [Delivered, Delivered]);

@@ -1,6 +1,7 @@
 //! Notices and `DeliveryServ`.
 
 use super::State::Delivered;
+use super::desk::{Desk, Does};
 use super::*;
 
 #[test]
@@ -16,16 +17,15 @@ fn quick_success_is_silent() {
 
 #[test]
 fn one_notice_each_way_covers_a_run_and_survives_a_restart() {
-    let net = Harness::default();
-    let (author, reader) = (Author::new(&net), net.node());
-    ["one", "two", "three"].into_iter().for_each(|text| _ = author.publish(text));
-    let author = author.restart(&net);
-    assert_eq!(author.notices(), ["Pending: \"one\" (no peers). It is saved, and will be sent."]);
-    assert_eq!(author.delivery.notices("somebody else"), []);
-    author.delivery.dismiss(author.delivery.notices(USER)[0].id);
-    author.node.connect(&reader);
-    net.run_until("delivery", || author.states() == [Delivered; 3]);
-    assert_eq!(author.restart(&net).notices(), ["Delivered: \"one\" and 2 more (held by 1 peer)."]);
+    let mut desk = Desk::new();
+    ["one", "two", "three"].into_iter().for_each(|text| _ = desk.say(text));
+    let mut desk = desk.restart(1000);
+    assert_eq!(desk.notices(), ["Pending: \"one\" (no peers). It is saved, and will be sent."]);
+    assert_eq!(desk.outbox.notices("somebody else"), []);
+    desk.outbox.dismiss(desk.outbox.notices(USER)[0].id);
+    desk.dial(1, Does::Hold);
+    assert_eq!(desk.states(), [Delivered; 3]);
+    assert_eq!(desk.restart(1000).notices(), ["Delivered: \"one\" and 2 more."]);
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_wrong_clock_is_named_as_the_reason() {
     let author = Author::new(&net);
     let _peer = Scripted::nacking(&behind, &author, NackReason::Invalid);
     author.publish("from the future");
-    assert!(author.ask("STATUS").ends_with("(your clock is 3 minutes ahead of your peers')"));
+    assert!(author.ask("STATUS").contains("(your clock is 3 minutes ahead of your peers')"));
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn the_service_shows_and_changes_only_the_users_own_messages() {
     let msgid = author.say("mine");
     assert_eq!(
         author.ask("STATUS"),
-        format!("{msgid} pending to #dev, 0 seconds old: \"mine\" (no peers)")
+        format!("{msgid} pending to #dev, 0 seconds old: \"mine\" (no peers), confirmed: no")
     );
     for line in [
         "STATUS".to_owned(),

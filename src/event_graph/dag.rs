@@ -1,9 +1,7 @@
 //! The shape of one DAG, in memory. Contents stay in the journal.
 //!
-//! A node stores its own events before others', so nothing that peers see may follow the order of
-//! arrival. Ties are broken by id.
-
-mod withdrawal;
+//! The order of arrival shows who a node's neighbours are, so nothing that peers see may follow it.
+//! Ties are broken by id.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +11,6 @@ use indexmap::IndexMap;
 use super::event::{CARRIER_CONTENT, Fault, HEADER_BYTES, MAX_PARENTS};
 use super::proto::{Cursor, MAX_HEADERS, MAX_TIPS};
 use super::{DagId, Event, EventId, Header};
-use withdrawal::Withdrawn;
 
 /// A node's position in its DAG. Parents come before their children; the genesis is 0.
 pub(super) type Index = u32;
@@ -33,10 +30,8 @@ pub(super) struct Node {
     content_hash: [u8; 32],
     parents: [Index; MAX_PARENTS],
     pub layer: u32,
-    /// Some peer is known to hold it. Then so are its ancestors.
-    pub witnessed: bool,
-    /// We made it and took it back. Then so are its descendants.
-    pub withdrawn: bool,
+    /// This node made it. No answer to a peer may depend on that.
+    pub local: bool,
     /// Only its header is held.
     pub hollow: bool,
     /// It or an ancestor is hollow, so we cannot serve its ancestry.
@@ -56,39 +51,44 @@ impl Node {
     }
 }
 
-/// Which events we admit to holding. Every view includes the ancestors of what it includes.
-#[derive(Clone, Copy)]
-pub(super) struct View {
-    /// In a closed slot our own events without evidence are withheld, as they may be recreated.
-    pub closed: bool,
-    /// A legacy peer must never hear of what we cannot serve.
-    pub legacy: bool,
+/// Which events a peer is told of. Each view includes the ancestors of what it includes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum View {
+    All,
+    /// Those whose whole ancestry we have the content of.
+    Servable,
 }
 
 impl View {
     pub fn shows(self, node: &Node) -> bool {
-        !(node.withdrawn || (self.closed && !node.witnessed) || (self.legacy && node.tainted))
+        self == Self::All || !node.tainted
     }
 }
 
 /// A set of nodes that includes the ancestors of each.
-#[derive(Default)]
-pub(super) struct Ancestry(Vec<bool>);
+#[derive(Clone, Default)]
+pub(super) struct Ancestry(Vec<u64>);
 
 impl Ancestry {
     pub fn contains(&self, index: Index) -> bool {
-        index == 0 || self.0.get(index as usize) == Some(&true)
+        let word = self.0.get(index as usize / 64);
+        index == 0 || word.is_some_and(|word| word >> (index % 64) & 1 == 1)
     }
 
-    pub fn add(&mut self, dag: &Dag, index: Index) {
-        self.0.resize(dag.nodes.len(), false);
-        let mut stack = vec![index];
+    /// Adds a node and its ancestors, and returns those that were not there.
+    pub fn add(&mut self, dag: &Dag, index: Index) -> Vec<Index> {
+        self.0.resize(dag.nodes.len().div_ceil(64), 0);
+        let (mut added, mut stack) = (Vec::new(), vec![index]);
         while let Some(index) = stack.pop() {
-            if let Some(member @ false) = self.0.get_mut(index as usize) {
-                *member = true;
-                stack.extend(dag.at(index).into_iter().flat_map(|(_, node)| node.parents()));
+            if !self.contains(index)
+                && let Some((_, node)) = dag.at(index)
+            {
+                self.0[index as usize / 64] |= 1 << (index % 64);
+                added.push(index);
+                stack.extend(node.parents());
             }
         }
+        added
     }
 }
 
@@ -102,7 +102,6 @@ pub(super) enum Unfit {
 pub(super) struct Dag {
     pub id: DagId,
     nodes: IndexMap<EventId, Node>,
-    /// The tips of what is not withdrawn.
     tips: TipSet,
     /// How many events were hollow when they came.
     pub hollows: usize,
@@ -111,35 +110,30 @@ pub(super) struct Dag {
     /// Some nodes are marked as tainted that no longer are.
     pub taint_is_stale: bool,
     bytes: usize,
-    withdrawn: Withdrawn,
 }
 
 impl Dag {
     pub fn new(id: DagId) -> Self {
-        let (nodes, tips, hollows, filled_seqs, taint_is_stale, bytes, withdrawn) =
-            Default::default();
-        let mut dag =
-            Self { id, nodes, tips, hollows, filled_seqs, taint_is_stale, bytes, withdrawn };
+        let (nodes, tips, hollows, filled_seqs, taint_is_stale, bytes) = Default::default();
+        let mut dag = Self { id, nodes, tips, hollows, filled_seqs, taint_is_stale, bytes };
         let genesis = id.genesis();
-        dag.insert(genesis.id(), &genesis, 0, 0);
-        dag.witness(0);
+        dag.insert(genesis.id(), &genesis, 0, 0, false);
         dag
     }
 
-    /// How many events it has besides the genesis and the withdrawn.
+    /// How many events it has besides the genesis.
     pub fn len(&self) -> usize {
-        self.nodes.len() - 1 - self.withdrawn.count
+        self.nodes.len() - 1
     }
 
-    /// The size of the events that are not withdrawn, and their blobs.
+    /// The size of its events and their blobs.
     pub fn bytes(&self) -> usize {
-        self.bytes - self.withdrawn.bytes
+        self.bytes
     }
 
-    /// An event that is not withdrawn.
     pub fn find(&self, id: &EventId) -> Option<(Index, &Node)> {
         let (index, _, node) = self.nodes.get_full(id)?;
-        (!node.withdrawn).then_some((index as Index, node))
+        Some((index as Index, node))
     }
 
     pub fn contains(&self, id: &EventId) -> bool {
@@ -200,7 +194,14 @@ impl Dag {
 
     /// Adds an event that passed [`Dag::check`], or gives a hollow one its content. `bytes` is
     /// the size of that and its blob.
-    pub fn insert(&mut self, id: EventId, event: &Event, bytes: usize, seq: u64) -> Index {
+    pub fn insert(
+        &mut self,
+        id: EventId,
+        event: &Event,
+        bytes: usize,
+        seq: u64,
+        local: bool,
+    ) -> Index {
         self.bytes += HEADER_BYTES + bytes;
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
         let Header { timestamp, parents, layer, content_hash } = event.header;
@@ -218,8 +219,7 @@ impl Dag {
             content_hash,
             parents: [NO_PARENT; MAX_PARENTS],
             layer: layer as u32,
-            witnessed: false,
-            withdrawn: false,
+            local,
             hollow,
             tainted: hollow,
             carrier,
@@ -240,21 +240,37 @@ impl Dag {
         index
     }
 
-    /// Notes that a peer holds this event, and returns it and its ancestors that had no witness.
-    pub fn witness(&mut self, index: Index) -> Vec<EventId> {
-        let (mut news, mut stack, mut revived) = (Vec::new(), vec![index], false);
-        while let Some(index) = stack.pop() {
-            let Some((&id, node)) = self.nodes.get_index_mut(index as usize) else { continue };
-            if !std::mem::replace(&mut node.witnessed, true) {
-                revived |= std::mem::take(&mut node.withdrawn);
-                news.push(id);
-                stack.extend(node.parents());
+    /// Notes that a peer has supplied an event that this node made.
+    pub fn mark_foreign(&mut self, id: &EventId) {
+        if let Some(node) = self.nodes.get_mut(id) {
+            node.local = false;
+        }
+    }
+
+    /// An event and its descendants, parents first.
+    pub fn family(&self, root: Index) -> Vec<Index> {
+        let mut family = vec![root];
+        for (index, _, node) in self.iter().skip(root as usize) {
+            if node.parents().any(|parent| family.binary_search(&parent).is_ok()) {
+                family.push(index);
             }
         }
-        if revived {
-            self.recount();
+        family
+    }
+
+    /// Removes a [`Dag::family`]. Every [`Index`] from before is void.
+    pub fn remove(&mut self, family: &[Index]) {
+        for (index, (id, mut node)) in (0..).zip(std::mem::take(&mut self.nodes)) {
+            if family.binary_search(&index).is_ok() {
+                self.bytes -= HEADER_BYTES + node.bytes as usize;
+                continue;
+            }
+            for parent in node.parents.iter_mut().filter(|parent| **parent != NO_PARENT) {
+                *parent -= family.partition_point(|removed| removed < parent) as Index;
+            }
+            self.nodes.insert(id, node);
         }
-        news
+        self.tips = self.tips_among(|_, _| true);
     }
 
     /// Catches up with the hollow events that have been filled. It walks the whole DAG.
@@ -296,15 +312,20 @@ impl Dag {
         self.tips_of(|_, node| view.shows(node), limit)
     }
 
-    /// The highest `limit` tips to build on. A carrier at a tip is left out: it is not pushed to
-    /// legacy peers, so one planted here alone would mark our next event as ours.
-    pub fn parents(&self, view: View, limit: usize) -> Vec<(u64, EventId)> {
-        let tips = self.tips(view, limit);
-        if tips.iter().all(|(_, id)| self.find(id).is_some_and(|(_, node)| !node.carrier)) {
+    /// The highest `limit` tips to build on, in a set that includes the ancestors of its members.
+    /// A carrier at a tip is left out: it is not pushed to legacy peers, so one planted here alone
+    /// would mark our next event as ours.
+    pub fn parents(&self, member: impl Fn(Index) -> bool, limit: usize) -> Vec<(u64, EventId)> {
+        let is_fit =
+            |index, node: &Node| member(index) && View::Servable.shows(node) && !node.carrier;
+        let tips = highest(&self.tips, limit);
+        if tips.iter().all(|(_, id)| self.find(id).is_some_and(|(at, node)| is_fit(at, node))) {
             return tips;
         }
-        let messages = self.iter().filter(|(.., node)| view.shows(node) && !node.carrier);
-        let spreading = self.ancestry(messages.map(|(_, id, _)| id));
+        let mut spreading = Ancestry::default();
+        for (index, ..) in self.iter().rev().filter(|&(index, _, node)| is_fit(index, node)) {
+            spreading.add(self, index);
+        }
         self.tips_of(|index, _| spreading.contains(index), limit)
     }
 

@@ -1,0 +1,28 @@
+//! Brings the records of format 1 up to date.
+
+use darkirc_core::event_graph::Engine;
+use darkirc_core::kvdb::{Migration, Store, StoreError};
+
+use super::stored::{self, Version1};
+use super::tracker::{self, TREE};
+
+const TO_FORMAT_2: Migration = Migration::new("outbound records of format 2", TREE);
+
+/// Every step can be repeated, so a crash at any point only means that it is.
+pub(super) fn migrate(store: &dyn Store, engine: &mut Engine) -> Result<(), StoreError> {
+    if TO_FORMAT_2.is_done(store)? {
+        return Ok(());
+    }
+    // Format 1 kept own events in the graph whether or not a peer held them.
+    let mut unheld = Vec::new();
+    store.for_each(TREE, |_, bytes| {
+        match Version1::decode(bytes).ok().and_then(|record| record.event()) {
+            Some((link, true)) => _ = engine.witness(link),
+            Some((link, false)) => unheld.push(link),
+            None => {}
+        }
+        Ok::<_, StoreError>(())
+    })?;
+    unheld.into_iter().for_each(|link| engine.withdraw(link));
+    TO_FORMAT_2.run(store, |key, bytes| Ok(stored::encode(&tracker::read(key, bytes)?)))
+}

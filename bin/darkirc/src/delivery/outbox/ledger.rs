@@ -1,0 +1,372 @@
+//! The records that are still alive, kept in step with the disk.
+//!
+//! Each change is written before it is made in memory, so a failed write or a crash leaves a state
+//! from which the work goes on.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use darkirc_core::event_graph::{Engine, EventId, Link, Slot};
+use darkirc_core::kvdb::{Progress, StoreError, StorePtr, Ticket, Transaction};
+
+use super::Graph;
+use super::notifier::Notifier;
+use crate::delivery::notices::Notices;
+use crate::delivery::reason::{News, Reason};
+use crate::delivery::record::{Conversation, Failure, FullReport, Key, Record, Stage, Words};
+use crate::delivery::tracker::{self, Tracker};
+use crate::delivery::{MsgId, Notice, wording};
+
+/// How many records are removed in one write.
+const PRUNED_AT_ONCE: usize = 1024;
+
+/// One conversation's messages that have no event in the graph yet.
+#[derive(Default)]
+pub(super) struct Lane {
+    /// Those without an event, by position.
+    pub queued: BTreeMap<u64, MsgId>,
+    /// Those whose events wait outside the graph, by layer. Each builds on the one before.
+    pub outside: BTreeSet<(u64, MsgId)>,
+    /// The newest of those, which may not leave until their records are on the disk.
+    unsaved: VecDeque<Unsaved>,
+}
+
+struct Unsaved {
+    layer: u64,
+    ticket: Ticket,
+    /// A power cut would bring back an earlier record, which would then be sent a second time.
+    needs_sync: bool,
+}
+
+impl Lane {
+    /// The newest event that may leave.
+    pub fn newest_saved(&self) -> Option<MsgId> {
+        let first_unsaved = self.unsaved.front().map_or(u64::MAX, |event| event.layer);
+        self.outside.range(..(first_unsaved, MsgId(0))).next_back().map(|&(_, msgid)| msgid)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.queued.is_empty() && self.outside.is_empty()
+    }
+}
+
+/// A message that is delivered and kept. Its words stay on the disk.
+#[derive(Clone, Copy)]
+pub(super) struct Unconfirmed {
+    pub key: Key,
+    pub link: Link,
+    /// The slot with which its history expires.
+    pub delivered_in: Slot,
+}
+
+pub(super) struct Ledger {
+    pub tracker: Tracker,
+    pub notices: Notices,
+    pub notifier: Notifier,
+    /// The source of message ids, positions and notice ids.
+    last_number: u64,
+    /// The records in the lanes.
+    pub unsent: BTreeMap<MsgId, Record>,
+    pub lanes: BTreeMap<Conversation, Lane>,
+    pub unconfirmed: BTreeMap<MsgId, Unconfirmed>,
+    /// The events that evidence can still change something for.
+    pub watched: HashMap<EventId, Key>,
+    /// Each conversation's newest event in the graph.
+    returned: BTreeMap<Conversation, Link>,
+    pub reports: Vec<FullReport>,
+    pruned_before: Option<Slot>,
+}
+
+impl Ledger {
+    /// Loads the records, and has the engine watch their events.
+    pub fn open(store: StorePtr, engine: &mut Engine, doubt_ms: u64) -> Result<Self, StoreError> {
+        let (notices, tracker) = (Notices::open(store.clone())?, Tracker(store));
+        let mut ledger = Self {
+            last_number: notices.last_id().max(tracker.last_number()?),
+            notifier: Notifier::new(doubt_ms),
+            tracker: tracker.clone(),
+            notices,
+            unsent: BTreeMap::new(),
+            lanes: BTreeMap::new(),
+            unconfirmed: BTreeMap::new(),
+            watched: HashMap::new(),
+            returned: BTreeMap::new(),
+            reports: Vec::new(),
+            pruned_before: None,
+        };
+        tracker.for_each(|record| {
+            ledger.last_number = ledger.last_number.max(record.position).max(record.key.msgid.0);
+            match (&record.stage, record.link()) {
+                (Stage::Settled { .. }, _) | (_, None) => {}
+                (Stage::Outside(.., event), Some(link)) => {
+                    engine.watch_again(link, Some(event.put.clone()), record.label());
+                }
+                (_, Some(link)) => engine.watch_again(link, None, record.label()),
+            }
+            ledger.remember(engine, record);
+        })?;
+        ledger.notifier.warned = tracker.warned()?;
+        Ok(ledger)
+    }
+
+    /// Rises with the clock too, so that a write lost in a crash does not repeat a number.
+    pub fn next_number(&mut self, wall_ms: u64) -> u64 {
+        self.last_number = self.last_number.saturating_add(1).max(wall_ms << 8);
+        self.last_number
+    }
+
+    pub fn get(&self, key: Key) -> Result<Option<Record>, StoreError> {
+        match self.unsent.get(&key.msgid).filter(|record| record.key == key) {
+            Some(record) => Ok(Some(record.clone())),
+            None => self.tracker.get(key),
+        }
+    }
+
+    /// The oldest of a conversation's events that wait outside the graph.
+    pub fn oldest_outside(&self, conversation: &Conversation) -> Option<&Record> {
+        self.unsent.get(&self.lanes.get(conversation)?.outside.first()?.1)
+    }
+
+    /// The event that a conversation's next one must descend from.
+    pub fn last_link(&self, conversation: &Conversation) -> Option<Link> {
+        let newest = self.lanes.get(conversation).and_then(|lane| lane.outside.last());
+        let outside = newest.and_then(|(_, msgid)| self.unsent.get(msgid)?.link());
+        outside.or_else(|| self.returned.get(conversation).copied())
+    }
+
+    /// Writes `records` in one transaction, and then makes memory agree.
+    pub fn commit(
+        &mut self,
+        engine: &mut Engine,
+        records: Vec<Record>,
+    ) -> Result<Ticket, StoreError> {
+        let ticket = self.tracker.0.commit(tracker::writing(&records))?;
+        self.apply(engine, records);
+        Ok(ticket)
+    }
+
+    /// The same, for records some of which have new events. Those wait for the disk.
+    pub fn commit_new(
+        &mut self,
+        engine: &mut Engine,
+        records: Vec<Record>,
+        needs_sync: bool,
+    ) -> Result<Ticket, StoreError> {
+        let ticket = self.tracker.0.commit(tracker::writing(&records))?;
+        for record in &records {
+            if let Stage::Outside(_, link, event) = &record.stage {
+                engine.watch(event, record.label());
+                let lane = self.lanes.entry(record.conversation.clone()).or_default();
+                lane.unsaved.push_back(Unsaved { layer: link.layer, ticket, needs_sync });
+            }
+        }
+        self.apply(engine, records);
+        Ok(ticket)
+    }
+
+    /// Stores a notice together with the `change` that it reports.
+    pub fn tell(
+        &mut self,
+        engine: &Engine,
+        conversation: &Conversation,
+        news: &News,
+        change: Transaction,
+    ) -> Result<(), StoreError> {
+        let Conversation { user, target } = conversation.clone();
+        let (id, text) = (self.next_number(engine.now().wall_ms), wording::news(news));
+        let is_failure = matches!(news, News::Failed { .. });
+        self.notices.add(Notice { id, user, target, text, is_failure }, change).map(drop)
+    }
+
+    /// Lets the events go whose records have reached the disk.
+    pub fn note_progress(&mut self, disk: &Progress) {
+        let is_saved = |event: &mut Unsaved| {
+            event.ticket <= if event.needs_sync { disk.synced } else { disk.flushed }
+        };
+        for lane in self.lanes.values_mut() {
+            while lane.unsaved.pop_front_if(is_saved).is_some() {}
+        }
+    }
+
+    pub fn awaits_disk(&self) -> bool {
+        self.lanes.values().any(|lane| !lane.unsaved.is_empty())
+    }
+
+    /// `record` superseded, and the generation that follows it, with no event yet.
+    pub fn renewal(
+        &self,
+        record: &Record,
+        words: &Words,
+        attempts: u32,
+        wall_ms: u64,
+    ) -> Result<[Record; 2], StoreError> {
+        // Late evidence can have made an earlier generation the current one.
+        let mut key = record.key;
+        while key.generation < u32::MAX && self.tracker.get(key)?.is_some() {
+            key.generation += 1;
+        }
+        let first = record.first.or(record.link().map(|link| link.id));
+        let next = record.at(Stage::Queued(words.clone()), wall_ms);
+        Ok([record.superseded(wall_ms), Record { key, attempts, first, holders: 0, ..next }])
+    }
+
+    /// Commits `changes` that end `record`, with a notice if there is `news`. If its event is
+    /// outside the graph that is withdrawn, and the messages built on it are queued again at no
+    /// cost in attempts.
+    pub fn end(
+        &mut self,
+        graph: &mut dyn Graph,
+        record: &Record,
+        mut changes: Vec<Record>,
+        news: Option<News>,
+    ) -> Result<(), StoreError> {
+        let (wall_ms, mut withdrawn) = (graph.engine().now().wall_ms, Vec::new());
+        if let (Stage::Outside(_, link, _), Some(lane)) =
+            (&record.stage, self.lanes.get(&record.conversation))
+        {
+            withdrawn.push(*link);
+            for (_, msgid) in lane.outside.range((link.layer + 1, MsgId(0))..) {
+                if let Some(later @ Record { stage: Stage::Outside(words, link, _), .. }) =
+                    self.unsent.get(msgid)
+                {
+                    changes.extend(self.renewal(later, words, later.attempts, wall_ms)?);
+                    withdrawn.push(*link);
+                }
+            }
+        }
+        let change = tracker::writing(&changes);
+        match news {
+            Some(news) => self.tell(graph.engine(), &record.conversation, &news, change)?,
+            None => _ = self.tracker.0.commit(change)?,
+        }
+        self.apply(graph.engine(), changes);
+        withdrawn.into_iter().for_each(|link| graph.withdraw(link));
+        Ok(())
+    }
+
+    /// Fails a run of messages of one conversation, and tells their author.
+    pub fn fail(
+        &mut self,
+        graph: &mut dyn Graph,
+        records: &[Record],
+        failure: Failure,
+    ) -> Result<(), StoreError> {
+        let Some((oldest, others)) = records.split_first() else { return Ok(()) };
+        let wall_ms = graph.engine().now().wall_ms;
+        let failed = |record: &Record| {
+            let (words, link, failure) = (record.words()?.clone(), record.link(), failure.clone());
+            Some(record.at(Stage::Failed { words, link, failure }, wall_ms))
+        };
+        let changes = records.iter().filter_map(failed).collect();
+        let news = News::Failed {
+            msgid: oldest.key.msgid,
+            text: oldest.text().to_owned(),
+            others: others.len(),
+            reason: Reason::Failed { failure, attempts: oldest.attempts },
+        };
+        self.end(graph, oldest, changes, Some(news))
+    }
+
+    /// Removes the closed records that are older than the history.
+    pub fn prune(&mut self, engine: &mut Engine) -> Result<(), StoreError> {
+        let floor = engine.history_floor();
+        let Some(floor) = floor.filter(|_| floor != self.pruned_before) else { return Ok(()) };
+        let (mut keys, mut links) = (Vec::new(), Vec::new());
+        self.tracker.for_each(|record| {
+            let slot = record.link().map(|link| link.slot).max(Some(Slot::at(record.updated_ms)));
+            let msgid = record.key.msgid;
+            let is_alive =
+                self.unsent.contains_key(&msgid) || self.unconfirmed.contains_key(&msgid);
+            if !is_alive && slot < Some(floor) {
+                keys.push(record.key);
+                links.extend(record.link());
+            }
+        })?;
+        for keys in keys.chunks(PRUNED_AT_ONCE) {
+            self.tracker.remove(keys, self.last_number)?;
+        }
+        for link in links {
+            self.watched.remove(&link.id);
+            engine.unwatch(link);
+        }
+        self.returned.retain(|_, link| link.slot >= engine.open_slot());
+        self.pruned_before = Some(floor);
+        Ok(())
+    }
+
+    fn apply(&mut self, engine: &mut Engine, records: Vec<Record>) {
+        for record in records {
+            self.reports.push(record.full_report());
+            self.remember(engine, record);
+        }
+    }
+
+    fn remember(&mut self, engine: &mut Engine, record: Record) {
+        let Record { key, position, .. } = record;
+        self.notifier.observe(&record, engine.now().mono_ms);
+        self.remove_from_lane(&record);
+        if self.unconfirmed.get(&key.msgid).is_some_and(|old| old.key == key) {
+            self.unconfirmed.remove(&key.msgid);
+        }
+        if let Some(link) = record.link() {
+            self.watched.insert(link.id, key);
+        }
+        match record.stage {
+            Stage::Queued(_) | Stage::Parked(_) => {
+                self.lane(&record).queued.insert(position, key.msgid);
+                self.unsent.insert(key.msgid, record);
+            }
+            Stage::Outside(_, link, _) => {
+                self.lane(&record).outside.insert((link.layer, key.msgid));
+                self.unsent.insert(key.msgid, record);
+            }
+            Stage::Unconfirmed(_, link) => {
+                let delivered_in = Slot::at(record.delivered_ms.unwrap_or(record.updated_ms));
+                self.unconfirmed.insert(key.msgid, Unconfirmed { key, link, delivered_in });
+                self.note_returned(engine, record.conversation, link);
+            }
+            Stage::Settled { link, .. } => {
+                self.watched.remove(&link.id);
+                engine.unwatch(link);
+                self.note_returned(engine, record.conversation, link);
+            }
+            Stage::Superseded { .. } | Stage::Failed { .. } | Stage::Cancelled { .. } => {}
+        }
+    }
+
+    fn lane(&mut self, record: &Record) -> &mut Lane {
+        self.lanes.entry(record.conversation.clone()).or_default()
+    }
+
+    /// Takes out the earlier version of `record`.
+    fn remove_from_lane(&mut self, record: &Record) {
+        let Some(old) = self.unsent.get(&record.key.msgid).filter(|old| old.key == record.key)
+        else {
+            return;
+        };
+        let stays =
+            matches!(record.stage, Stage::Outside(..) | Stage::Queued(_) | Stage::Parked(_));
+        if let Some(lane) = self.lanes.get_mut(&old.conversation) {
+            match old.link() {
+                None => _ = lane.queued.remove(&old.position),
+                Some(link) if !stays => {
+                    lane.outside.remove(&(link.layer, old.key.msgid));
+                    lane.unsaved.retain(|event| event.layer != link.layer);
+                }
+                Some(_) => {}
+            }
+            if lane.is_empty() && !stays {
+                self.lanes.remove(&old.conversation);
+            }
+        }
+        self.unsent.remove(&record.key.msgid);
+    }
+
+    fn note_returned(&mut self, engine: &Engine, conversation: Conversation, link: Link) {
+        if link.slot == engine.open_slot() && engine.holds(&link.id) {
+            let newest = self.returned.entry(conversation).or_insert(link);
+            if newest.slot != link.slot || newest.layer < link.layer {
+                *newest = link;
+            }
+        }
+    }
+}

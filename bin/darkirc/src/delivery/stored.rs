@@ -1,0 +1,296 @@
+//! Records as they are on disk.
+//!
+//! `bincode` goes by position, so these types hold only plain values and never change. A new layout
+//! gets a new version. `tests/storage.rs` pins their bytes.
+
+use bincode::{Decode, Encode};
+use darkirc_core::codec::record::{self, RecordError};
+use darkirc_core::event_graph::proto::EventPut;
+use darkirc_core::event_graph::{Blob, Event, EventId, Header, Link, Outgoing, Slot};
+
+use super::MsgId;
+use super::record::{Conversation, Failure, Key, Record, Stage, Words};
+
+const VERSION: u8 = 2;
+
+type Id = [u8; 32];
+/// A slot's start, an id and a layer.
+type StoredLink = (u64, Id, u64);
+/// A nick, a text and whether it is sealed.
+type StoredWords = (String, String, bool);
+
+#[derive(Encode, Decode)]
+struct StoredEvent {
+    slot: u64,
+    timestamp: u64,
+    parents: [Option<Id>; 5],
+    layer: u64,
+    content_hash: [u8; 32],
+    content: Vec<u8>,
+    blob: Vec<u8>,
+}
+
+#[derive(Encode, Decode)]
+enum StoredFailure {
+    SlotClosed(i64),
+    Refused(i64),
+    Unsendable(String),
+}
+
+#[derive(Encode, Decode)]
+enum StoredStage {
+    Queued(StoredWords),
+    Parked(StoredWords),
+    Outside(StoredWords, Box<StoredEvent>),
+    Unconfirmed(StoredWords, StoredLink),
+    Settled(StoredLink, bool),
+    Superseded(Option<StoredLink>, Option<Id>),
+    Failed(StoredWords, Option<StoredLink>, StoredFailure),
+    Cancelled(Option<StoredLink>),
+}
+
+#[derive(Encode, Decode)]
+struct Version2 {
+    msgid: u64,
+    generation: u32,
+    user: String,
+    target: String,
+    position: u64,
+    attempts: u32,
+    created_ms: u64,
+    updated_ms: u64,
+    delivered_ms: Option<u64>,
+    first: Option<Id>,
+    holders: u32,
+    announced: bool,
+    stage: StoredStage,
+}
+
+#[derive(Decode, PartialEq)]
+enum State1 {
+    Queued,
+    Parked,
+    Pending,
+    Delivered,
+    Superseded,
+    Failed,
+    Cancelled,
+}
+
+/// A record of format 1.
+#[derive(Decode)]
+pub(super) struct Version1 {
+    msgid: u64,
+    generation: u32,
+    position: u64,
+    state: State1,
+    user: String,
+    nick: String,
+    target: String,
+    text: String,
+    sealed: bool,
+    attempts: u32,
+    created_ms: u64,
+    updated_ms: u64,
+    link: Option<StoredLink>,
+    event: Option<Box<StoredEvent>>,
+    first: Option<Id>,
+    superseded_by: Option<Id>,
+    withdrawn: bool,
+    holders: u32,
+    announced: bool,
+    failure: Option<String>,
+}
+
+impl Version1 {
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
+        record::decode(1, bytes)
+    }
+
+    /// Its event, which format 1 stored in the graph at once, and whether it belongs there.
+    pub fn event(&self) -> Option<(Link, bool)> {
+        Some((link(self.link?), self.state != State1::Pending && !self.withdrawn))
+    }
+
+    fn upgrade(self) -> Result<Version2, RecordError> {
+        let lacks = |what| RecordError::Damaged(format!("it lacks its {what}"));
+        let (words, link) = ((self.nick, self.text, self.sealed), self.link);
+        let delivered_ms = (self.state == State1::Delivered).then_some(self.updated_ms);
+        let stage = match self.state {
+            State1::Queued => StoredStage::Queued(words),
+            State1::Parked => StoredStage::Parked(words),
+            State1::Pending => {
+                StoredStage::Outside(words, self.event.ok_or_else(|| lacks("event"))?)
+            }
+            State1::Delivered => StoredStage::Settled(link.ok_or_else(|| lacks("id"))?, false),
+            State1::Superseded => StoredStage::Superseded(link, self.superseded_by),
+            State1::Failed => {
+                let why = StoredFailure::Unsendable(self.failure.unwrap_or_default());
+                StoredStage::Failed(words, link, why)
+            }
+            State1::Cancelled => StoredStage::Cancelled(link),
+        };
+        Ok(Version2 {
+            msgid: self.msgid,
+            generation: self.generation,
+            user: self.user,
+            target: self.target,
+            position: self.position,
+            attempts: self.attempts,
+            created_ms: self.created_ms,
+            updated_ms: self.updated_ms,
+            delivered_ms,
+            first: self.first,
+            holders: self.holders,
+            announced: self.announced,
+            stage,
+        })
+    }
+}
+
+pub(super) fn encode(record: &Record) -> Vec<u8> {
+    record::encode(VERSION, &Version2::from(record))
+}
+
+/// Reads a record of any version.
+pub(super) fn decode(bytes: &[u8]) -> Result<Record, RecordError> {
+    match record::decode::<Version2>(VERSION, bytes) {
+        Err(RecordError::Version(1)) => Version1::decode(bytes)?.upgrade().map(Record::from),
+        stored => stored.map(Record::from),
+    }
+}
+
+fn link((slot, id, layer): StoredLink) -> Link {
+    Link { slot: Slot::at(slot), id: EventId(id), layer }
+}
+
+impl From<&Outgoing> for StoredEvent {
+    fn from(Outgoing { slot, put: EventPut { event, blob } }: &Outgoing) -> Self {
+        let Header { timestamp, parents, layer, content_hash } = event.header;
+        let parents = parents.map(|parent| (parent != EventId::NULL).then_some(parent.0));
+        let (slot, content, blob) = (slot.start_ms(), event.content.clone(), blob.0.clone());
+        Self { slot, timestamp, parents, layer, content_hash, content, blob }
+    }
+}
+
+impl From<StoredEvent> for Outgoing {
+    fn from(stored: StoredEvent) -> Self {
+        let StoredEvent { slot, timestamp, parents, layer, content_hash, content, blob } = stored;
+        let parents = parents.map(|parent| parent.map_or(EventId::NULL, EventId));
+        let event = Event { header: Header { timestamp, parents, layer, content_hash }, content };
+        Self { slot: Slot::at(slot), put: EventPut { event, blob: Blob(blob) } }
+    }
+}
+
+impl From<&Stage> for StoredStage {
+    fn from(stage: &Stage) -> Self {
+        let words = |it: &Words| (it.nick.clone(), it.text.clone(), it.sealed);
+        let link = |it: Link| (it.slot.start_ms(), it.id.0, it.layer);
+        match stage {
+            Stage::Queued(said) => Self::Queued(words(said)),
+            Stage::Parked(said) => Self::Parked(words(said)),
+            Stage::Outside(said, _, event) => {
+                Self::Outside(words(said), Box::new((&**event).into()))
+            }
+            Stage::Unconfirmed(said, at) => Self::Unconfirmed(words(said), link(*at)),
+            Stage::Settled { link: at, is_confirmed } => Self::Settled(link(*at), *is_confirmed),
+            Stage::Superseded { link: at, by } => Self::Superseded(at.map(link), by.map(|id| id.0)),
+            Stage::Cancelled { link: at } => Self::Cancelled(at.map(link)),
+            Stage::Failed { words: said, link: at, failure } => {
+                let failure = match failure.clone() {
+                    Failure::SlotClosed { skew_ms } => StoredFailure::SlotClosed(skew_ms),
+                    Failure::Refused { skew_ms } => StoredFailure::Refused(skew_ms),
+                    Failure::Unsendable(why) => StoredFailure::Unsendable(why),
+                };
+                Self::Failed(words(said), at.map(link), failure)
+            }
+        }
+    }
+}
+
+impl From<StoredStage> for Stage {
+    fn from(stage: StoredStage) -> Self {
+        let words = |(nick, text, sealed)| Words { nick, text, sealed };
+        match stage {
+            StoredStage::Queued(said) => Self::Queued(words(said)),
+            StoredStage::Parked(said) => Self::Parked(words(said)),
+            StoredStage::Outside(said, event) => {
+                let outgoing = Outgoing::from(*event);
+                Self::Outside(words(said), outgoing.link(), Box::new(outgoing))
+            }
+            StoredStage::Unconfirmed(said, at) => Self::Unconfirmed(words(said), link(at)),
+            StoredStage::Settled(at, is_confirmed) => {
+                Self::Settled { link: link(at), is_confirmed }
+            }
+            StoredStage::Superseded(at, by) => {
+                Self::Superseded { link: at.map(link), by: by.map(EventId) }
+            }
+            StoredStage::Cancelled(at) => Self::Cancelled { link: at.map(link) },
+            StoredStage::Failed(said, at, failure) => {
+                let failure = match failure {
+                    StoredFailure::SlotClosed(skew_ms) => Failure::SlotClosed { skew_ms },
+                    StoredFailure::Refused(skew_ms) => Failure::Refused { skew_ms },
+                    StoredFailure::Unsendable(why) => Failure::Unsendable(why),
+                };
+                Self::Failed { words: words(said), link: at.map(link), failure }
+            }
+        }
+    }
+}
+
+impl From<&Record> for Version2 {
+    fn from(record: &Record) -> Self {
+        Self {
+            msgid: record.key.msgid.0,
+            generation: record.key.generation,
+            user: record.conversation.user.clone(),
+            target: record.conversation.target.clone(),
+            position: record.position,
+            attempts: record.attempts,
+            created_ms: record.created_ms,
+            updated_ms: record.updated_ms,
+            delivered_ms: record.delivered_ms,
+            first: record.first.map(|id| id.0),
+            holders: record.holders,
+            announced: record.announced,
+            stage: (&record.stage).into(),
+        }
+    }
+}
+
+impl From<Version2> for Record {
+    fn from(stored: Version2) -> Self {
+        Self {
+            key: Key { msgid: MsgId(stored.msgid), generation: stored.generation },
+            conversation: Conversation { user: stored.user, target: stored.target },
+            position: stored.position,
+            attempts: stored.attempts,
+            created_ms: stored.created_ms,
+            updated_ms: stored.updated_ms,
+            delivered_ms: stored.delivered_ms,
+            first: stored.first.map(EventId),
+            holders: stored.holders,
+            announced: stored.announced,
+            stage: stored.stage.into(),
+        }
+    }
+}
+
+impl Encode for Record {
+    fn encode<E: bincode::enc::Encoder>(
+        &self,
+        encoder: &mut E,
+    ) -> Result<(), bincode::error::EncodeError> {
+        Version2::from(self).encode(encoder)
+    }
+}
+
+impl<C> Decode<C> for Record {
+    fn decode<D: bincode::de::Decoder<Context = C>>(
+        decoder: &mut D,
+    ) -> Result<Self, bincode::error::DecodeError> {
+        <Version2 as Decode<C>>::decode(decoder).map(Self::from)
+    }
+}
+
+bincode::impl_borrow_decode!(Record);

@@ -1,0 +1,309 @@
+//! What a peer's machines work on: the state that all peers share, and their own connection.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use log::debug;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use super::connection::Connection;
+use super::own::OwnEvents;
+use super::rate::{MINUTE_MS, Window};
+use super::{Action, Signal};
+use crate::clock::Now;
+use crate::event_graph::graph::{Graph, InsertError};
+use crate::event_graph::journal::Origin;
+use crate::event_graph::proto::{Blob, EventPut, GraphMessage, StaticPut};
+use crate::event_graph::{
+    AdmissionPtr, CARRIER_CONTENT, DagId, Event, EventId, Fault, Header, MAX_BLOB_BYTES,
+    MAX_CONTENT_BYTES, Slot,
+};
+use crate::kvdb::StoreError;
+
+/// The wait between sending a peer something and asking whether it arrived.
+const CONFIRM_MS: u64 = 2000;
+/// How long filled events are gathered before the DAGs are walked once for them all.
+const REFRESH_TAINT_MS: u64 = 1000;
+/// For all peers together, so that none can make us flood the network.
+const CARRIERS_A_MINUTE: u32 = 30;
+
+/// A well-formed event, whose place in the graph is yet to be checked.
+#[derive(Clone)]
+pub(super) struct Candidate {
+    pub id: EventId,
+    pub put: Arc<EventPut>,
+}
+
+impl Candidate {
+    pub fn new(put: EventPut) -> Self {
+        Self { id: put.event.id(), put: Arc::new(put) }
+    }
+
+    /// Roughly what a waiting event costs in memory.
+    pub fn size(put: &EventPut) -> usize {
+        512 + put.payload_bytes()
+    }
+
+    pub fn is_hollow(&self) -> bool {
+        self.put.event.is_hollow()
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.put.event.header
+    }
+}
+
+/// An event of which only the header is kept.
+pub(super) fn hollow(header: Header) -> Arc<EventPut> {
+    Arc::new(EventPut { event: Event { header, content: Vec::new() }, blob: Blob::default() })
+}
+
+/// What the other peers have to hear of.
+pub(super) enum News {
+    /// This event has been stored, and is to be relayed.
+    New(Slot, Candidate),
+    /// This DAG has events that they may lack.
+    Grown(DagId),
+    /// The first sync is done.
+    Synced,
+}
+
+pub(super) struct Shared {
+    pub graph: Graph,
+    pub own: OwnEvents,
+    pub admission: Option<AdmissionPtr>,
+    pub now: Now,
+    pub open: Slot,
+    pub synced: bool,
+    pub rng: StdRng,
+    pub actions: Vec<Action>,
+    pub news: VecDeque<News>,
+    /// For DAGs with very large events, how many to ask for at once.
+    pub batches: BTreeMap<DagId, usize>,
+    pub refresh_taint_ms: Option<u64>,
+    carriers: Window,
+}
+
+impl Shared {
+    pub fn new(
+        graph: Graph,
+        admission: Option<AdmissionPtr>,
+        now: Now,
+        seed: [u8; 32],
+    ) -> Result<Self, StoreError> {
+        let open = Slot::at(now.wall_ms);
+        let mut shared = Self {
+            own: OwnEvents::open(&graph.journal, open)?,
+            synced: graph.settings.skip_dag_sync,
+            graph,
+            admission,
+            now,
+            open,
+            rng: StdRng::from_seed(seed),
+            actions: Vec::new(),
+            news: VecDeque::new(),
+            batches: BTreeMap::new(),
+            refresh_taint_ms: None,
+            carriers: Window::default(),
+        };
+        shared.own.forget_before(shared.oldest_slot());
+        Ok(shared)
+    }
+
+    /// Opens the slot that the clock shows.
+    pub fn rotate(&mut self) {
+        self.open = Slot::at(self.now.wall_ms);
+        self.graph.open_slots(self.open);
+        self.batches.retain(|&dag, _| self.graph.dag(dag).is_some());
+        self.own.forget_before(self.oldest_slot());
+    }
+
+    /// The oldest slot that is served.
+    pub fn oldest_slot(&self) -> Slot {
+        self.open.back(self.graph.settings.retention_slots.saturating_sub(1))
+    }
+
+    pub fn sync_slots(&self) -> u32 {
+        self.graph.settings.sync_slots.min(self.graph.settings.retention_slots).max(1)
+    }
+
+    /// Whether we keep this DAG complete. The last hour always is, as our receipts may be there.
+    pub fn is_repaired(&self, dag: DagId) -> bool {
+        let oldest = self.open.back((self.sync_slots() - 1).max(1));
+        dag.slot().is_none_or(|slot| (oldest..=self.open).contains(&slot))
+    }
+
+    /// The slot of an event that we hold, or of the genesis that is about to open.
+    pub fn slot_of(&self, id: &EventId) -> Option<Slot> {
+        let next = Some(self.open.next()).filter(|&next| DagId::from(next).genesis().id() == *id);
+        self.graph.locate(id).and_then(|dag| dag.id.slot()).or(next)
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.own.has_news |= !matches!(signal, Signal::Compared { .. });
+        self.actions.push(Action::Signal(signal));
+    }
+
+    /// When a carrier can next be made, if not now.
+    pub fn out_of_carriers(&mut self) -> Option<u64> {
+        self.carriers.full_until(CARRIERS_A_MINUTE, self.now.mono_ms)
+    }
+
+    /// The checks that need no other event. What is too large to keep comes out hollow.
+    pub fn examine(
+        &self,
+        dag: DagId,
+        put: &Arc<EventPut>,
+        skipped: bool,
+    ) -> Result<Candidate, Fault> {
+        let EventPut { event, blob } = &**put;
+        event.header.check()?;
+        if !skipped {
+            event.check_content()?;
+            if blob.0.is_empty() && self.admission.is_some() && dag != DagId::Static {
+                return Err(Fault::MissingBlob);
+            }
+        }
+        let is_proof_too_large = self.admission.is_some() && blob.0.len() > MAX_BLOB_BYTES;
+        let kept = if event.content.len() > MAX_CONTENT_BYTES || is_proof_too_large {
+            hollow(event.header)
+        } else if self.admission.is_none() && !blob.0.is_empty() {
+            // The id does not cover the blob, so each node could be given its own as a tag.
+            Arc::new(EventPut { event: event.clone(), blob: Blob::default() })
+        } else {
+            put.clone()
+        };
+        Ok(Candidate { id: event.id(), put: kept })
+    }
+}
+
+pub(super) struct Context<'a> {
+    pub shared: &'a mut Shared,
+    pub conn: &'a mut Connection,
+}
+
+impl Context<'_> {
+    pub fn now(&self) -> Now {
+        self.shared.now
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        self.shared.now.mono_ms
+    }
+
+    /// Whether the time `at_ms` has come. If not, the peer is woken when it does.
+    pub fn due(&mut self, at_ms: u64) -> bool {
+        self.conn.due(at_ms, self.shared.now)
+    }
+
+    pub fn send(&mut self, message: GraphMessage) {
+        self.shared.actions.push(Action::Send(self.conn.id, message));
+    }
+
+    pub fn strike(&mut self, fault: Fault) {
+        self.shared.actions.push(Action::Strike(self.conn.id, fault));
+    }
+
+    /// Closes the connection without blame.
+    pub fn disconnect(&mut self) {
+        self.conn.dismissed = true;
+        self.shared.actions.push(Action::Disconnect(self.conn.id));
+    }
+
+    /// Sends a put, unless the peer's budget is spent.
+    pub fn put(&mut self, dag: DagId, event: &Candidate) -> bool {
+        if !self.conn.spend_put(&event.put, self.shared.now) {
+            return false;
+        }
+        self.send(match dag {
+            DagId::Hour(_) => GraphMessage::EventPut(event.put.clone()),
+            DagId::Static => {
+                GraphMessage::StaticPut(StaticPut { put: (*event.put).clone() }.into())
+            }
+        });
+        self.note_given(dag, &event.id);
+        true
+    }
+
+    /// Asks for the peer's tips once it has had time to take in what was just sent.
+    pub fn compare_soon(&mut self, dag: impl Into<DagId>) {
+        let dag = dag.into();
+        if self.shared.is_repaired(dag) {
+            self.conn.want_tips(dag, self.now_ms() + CONFIRM_MS);
+        }
+    }
+
+    /// An empty message on `parents`, which the peer will take as fresh. It is not stored.
+    pub fn make_carrier(&mut self, parents: &[(u64, EventId)]) -> Candidate {
+        self.shared.carriers.add(self.now_ms(), MINUTE_MS);
+        let event =
+            Event::new(self.conn.carrier_stamp(self.now()), parents, CARRIER_CONTENT.into());
+        Candidate::new(EventPut { event, blob: Blob::default() })
+    }
+
+    /// Stores an event that the peer holds and whose parents are here, unless it is here already.
+    pub fn store(&mut self, dag: DagId, new: &Candidate) -> Result<(), InsertError> {
+        let Shared { graph, own, refresh_taint_ms, now, .. } = &mut *self.shared;
+        let held = graph.dag(dag).and_then(|dag| dag.find(&new.id));
+        if held.is_none_or(|(_, node)| node.hollow && !new.is_hollow()) {
+            let label = own.label(dag, &new.id).filter(|_| !new.is_hollow());
+            let origin = label.map_or(Origin::Foreign, |label| Origin::Local { label });
+            let stored = graph.insert_if_room(dag, new.id, &new.put, &origin);
+            stored.inspect_err(|error| debug!("Cannot store an event: {error}"))?;
+            if graph.dag(dag).is_some_and(|dag| dag.taint_is_stale) {
+                refresh_taint_ms.get_or_insert(now.mono_ms + REFRESH_TAINT_MS);
+            }
+            if origin != Origin::Foreign {
+                own.note_returned(&new.id);
+                own.note_held(&new.id, self.conn);
+            }
+        }
+        self.note_held(dag, &new.id);
+        Ok(())
+    }
+
+    /// Notes that the peer holds an event of the graph, and so its ancestors.
+    pub fn note_held(&mut self, dag: DagId, id: &EventId) {
+        let Shared { graph, own, open, .. } = &mut *self.shared;
+        let Some(slot) = dag.slot().filter(|&slot| slot == *open || own.watches(slot)) else {
+            return;
+        };
+        let Some((dag, index)) = graph.dag(slot).zip(graph.index_of(slot, id)) else { return };
+        let added = self.conn.shown.entry(slot).or_default().add(dag, index);
+        if own.watches(slot) {
+            for (id, _) in added.into_iter().rev().filter_map(|index| dag.at(index)) {
+                if dag.holds(&id) {
+                    own.note_held(&id, self.conn);
+                }
+            }
+        }
+    }
+
+    /// Notes that the peer has been given an event of the graph. It can then fetch the ancestors,
+    /// or just claim them, so its word no longer confirms any of them.
+    pub fn note_given(&mut self, dag: DagId, id: &EventId) {
+        let Shared { graph, own, open, .. } = &mut *self.shared;
+        let Some(slot) = dag.slot().filter(|&slot| own.watches(slot)) else { return };
+        let Some((dag, index)) = graph.dag(slot).zip(graph.index_of(slot, id)) else { return };
+        for index in self.conn.given.entry(slot).or_default().add(dag, index) {
+            let Some((id, _)) = dag.at(index) else { continue };
+            // From a closed slot it cannot pass the event on to darkirc 0.5.1.
+            if slot < *open && !self.conn.has_shown(slot, index) {
+                own.note_lacked(&id, self.conn);
+            }
+            own.note_given(&id, self.conn);
+        }
+    }
+
+    /// Reports the watched events that the peer has not shown in a closed slot, all of whose tips
+    /// there we hold.
+    pub fn note_compared(&mut self, slot: Slot) {
+        let Shared { graph, own, .. } = &mut *self.shared;
+        for id in own.ids_in(slot) {
+            if !graph.index_of(slot, &id).is_some_and(|index| self.conn.has_shown(slot, index)) {
+                own.note_lacked(&id, self.conn);
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! How darkirc 0.5.1 differs from a peer like us, as a table that the machines consult.
+
+use super::PeerProfile;
+use crate::event_graph::dag::View;
+
+pub(super) struct Dialect {
+    /// It answers a put with a status, and does not ban for one.
+    pub has_statuses: bool,
+    /// It fetches what it has missed. Otherwise that has to be pushed.
+    pub pulls: bool,
+    /// What it may be told of, which is also what it passes on.
+    pub view: View,
+    /// It neither gives nor expects an empty reply, and is silent until it has synced.
+    pub falls_silent: bool,
+    /// How many requests for tips may be outstanding.
+    pub tip_requests: usize,
+    pub lists_static_headers: bool,
+    /// It strikes for a put that is far from its clock, and for asking for an id that it has not
+    /// revealed in the hour that its clock shows.
+    pub is_strict_about_time: bool,
+    /// When it dials us it may be on a seed visit, during which it bans for any graph message.
+    pub bans_on_seed_visits: bool,
+}
+
+impl Dialect {
+    const OURS: Self = Self {
+        has_statuses: true,
+        pulls: true,
+        view: View::All,
+        falls_silent: false,
+        tip_requests: 32,
+        lists_static_headers: true,
+        is_strict_about_time: false,
+        bans_on_seed_visits: false,
+    };
+
+    pub const LEGACY: Self = Self {
+        has_statuses: false,
+        pulls: false,
+        view: View::Servable,
+        falls_silent: true,
+        tip_requests: 1,
+        lists_static_headers: false,
+        is_strict_about_time: true,
+        bans_on_seed_visits: true,
+    };
+
+    pub fn of(profile: &PeerProfile) -> &'static Self {
+        if profile.is_legacy() { &Self::LEGACY } else { &Self::OURS }
+    }
+}

@@ -1,0 +1,143 @@
+//! Passing on to one peer what is new in the graph.
+//!
+//! There is no queue. A peer like us that misses some events is later sent our tips, and fetches the
+//! rest itself. A legacy peer never asks, so it gets a [`Push`].
+
+use super::context::{Candidate, Context};
+use super::dialect::Dialect;
+use super::push::Push;
+use super::repair::Comparison;
+use crate::event_graph::{DagId, EventId, MAX_PARENTS, Slot};
+
+pub(super) enum Feed {
+    Relay(Relay),
+    Push(Push),
+}
+
+#[derive(Default)]
+pub(super) struct Relay {
+    /// It missed a relay, and is owed our tips.
+    is_behind: bool,
+    /// Its tips for the open slot have been seen.
+    is_compared: bool,
+}
+
+impl Feed {
+    pub fn new(dialect: &Dialect) -> Self {
+        if dialect.pulls { Self::Relay(Relay::default()) } else { Self::Push(Push::default()) }
+    }
+
+    /// Sends an event that has just joined the graph.
+    pub fn relay(&mut self, cx: &mut Context<'_>, slot: Slot, event: &Candidate) {
+        match self {
+            _ if slot != cx.shared.open => self.announce(cx, slot.into()),
+            Self::Push(push) => push.relay(cx, event),
+            Self::Relay(relay) => {
+                if relay.is_behind || !cx.put(slot.into(), event) {
+                    relay.fall_behind(cx);
+                }
+            }
+        }
+    }
+
+    /// Lets the peer know that a DAG has grown.
+    pub fn announce(&mut self, cx: &mut Context<'_>, dag: DagId) {
+        let is_open = dag == cx.shared.open.into();
+        match self {
+            Self::Push(push) if is_open => push.start_soon(cx),
+            Self::Push(_) if dag == DagId::Static => cx.compare_soon(dag),
+            Self::Push(_) => {}
+            Self::Relay(relay) if is_open => relay.fall_behind(cx),
+            // The put is refused, and makes it compare that slot.
+            Self::Relay(_) => _ = put_tips(cx, dag),
+        }
+    }
+
+    /// Takes the peer's tips, all of which we hold.
+    pub fn on_tips(&mut self, cx: &mut Context<'_>, comparison: &Comparison) {
+        match self {
+            Self::Push(push) => push.on_tips(cx, comparison),
+            // A new peer is offered what it lacks. That is all events, so it singles out none.
+            Self::Relay(relay) if comparison.dag == cx.shared.open.into() => {
+                relay.is_behind |= !std::mem::replace(&mut relay.is_compared, true);
+            }
+            Self::Relay(_) => {}
+        }
+    }
+
+    /// An event that has just joined the graph was sent to the peer before.
+    pub fn note_sent(&mut self, cx: &mut Context<'_>, id: &EventId) {
+        if let Self::Push(push) = self {
+            push.note_sent(cx, id);
+        }
+    }
+
+    /// The peer has asked for events.
+    pub fn on_fetch(&mut self, cx: &mut Context<'_>) {
+        if let Self::Push(push) = self {
+            push.on_fetch(cx);
+        }
+    }
+
+    /// Pushes nothing that the peer has missed until then.
+    pub fn pause(&mut self, until_ms: u64) {
+        if let Self::Push(push) = self {
+            push.paused_until = push.paused_until.max(until_ms);
+        }
+    }
+
+    pub fn is_stepping(&self) -> bool {
+        matches!(self, Self::Push(push) if push.is_stepping())
+    }
+
+    /// Forgets what the peer has been sent, because another slot is open or its indexes are void.
+    pub fn start_over(&mut self, cx: &mut Context<'_>) {
+        match self {
+            Self::Push(push) => push.start_over(cx),
+            Self::Relay(relay) => relay.is_behind = false,
+        }
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) {
+        match self {
+            Self::Push(push) => push.poll(cx),
+            Self::Relay(relay) if relay.is_behind => {
+                let (now, open) = (cx.now(), cx.shared.open);
+                relay.is_behind = false;
+                if cx.conn.out_of_budget(now).is_some() || !put_tips(cx, open.into()) {
+                    relay.fall_behind(cx);
+                }
+            }
+            Self::Relay(_) => {}
+        }
+    }
+}
+
+impl Relay {
+    fn fall_behind(&mut self, cx: &mut Context<'_>) {
+        self.is_behind = true;
+        let now = cx.now();
+        let at_ms = cx.conn.out_of_budget(now).unwrap_or(now.mono_ms);
+        cx.conn.wake_at(at_ms);
+    }
+}
+
+/// Puts those of a DAG's highest tips that the peer has not shown. False if there were some, and
+/// the budget allowed none.
+fn put_tips(cx: &mut Context<'_>, id: DagId) -> bool {
+    let (graph, now) = (&cx.shared.graph, cx.now());
+    let Some(dag) = graph.dag(id) else { return true };
+    let is_shown = |tip: &EventId| match dag.find(tip) {
+        Some((index, _)) if id == cx.shared.open.into() => cx.conn.has_shown(cx.shared.open, index),
+        found => found.is_none_or(|(index, _)| index == 0),
+    };
+    let tips = dag.tips(cx.conn.dialect.view, MAX_PARENTS);
+    let tips = tips.iter().filter(|(_, tip)| !is_shown(tip));
+    let mut puts: Vec<_> = tips.filter_map(|(_, tip)| graph.load(dag, tip)).collect();
+    puts.retain(|put| !put.event.is_hollow() && !cx.conn.is_too_large(put, now));
+    let mut is_done = puts.is_empty();
+    for put in puts {
+        is_done |= cx.put(id, &Candidate::new(put));
+    }
+    is_done
+}

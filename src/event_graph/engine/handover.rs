@@ -1,0 +1,342 @@
+//! Giving one peer own events that are still outside the graph, in whatever way it can take them.
+//!
+//! An event is put directly if it can be. A long chain goes in steps, for each of which the peer
+//! fetches the events between. One whose timestamp the peer would refuse goes below a carrier.
+
+use std::collections::{HashMap, VecDeque};
+
+use super::connection::SETTLE_MS;
+use super::context::{Candidate, Context};
+use super::own::Cover;
+use super::push::STEP_LAYERS;
+use super::rate::{Pace, Window};
+use crate::event_graph::proto::NackReason;
+use crate::event_graph::{EventId, Slot};
+
+/// Half of the layers that a peer like us fetches for one put.
+const MAX_STRIDE: usize = 500;
+/// How many of the latest carriers are recognised in an answer.
+const RECENT_CARRIERS: usize = 8;
+
+/// The first wait for a peer that is busy or syncing. It doubles this often.
+const RETRY_MS: u64 = 250;
+const RETRY_DOUBLINGS: u32 = 7;
+
+/// A legacy peer stores a put on another task than the one that answers about tips.
+const STORING_MS: u64 = 2;
+/// The least time between two requests for tips, and the most.
+const ASKING_MS: std::ops::Range<u64> = 50..8000;
+
+/// A legacy peer counts a connection's events over this span, and waits before relaying each.
+const THROTTLE_SPAN_MS: u64 = 10_000;
+const THROTTLE_MS_EACH: u64 = 250;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Queued,
+    /// It or a descendant has been put, so the peer may fetch it.
+    Sent,
+    Refused,
+    Held,
+}
+
+struct Offer {
+    slot: Slot,
+    event: Candidate,
+    stage: Stage,
+}
+
+/// Asking for tips until they show the last put.
+struct Asking {
+    last_put: EventId,
+    slot: Slot,
+    at_ms: u64,
+    wait_ms: u64,
+    until_ms: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Handover {
+    offers: HashMap<EventId, Offer>,
+    /// Parents first.
+    queue: VecDeque<EventId>,
+    /// Each with the event that it carries.
+    carriers: VecDeque<(EventId, EventId)>,
+    /// We relay as soon as the peer holds an event, so that moment is wanted.
+    is_covered: bool,
+    /// When what the peer could not take yet is queued again, and how often that has happened.
+    retry_ms: Option<u64>,
+    retries: u32,
+    asking: Option<Asking>,
+    /// No request for tips is made before then.
+    rested_ms: u64,
+    pace: Pace,
+    recent_puts: Window,
+    /// When the peer will have relayed the last put.
+    relayed_ms: u64,
+    /// When its neighbours will have fetched the events below that.
+    pub busy_until: u64,
+}
+
+impl Handover {
+    /// Queues a waiting event behind those of its ancestors that are waiting too. What the peer
+    /// was sent before is left out, unless it is to go `again`.
+    pub fn add(
+        &mut self,
+        cx: &mut Context<'_>,
+        (slot, id): (Slot, EventId),
+        cover: Option<&Cover>,
+        again: bool,
+    ) {
+        let (mut added, mut stack) = (Vec::new(), vec![id]);
+        while let Some(id) = stack.pop() {
+            let is_due = |offer: &Offer| again && offer.stage != Stage::Queued;
+            let Some(event) = cx.shared.own.waiting(&id).cloned() else { continue };
+            cx.shared.own.set_cover(&id, cover.cloned().unwrap_or_default());
+            if self.offers.get(&id).is_none_or(is_due) {
+                stack.extend(event.header().links());
+                added.push((event.header().layer, id));
+                self.offers.insert(id, Offer { slot, event, stage: Stage::Queued });
+            }
+        }
+        added.sort_unstable();
+        self.queue.extend(added.into_iter().map(|(_, id)| id));
+        if again {
+            self.sort_queue();
+        }
+        self.is_covered = cover.is_some();
+    }
+
+    /// Lets the peer fetch an event that it is not sent.
+    pub fn allow(&mut self, slot: Slot, event: Candidate) {
+        self.offers.insert(event.id, Offer { slot, event, stage: Stage::Refused });
+    }
+
+    /// The event, if the peer has been given the right to fetch it.
+    pub fn sent(&self, id: &EventId) -> Option<&Candidate> {
+        self.offers.get(id).filter(|offer| offer.stage != Stage::Queued).map(|offer| &offer.event)
+    }
+
+    /// The parents of every event that the peer may fetch.
+    pub fn parents_of_sent(&self) -> impl Iterator<Item = EventId> {
+        let sent = self.offers.values().filter(|offer| offer.stage != Stage::Queued);
+        sent.flat_map(|offer| offer.event.header().links())
+    }
+
+    /// Lets go of an event that has joined the graph, and tells whether it is on its way there.
+    pub fn forget(&mut self, id: &EventId) -> bool {
+        self.offers.remove(id).is_some_and(|offer| matches!(offer.stage, Stage::Sent | Stage::Held))
+    }
+
+    /// Lets go of the offers that no peer can still be fetching.
+    pub fn on_rotation(&mut self, open: Slot) {
+        self.offers.retain(|_, offer| offer.slot.next() >= open);
+    }
+
+    /// Takes the peer's word that it holds `id`. Returns the events that this is news for, parents
+    /// first. A claim to what it was never sent counts for nothing.
+    pub fn on_receipt(&mut self, cx: &mut Context<'_>, id: &EventId) -> Vec<(Slot, Candidate)> {
+        let (mut held, id) = (Vec::new(), self.carried(id));
+        if self.asking.take_if(|asking| asking.last_put == id).is_some() {
+            cx.conn.fetching_until = 0;
+        }
+        let mut stack = vec![id];
+        while let Some(id) = stack.pop() {
+            if let Some(offer) = self.offers.get_mut(&id)
+                && matches!(offer.stage, Stage::Sent | Stage::Refused)
+            {
+                (offer.stage, self.retries) = (Stage::Held, 0);
+                stack.extend(offer.event.header().links());
+                held.push((offer.slot, offer.event.clone()));
+            }
+        }
+        held.sort_by_key(|(_, event)| event.header().layer);
+        held.iter().for_each(|(_, event)| cx.shared.own.note_held(&event.id, cx.conn));
+        held
+    }
+
+    pub fn on_refusal(&mut self, cx: &mut Context<'_>, id: &EventId, reason: NackReason) {
+        let id = self.carried(id);
+        if let Some(offer) = self.offers.get_mut(&id).filter(|offer| offer.stage == Stage::Sent) {
+            offer.stage = Stage::Refused;
+            cx.shared.own.note_refused(&id, cx.conn.id, reason);
+            if matches!(reason, NackReason::NotSynced | NackReason::Busy) {
+                let wait_ms = RETRY_MS << self.retries.min(RETRY_DOUBLINGS);
+                self.retry_ms.get_or_insert(cx.now_ms() + wait_ms);
+            }
+        }
+    }
+
+    /// Sends what can be sent. `is_stepping` says that the peer is busy with another's step.
+    pub fn poll(&mut self, cx: &mut Context<'_>, is_stepping: bool) {
+        if self.retry_ms.take_if(|at_ms| cx.due(*at_ms)).is_some() {
+            self.retries += 1;
+            for (&id, offer) in self.offers.iter_mut().filter(|(_, it)| it.stage == Stage::Refused)
+            {
+                offer.stage = Stage::Queued;
+                self.queue.push_back(id);
+            }
+            self.sort_queue();
+        }
+        // A legacy peer that does not answer is syncing, and drops puts.
+        let takes_puts = !is_stepping && (cx.conn.answers || !cx.conn.dialect.falls_silent);
+        while takes_puts && self.step(cx) {}
+        let now_ms = cx.now_ms();
+        if let Some(asking) = &mut self.asking
+            && cx.due(asking.at_ms)
+        {
+            cx.conn.tips_wanted.insert(asking.slot.into(), now_ms);
+            asking.at_ms = now_ms + asking.wait_ms.max(cx.conn.round_trip_ms);
+            asking.wait_ms = ASKING_MS.end.min(2 * asking.wait_ms);
+            self.rested_ms = now_ms + ASKING_MS.start;
+            if asking.at_ms <= asking.until_ms {
+                cx.conn.wake_at(asking.at_ms);
+            } else {
+                self.asking = None;
+            }
+        }
+    }
+
+    fn sort_queue(&mut self) {
+        let layer = |id: &EventId| self.offers.get(id).map(|offer| offer.event.header().layer);
+        self.queue.make_contiguous().sort_by_key(|id| (layer(id), *id));
+    }
+
+    /// The event that `id` carries, or else `id` itself.
+    fn carried(&self, id: &EventId) -> EventId {
+        self.carriers.iter().find(|(carrier, _)| carrier == id).map_or(*id, |&(_, event)| event)
+    }
+
+    /// Makes one put, and tells whether another may follow at once.
+    fn step(&mut self, cx: &mut Context<'_>) -> bool {
+        let Some(&first) = self.queue.front() else { return false };
+        let offer = self.offers.get(&first).filter(|_| cx.shared.own.waiting(&first).is_some());
+        let Some(slot) = offer.map(|offer| offer.slot).filter(|&slot| slot >= cx.shared.open)
+        else {
+            // It has come back or been withdrawn, or it is too late for it.
+            self.queue.pop_front();
+            self.offers.remove(&first);
+            return true;
+        };
+        let ready_ms = self.ready_ms(cx, slot);
+        if !cx.due(ready_ms) {
+            return false;
+        }
+        let run = self.next_run(cx);
+        let Some(last) = run.last() else { return false };
+        let Some(put) = self.vehicle(cx, slot, last) else { return false };
+        if !cx.put(slot.into(), &put) {
+            return false;
+        }
+        let must_fetch = run.len() > 1 || put.id != last.id || !self.has_parents(cx, slot, last);
+        for event in &run {
+            self.queue.pop_front();
+            self.offers.entry(event.id).and_modify(|offer| offer.stage = Stage::Sent);
+            cx.shared.own.note_given(&event.id, cx.conn);
+            event.header().links().for_each(|parent| cx.note_given(slot.into(), &parent));
+        }
+        self.follow_up(cx, slot, last.id, if must_fetch { run.len() as u64 } else { 0 });
+        true
+    }
+
+    /// When the peer can take a put for `slot`.
+    fn ready_ms(&self, cx: &mut Context<'_>, slot: Slot) -> u64 {
+        let now = cx.now();
+        let budget_ms = cx.conn.out_of_budget(now).unwrap_or(0);
+        if !cx.conn.dialect.is_strict_about_time {
+            budget_ms
+        } else if Slot::at(cx.conn.clock(now)) != slot {
+            now.mono_ms + SETTLE_MS
+        } else {
+            let pace_ms = self.pace.wait_until(now.mono_ms).unwrap_or(0);
+            budget_ms.max(pace_ms).max(cx.conn.fetching_until)
+        }
+    }
+
+    /// The events at the head of the queue that the next put is to bring, each a child of the last.
+    fn next_run(&self, cx: &mut Context<'_>) -> Vec<Candidate> {
+        let now = cx.now();
+        let (queued, puts_left) = (self.queue.len(), cx.conn.puts_left(now) as usize);
+        let mut events = self.queue.iter().map_while(|id| cx.shared.own.waiting(id));
+        let Some(first) = events.next() else { return Vec::new() };
+        let is_backlog = cx.conn.dialect.is_strict_about_time && queued > Pace::BURST;
+        let length = if is_backlog || !cx.conn.accepts_stamp(first.header().timestamp, now) {
+            STEP_LAYERS as usize
+        } else if queued > puts_left && !cx.conn.dialect.is_strict_about_time {
+            (2 * queued).div_ceil(puts_left.max(1)).min(MAX_STRIDE)
+        } else {
+            1
+        };
+        let (mut run, mut last) = (vec![first.clone()], first.id);
+        for event in events.take(length - 1) {
+            if !event.header().parents.contains(&last) {
+                break;
+            }
+            run.push(event.clone());
+            last = event.id;
+        }
+        run
+    }
+
+    /// What to put so that the peer gets `event`: that itself, or a carrier. `None` if neither can
+    /// be put now.
+    fn vehicle(
+        &mut self,
+        cx: &mut Context<'_>,
+        slot: Slot,
+        event: &Candidate,
+    ) -> Option<Candidate> {
+        if cx.conn.accepts_stamp(event.header().timestamp, cx.now()) {
+            return Some(event.clone());
+        }
+        // On a rate-limited network a carrier would spend the user's budget.
+        if cx.shared.admission.is_some() || Slot::at(cx.conn.clock(cx.now())) != slot {
+            return (!cx.conn.profile.is_legacy()).then(|| event.clone());
+        }
+        let at_ms = cx.shared.out_of_carriers().unwrap_or(0);
+        if !cx.due(at_ms) {
+            return None;
+        }
+        let carrier = cx.make_carrier(&[(event.header().layer, event.id)]);
+        if self.carriers.len() == RECENT_CARRIERS {
+            self.carriers.pop_front();
+        }
+        self.carriers.push_back((carrier.id, event.id));
+        Some(carrier)
+    }
+
+    fn has_parents(&self, cx: &Context<'_>, slot: Slot, event: &Candidate) -> bool {
+        let is_shown = |id| {
+            cx.shared.graph.index_of(slot, &id).is_some_and(|index| cx.conn.has_shown(slot, index))
+        };
+        event.header().links().all(|parent| self.sent(&parent).is_some() || is_shown(parent))
+    }
+
+    /// Plans what follows a put that makes the peer fetch this many `layers`.
+    fn follow_up(&mut self, cx: &mut Context<'_>, slot: Slot, last_put: EventId, layers: u64) {
+        let (now_ms, round_trip_ms) = (cx.now_ms(), cx.conn.round_trip_ms);
+        self.relayed_ms = self.relayed_ms.max(now_ms);
+        if cx.conn.dialect.is_strict_about_time {
+            self.pace.add(now_ms);
+            self.recent_puts.add(now_ms, THROTTLE_SPAN_MS);
+            let excess = self.recent_puts.count(now_ms).saturating_sub(Pace::BURST as u32);
+            self.relayed_ms += THROTTLE_MS_EACH * u64::from(excess);
+            if layers > 0 {
+                cx.conn.expect_fetch(cx.now());
+            }
+        }
+        // The peer, a neighbour of its and then we each fetch the layers.
+        self.busy_until = self.busy_until.max(self.relayed_ms + 3 * layers * round_trip_ms);
+        // A status waits for the disk, which would make us the last of the peer's neighbours to
+        // relay. Tips come back when a relay would. They must not come back before it, either.
+        let (at_ms, patience_ms) = match (cx.conn.dialect.has_statuses, self.is_covered) {
+            (true, false) => return,
+            (true, true) => (now_ms, 0),
+            (false, false) => (now_ms + STORING_MS, cx.conn.profile.reply_timeout_ms),
+            (false, true) => (self.relayed_ms + STORING_MS, cx.conn.profile.reply_timeout_ms),
+        };
+        let at_ms = at_ms.max(self.rested_ms);
+        let (wait_ms, until_ms) = (ASKING_MS.start, at_ms + patience_ms);
+        self.asking = Some(Asking { last_put, slot, at_ms, wait_ms, until_ms });
+    }
+}

@@ -1,0 +1,224 @@
+//! Events that a peer puts to us, and the status that each is answered with.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::Action;
+use super::context::{Candidate, Context, News, Shared};
+use super::rate::{MINUTE_MS, Window};
+use super::transfer::{Job, Outcome};
+use crate::event_graph::dag::Unfit;
+use crate::event_graph::proto::NackReason::{Busy, Invalid, NotSynced, TooOld};
+use crate::event_graph::proto::{EventPut, EventPutResult, EventPutStatus, GraphMessage};
+use crate::event_graph::{DagId, EventId, Fault, Header, MAX_DRIFT_MS, Slot};
+use crate::kvdb::Ticket;
+
+/// How much of one peer's puts may wait behind a fetch.
+const INBOX_BYTES: usize = 4 << 20;
+/// How many statuses for one peer may wait for the disk.
+const MAX_REPLIES: usize = 32_768;
+/// An orphan this many layers above our tips is reached sooner by headers than parent by parent.
+const DEEP_GAP_LAYERS: u64 = 8;
+
+const HAS_ALREADY: EventPutResult = EventPutResult::Has { inserted: false };
+
+/// A peer's puts, which are judged in the order they came.
+#[derive(Default)]
+pub(super) struct Inbox {
+    waiting: VecDeque<Incoming>,
+    bytes: usize,
+    /// Its new events, against our limit.
+    received: Window,
+    /// Statuses, each waiting until that write is durable.
+    replies: VecDeque<(Ticket, EventPutStatus)>,
+}
+
+struct Incoming {
+    id: EventId,
+    put: Arc<EventPut>,
+    /// Its content was too large to read.
+    skipped: bool,
+    /// The slot has been pulled on its account.
+    pulled: bool,
+    /// Its slot by the peer's clock when it came, which is when the peer revealed its parents.
+    revealed_in: Slot,
+}
+
+impl Inbox {
+    /// The checks that are made on arrival.
+    pub fn on_put(&mut self, cx: &mut Context<'_>, put: Arc<EventPut>, skipped: bool) {
+        let (id, open, now) = (put.event.id(), cx.shared.open, cx.now());
+        if !cx.shared.synced {
+            return self.reply(cx, id, NotSynced.into());
+        }
+        if cx.shared.graph.holds(open, &id) {
+            cx.note_held(open.into(), &id);
+            return self.reply(cx, id, HAS_ALREADY);
+        }
+        if self.received.full_until(cx.shared.graph.settings.flood_limit, now.mono_ms).is_some() {
+            cx.conn.dismissed = true;
+            return cx.shared.actions.push(Action::Ban(cx.conn.id));
+        }
+        self.received.add(now.mono_ms, MINUTE_MS);
+        if self.bytes + Candidate::size(&put) > INBOX_BYTES {
+            cx.compare_soon(open);
+            return self.reply(cx, id, Busy.into());
+        }
+        self.bytes += Candidate::size(&put);
+        let revealed_in = cx.conn.reveal_slot(now);
+        self.waiting.push_back(Incoming { id, put, skipped, pulled: false, revealed_in });
+    }
+
+    pub fn on_static_put(cx: &mut Context<'_>, put: &EventPut) {
+        let shared = &*cx.shared;
+        let Some(dag) = shared.graph.dag(DagId::Static).filter(|_| shared.synced) else { return };
+        if dag.holds(&put.event.id()) {
+            return;
+        }
+        let fit = dag.check(&put.event.header, |_| None);
+        match (shared.examine(DagId::Static, &Arc::new(put.clone()), false), fit) {
+            (Err(fault), _) | (_, Err(Unfit::Malformed(fault))) => cx.strike(fault),
+            (Ok(candidate), Ok(())) if shared.admission.is_none() => {
+                if cx.store(DagId::Static, &candidate).is_ok() {
+                    cx.shared.news.push_back(News::Grown(DagId::Static));
+                }
+            }
+            // A pull fetches its parents and has it judged.
+            (Ok(_), _) => cx.conn.want_tips(DagId::Static, cx.now_ms()),
+        }
+    }
+
+    /// Judges waiting puts until one has to wait for the peer's `job`, which it may have started.
+    pub fn poll(&mut self, cx: &mut Context<'_>, job: &mut Option<Job>) {
+        while !job.as_ref().is_some_and(Job::is_for_put) {
+            let Some(mut incoming) = self.waiting.pop_front() else { return };
+            if !self.judge(cx, &mut incoming, job) {
+                return self.waiting.push_front(incoming);
+            }
+            self.bytes -= Candidate::size(&incoming.put);
+        }
+    }
+
+    /// Answers a put, strikes for it, or starts the job that will. False if it must wait.
+    fn judge(
+        &mut self,
+        cx: &mut Context<'_>,
+        incoming: &mut Incoming,
+        job: &mut Option<Job>,
+    ) -> bool {
+        let (id, header) = (incoming.id, incoming.put.event.header);
+        let slot = slot_by_ancestry(cx.shared, &header);
+        if cx.shared.graph.holds(slot, &id) {
+            cx.note_held(slot.into(), &id);
+            self.reply(cx, id, HAS_ALREADY);
+            return true;
+        }
+        if slot != cx.shared.open {
+            self.refuse_other_slot(cx, id, slot);
+            return true;
+        }
+        let Some(dag) = cx.shared.graph.dag(slot) else { return true };
+        let (fit, top_layer) = (dag.check(&header, |_| None), dag.top_layer());
+        let ahead = header.timestamp > cx.now().wall_ms.saturating_add(MAX_DRIFT_MS);
+        let candidate = match (cx.shared.examine(slot.into(), &incoming.put, incoming.skipped), fit)
+        {
+            // However far ahead it is stamped, a wrong clock is likelier than malice.
+            (Ok(candidate), Err(Unfit::Malformed(Fault::Timestamp))) if ahead => candidate,
+            (Err(fault), _) | (_, Err(Unfit::Malformed(fault))) => {
+                cx.strike(fault);
+                return true;
+            }
+            (Ok(candidate), _) => candidate,
+        };
+        // Puts that queue up behind a fetch are likely to be orphans too.
+        let is_far_behind = header.layer > top_layer + DEEP_GAP_LAYERS || !self.waiting.is_empty();
+        if ahead {
+            self.reply(cx, id, Invalid.into());
+        } else if fit.is_ok() && cx.shared.admission.is_none() {
+            let outcome =
+                cx.store(slot.into(), &candidate).map_or(Outcome::Failed, |()| Outcome::Done);
+            self.conclude(cx, slot, &candidate, outcome);
+        } else if job.is_some() {
+            return false;
+        } else if fit.is_err() && is_far_behind && !incoming.pulled {
+            incoming.pulled = true;
+            *job = Some(Job::for_gap(cx, slot));
+            return false;
+        } else {
+            *job = Some(Job::for_put(cx, slot, candidate, incoming.revealed_in));
+        }
+        true
+    }
+
+    fn refuse_other_slot(&mut self, cx: &mut Context<'_>, id: EventId, slot: Slot) {
+        if slot > cx.shared.open {
+            return self.reply(cx, id, Busy.into());
+        }
+        // The peer has something there that we lack, and a pull may take it.
+        cx.compare_soon(slot);
+        self.reply(cx, id, TooOld.into());
+    }
+
+    /// Answers a put whose parents have been fetched and whose proof has been judged.
+    pub fn conclude(
+        &mut self,
+        cx: &mut Context<'_>,
+        slot: Slot,
+        put: &Candidate,
+        outcome: Outcome,
+    ) {
+        let stored = cx.shared.graph.index_of(slot, &put.id).is_some();
+        match outcome {
+            _ if stored && put.is_hollow() => self.reply(cx, put.id, Invalid.into()),
+            _ if stored => {
+                cx.shared.news.push_back(News::New(slot, put.clone()));
+                self.reply(cx, put.id, EventPutResult::Has { inserted: true });
+            }
+            Outcome::Malformed => {}
+            Outcome::Refused => self.reply(cx, put.id, Invalid.into()),
+            Outcome::OtherSlot(other) => self.refuse_other_slot(cx, put.id, other),
+            Outcome::Done | Outcome::Failed | Outcome::Postponed => {
+                cx.compare_soon(slot);
+                self.reply(cx, put.id, Busy.into());
+            }
+        }
+    }
+
+    /// Queues a status. A `Has` waits for the disk, and what follows it waits its turn.
+    fn reply(&mut self, cx: &Context<'_>, id: EventId, result: EventPutResult) {
+        if cx.conn.dialect.has_statuses && self.replies.len() < MAX_REPLIES {
+            let ticket = match result {
+                EventPutResult::Has { .. } => cx.shared.graph.journal.ticket,
+                EventPutResult::Nack { .. } => Ticket::default(),
+            };
+            self.replies.push_back((ticket, EventPutStatus { id, result }));
+        }
+    }
+
+    pub fn awaits_disk(&self) -> bool {
+        !self.replies.is_empty()
+    }
+
+    pub fn send_durable_replies(&mut self, cx: &mut Context<'_>) {
+        if self.replies.is_empty() {
+            return;
+        }
+        let disk = cx.shared.graph.journal.store().progress();
+        let settled =
+            |(ticket, _): &mut (Ticket, _)| *ticket <= disk.synced || disk.failed.is_some();
+        while let Some((ticket, mut status)) = self.replies.pop_front_if(settled) {
+            if ticket > disk.synced {
+                status.result = Busy.into();
+            }
+            cx.send(GraphMessage::EventPutStatus(status));
+        }
+    }
+}
+
+/// The slot of the first parent that we know, else the likeliest by the timestamp.
+fn slot_by_ancestry(shared: &Shared, header: &Header) -> Slot {
+    if header.links().any(|parent| shared.graph.index_of(shared.open, &parent).is_some()) {
+        return shared.open;
+    }
+    header.links().find_map(|parent| shared.slot_of(&parent)).unwrap_or(Slot::at(header.timestamp))
+}

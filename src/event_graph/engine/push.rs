@@ -1,0 +1,270 @@
+//! Bringing a legacy peer what it lacks in the open slot, since it never asks.
+//!
+//! It strikes for a put that is over a minute from its clock, and it judges a put only after
+//! fetching the parents of those before. So an event goes to it directly only while it is fresh
+//! and its parents are there. Anything else goes below a fresh descendant, a step at a time.
+
+use std::collections::HashMap;
+
+use rand::Rng;
+
+use super::connection::SETTLE_MS;
+use super::context::{Candidate, Context, News};
+use super::rate::Pace;
+use super::repair::Comparison;
+use crate::event_graph::dag::{Ancestry, Index, Node, View};
+use crate::event_graph::journal::Origin;
+use crate::event_graph::{DagId, EventId, MAX_PARENTS, Slot};
+
+/// How many layers the peer is made to fetch in one step.
+pub(super) const STEP_LAYERS: u32 = 10;
+/// So that the peer's other neighbours do not all make a carrier too.
+const CARRIER_DELAY_MS: u64 = 2000;
+/// Gathers the events of a burst into one push.
+const GATHER_MS: u64 = 250;
+const MAX_BACKOFF_MS: u64 = 120_000;
+const STATIC_PUTS_AT_ONCE: usize = 20;
+
+/// Its indexes belong to the open slot.
+#[derive(Default)]
+pub(super) struct Push {
+    /// What the peer will hold once it has read what we sent, besides what it has shown.
+    assumed: Ancestry,
+    /// Direct puts that its tips have yet to show, and when each was sent.
+    in_flight: Vec<(u64, Index)>,
+    /// The put whose ancestors it is fetching, and when we stop waiting for that.
+    step: Option<(Index, u64)>,
+    at_ms: Option<u64>,
+    pub paused_until: u64,
+    waited_for_carrier: bool,
+    /// Comparisons in a row that showed our puts to have had no effect.
+    stalls: u32,
+    pace: Pace,
+}
+
+/// How the peer can next be brought forward.
+enum Plan {
+    /// By putting each of these.
+    Direct(Vec<Index>),
+    /// By putting this one, whose ancestors it must fetch.
+    Step(Index),
+    /// By a carrier on these.
+    Carry(Vec<(u64, EventId)>),
+}
+
+impl Push {
+    pub fn is_stepping(&self) -> bool {
+        self.step.is_some()
+    }
+
+    pub fn start_over(&mut self, cx: &mut Context<'_>) {
+        let step_until = self.step.map_or(0, |(_, until)| until);
+        cx.conn.fetching_until = cx.conn.fetching_until.max(step_until);
+        *self = Self::default();
+    }
+
+    /// Sends an event, and asks for the tips that tell whether it arrived.
+    pub fn relay(&mut self, cx: &mut Context<'_>, event: &Candidate) {
+        if !self.put_directly(cx, event) {
+            self.start_soon(cx);
+            cx.compare_soon(cx.shared.open);
+        }
+    }
+
+    pub fn start_soon(&mut self, cx: &mut Context<'_>) {
+        let at_ms = *self.at_ms.get_or_insert(cx.now_ms() + GATHER_MS);
+        cx.conn.wake_at(at_ms);
+    }
+
+    pub fn note_sent(&mut self, cx: &mut Context<'_>, id: &EventId) {
+        let open = cx.shared.open;
+        if let Some((dag, index)) =
+            cx.shared.graph.dag(open).zip(cx.shared.graph.index_of(open, id))
+            && cx.conn.answers
+        {
+            self.assumed.add(dag, index);
+            self.in_flight.push((cx.now_ms(), index));
+        }
+        cx.compare_soon(open);
+    }
+
+    pub fn on_fetch(&mut self, cx: &mut Context<'_>) {
+        cx.conn.expect_fetch(cx.now());
+        if let Some((_, until)) = &mut self.step {
+            *until = cx.now_ms() + cx.conn.profile.reply_timeout_ms;
+        }
+    }
+
+    /// Replaces what we assumed with what its tips, all of which we hold, have shown.
+    pub fn on_tips(&mut self, cx: &mut Context<'_>, comparison: &Comparison) {
+        let Some(dag) = cx.shared.graph.dag(comparison.dag) else { return };
+        let mut held = dag.ancestry(comparison.tips.iter().copied());
+        if dag.id == DagId::Static {
+            return push_static(cx, &held);
+        } else if dag.id != cx.shared.open.into() {
+            return;
+        }
+        let now_ms = cx.now_ms();
+        self.in_flight.retain(|&(_, index)| !held.contains(index));
+        let overdue = |(sent_ms, _): &mut (u64, _)| *sent_ms + SETTLE_MS <= comparison.asked_ms;
+        let mut stalled = self.in_flight.extract_if(.., overdue).count() > 0;
+        if self.step.take_if(|(index, _)| held.contains(*index)).is_some() {
+            cx.conn.fetching_until = 0;
+        }
+        stalled |= self.step.take_if(|(_, until)| *until <= now_ms).is_some();
+        for &(_, index) in &self.in_flight {
+            held.add(dag, index);
+        }
+        if stalled {
+            self.stalls += 1;
+            self.at_ms = Some(now_ms + MAX_BACKOFF_MS.min(SETTLE_MS << self.stalls.min(7)));
+        } else if dag.iter().all(|(index, _, node)| held.contains(index) || node.carrier) {
+            self.stalls = 0;
+        }
+        self.assumed = held;
+        self.at_ms.get_or_insert(now_ms);
+        if self.step.is_some() || !self.in_flight.is_empty() {
+            cx.compare_soon(cx.shared.open);
+        }
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) {
+        let Some(at_ms) = self.at_ms else { return };
+        let now = cx.now();
+        let budget_ms = cx.conn.out_of_budget(now).unwrap_or(0);
+        let pace_ms = self.pace.wait_until(now.mono_ms).unwrap_or(0);
+        let waits = [budget_ms, pace_ms, cx.conn.fetching_until, self.paused_until];
+        if !cx.due(waits.into_iter().fold(at_ms, u64::max)) {
+            return;
+        }
+        // If it cannot be done now, the next comparison brings us back.
+        self.at_ms = None;
+        if !(cx.shared.synced && cx.conn.answers && self.takes_puts(cx)) {
+            return;
+        }
+        let has_waited = std::mem::take(&mut self.waited_for_carrier);
+        match self.plan(cx) {
+            Plan::Direct(indexes) => {
+                for index in indexes {
+                    if load(cx, index).is_some_and(|event| self.put_directly(cx, &event)) {
+                        self.pace.add(now.mono_ms);
+                    }
+                }
+            }
+            Plan::Step(index) => self.start_step(cx, index),
+            Plan::Carry(parents) => self.carry(cx, &parents, has_waited),
+        }
+    }
+
+    fn takes_puts(&self, cx: &Context<'_>) -> bool {
+        let is_idle = self.step.is_none() && cx.conn.fetching_until <= cx.now_ms();
+        is_idle && Slot::at(cx.conn.clock(cx.now())) == cx.shared.open
+    }
+
+    fn will_hold(&self, cx: &Context<'_>, index: Index) -> bool {
+        self.assumed.contains(index) || cx.conn.has_shown(cx.shared.open, index)
+    }
+
+    fn put_directly(&mut self, cx: &mut Context<'_>, event: &Candidate) -> bool {
+        let open = cx.shared.open;
+        let found = cx.shared.graph.dag(open).and_then(|dag| dag.find(&event.id));
+        let Some((_, node)) = found else { return false };
+        let is_safe = self.takes_puts(cx)
+            && View::Servable.shows(node)
+            && cx.conn.accepts_stamp(node.timestamp, cx.now())
+            && node.parents().all(|parent| self.will_hold(cx, parent));
+        let is_sent = is_safe && cx.put(open.into(), event);
+        if is_sent {
+            self.note_sent(cx, &event.id);
+        }
+        is_sent
+    }
+
+    fn plan(&self, cx: &Context<'_>) -> Plan {
+        let Some(dag) = cx.shared.graph.dag(cx.shared.open) else {
+            return Plan::Direct(Vec::new());
+        };
+        let mut lacking = dag.beyond(&self.assumed, View::Servable, usize::MAX);
+        lacking.retain(|&(index, ..)| !self.will_hold(cx, index));
+        // Carriers are not worth carrying for their own sake.
+        let needed =
+            dag.ancestry(lacking.iter().filter(|(.., node)| !node.carrier).map(|&(_, id, _)| id));
+        let is_needed = |index| needed.contains(index) && !self.will_hold(cx, index);
+        // A large event may be over the budget, so the peer is made to fetch it like an old one.
+        let can_be_put =
+            |node: &Node| !node.is_large() && cx.conn.accepts_stamp(node.timestamp, cx.now());
+        let wanted: Vec<_> = lacking.iter().filter(|(index, ..)| is_needed(*index)).collect();
+        if wanted.len() <= Pace::BURST && wanted.iter().all(|(.., node)| can_be_put(node)) {
+            return Plan::Direct(wanted.iter().map(|&&(index, ..)| index).collect());
+        }
+        let mut depths = HashMap::new();
+        for (index, _, node) in &lacking {
+            let below = node.parents().filter_map(|parent| depths.get(&parent).copied()).max();
+            depths.insert(*index, below.unwrap_or(0u32) + 1);
+        }
+        let depth = |index| depths.get(&index).copied().unwrap_or(0);
+        let descendants = lacking.iter().filter(|&&(index, _, node)| {
+            let helps = is_needed(index) || node.parents().any(is_needed);
+            helps && depth(index) <= STEP_LAYERS + 1 && can_be_put(node)
+        });
+        if let Some(&(index, ..)) = descendants.max_by_key(|&&(index, ..)| depth(index)) {
+            return Plan::Step(index);
+        }
+        let is_in_step = |index, _: &Node| is_needed(index) && depth(index) <= STEP_LAYERS;
+        Plan::Carry(dag.tips_of(is_in_step, MAX_PARENTS))
+    }
+
+    fn carry(&mut self, cx: &mut Context<'_>, parents: &[(u64, EventId)], has_waited: bool) {
+        if cx.shared.admission.is_some() {
+            // A carrier would spend the user's rate-limit budget.
+        } else if let Some(at_ms) = cx.shared.out_of_carriers() {
+            self.start_at(cx, at_ms);
+        } else if !has_waited {
+            self.waited_for_carrier = true;
+            let at_ms = cx.now_ms() + cx.shared.rng.gen_range(1..=CARRIER_DELAY_MS);
+            self.start_at(cx, at_ms);
+        } else {
+            let (carrier, open) = (cx.make_carrier(parents), cx.shared.open);
+            let (graph, origin) = (&mut cx.shared.graph, Origin::Local { label: Vec::new() });
+            if graph.index_of(open, &carrier.id).is_none()
+                && let Ok(index) = graph.insert(open.into(), carrier.id, &carrier.put, &origin)
+            {
+                self.start_step(cx, index);
+                cx.shared.news.push_back(News::New(open, carrier));
+            }
+        }
+    }
+
+    fn start_at(&mut self, cx: &mut Context<'_>, at_ms: u64) {
+        self.at_ms = Some(at_ms);
+        cx.conn.wake_at(at_ms);
+    }
+
+    /// Puts a fresh event whose ancestors it must fetch, and sends no more until that is done.
+    fn start_step(&mut self, cx: &mut Context<'_>, index: Index) {
+        let open = cx.shared.open;
+        if load(cx, index).is_some_and(|event| cx.put(open.into(), &event)) {
+            self.step = Some((index, cx.now_ms() + cx.conn.profile.reply_timeout_ms));
+            cx.compare_soon(open);
+        }
+    }
+}
+
+fn load(cx: &Context<'_>, index: Index) -> Option<Candidate> {
+    let dag = cx.shared.graph.dag(cx.shared.open)?;
+    cx.shared.graph.load(dag, &dag.at(index)?.0).map(Candidate::new)
+}
+
+/// It fetches no parents in the static DAG, so those go first.
+fn push_static(cx: &mut Context<'_>, held: &Ancestry) {
+    let graph = &cx.shared.graph;
+    let Some(dag) = graph.dag(DagId::Static).filter(|_| cx.shared.synced) else { return };
+    let lacking = dag.beyond(held, View::Servable, STATIC_PUTS_AT_ONCE);
+    let lacking: Vec<_> = lacking.iter().map_while(|(_, id, _)| graph.load(dag, id)).collect();
+    for put in lacking {
+        if !cx.put(DagId::Static, &Candidate::new(put)) {
+            break;
+        }
+        cx.compare_soon(DagId::Static);
+    }
+}

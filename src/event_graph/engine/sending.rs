@@ -1,0 +1,347 @@
+//! The engine as a sender uses it. When, and to whom, an event goes is the caller's decision.
+
+use std::collections::BTreeSet;
+
+use rand::Rng;
+
+use super::connection::Connection;
+use super::context::{Candidate, News};
+use super::handover::Handover;
+use super::own::Watch;
+use super::rate::{Pace, Window};
+use super::{Cover, Engine, Evidence, PeerId, PeerProfile};
+use crate::event_graph::dag::{Index, View};
+use crate::event_graph::graph::InsertError;
+use crate::event_graph::journal::Origin;
+use crate::event_graph::proto::{Blob, EventPut};
+use crate::event_graph::{DagId, Event, EventId, MAX_PARENTS, Slot};
+use crate::net::{Identity, PeerName};
+
+/// An event of our own with all that is needed to send it, even after its slot is pruned.
+#[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct Outgoing {
+    /// Its slot.
+    pub slot: Slot,
+    /// The event and its proof.
+    pub put: EventPut,
+}
+
+impl Outgoing {
+    /// What a later event needs to follow this one.
+    pub fn link(&self) -> Link {
+        Link { slot: self.slot, id: self.put.event.id(), layer: self.put.event.header.layer }
+    }
+}
+
+/// Where an event of our own is in the graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub struct Link {
+    /// Its slot.
+    pub slot: Slot,
+    /// Its id.
+    pub id: EventId,
+    /// Its layer.
+    pub layer: u64,
+}
+
+/// A connection that an event can be handed over on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Neighbour {
+    /// The connection.
+    pub id: PeerId,
+    /// The same for two connections to one node.
+    pub name: PeerName,
+    /// Whether we dialled it.
+    pub is_dialled: bool,
+    /// Whether it may run over an anonymity network.
+    pub is_anonymous: bool,
+    /// The last round trip. `None` until the peer answers requests.
+    pub round_trip_ms: Option<u64>,
+    /// How long a reply may take.
+    pub reply_timeout_ms: u64,
+    /// The monotonic time until which what it was handed may be held up by throttles and fetches.
+    pub busy_until_ms: u64,
+}
+
+impl Neighbour {
+    pub(super) fn of(conn: &Connection, handover: &Handover) -> Self {
+        Self {
+            id: conn.id,
+            name: conn.identity.name(),
+            is_dialled: !conn.profile.inbound,
+            is_anonymous: conn.profile.anonymous,
+            round_trip_ms: conn.answers.then_some(conn.round_trip_ms),
+            reply_timeout_ms: conn.profile.reply_timeout_ms,
+            busy_until_ms: handover.busy_until,
+        }
+    }
+}
+
+/// Whether there is a spare connection: one that cannot be linked to the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpareState {
+    /// None can be expected.
+    Unavailable,
+    /// One is being opened, or will be when it is wanted.
+    Coming,
+    /// One is open, and its host answers.
+    Ready(Neighbour),
+}
+
+/// How fast events have been made.
+#[derive(Default)]
+pub(super) struct Pacer {
+    for_legacy_peers: Pace,
+    made: Window,
+}
+
+impl Engine {
+    /// The monotonic time before which no event should be made, because peers would not take it
+    /// or it would go stale in a legacy peer's relay queue.
+    pub fn paced_until(&mut self) -> Option<u64> {
+        let ((budget, _), now_ms) = (self.most_generous_budget()?, self.shared.now.mono_ms);
+        let pace =
+            self.pacer.for_legacy_peers.wait_until(now_ms).filter(|_| self.has_legacy_peer());
+        pace.max(self.pacer.made.full_until(budget, now_ms))
+    }
+
+    /// Makes an event in the open slot, stamped now, without storing it. If `after` is in that
+    /// slot it becomes an ancestor, so that readers get the two in order; it need not be
+    /// published yet, but must be before this one is.
+    pub fn draft(&mut self, content: Vec<u8>, after: Option<Link>) -> Outgoing {
+        let after = after.filter(|&link| !self.published.is_withdrawn(link));
+        let parents = self.choose_parents(|_| true, after);
+        self.make(&parents, content)
+    }
+
+    /// The same, but it builds only on what two peers hold, where there are two, and two that we
+    /// dialled if we dialled any. An event that a peer had given to this node alone would mark it.
+    pub fn draft_unmarked(&mut self, content: Vec<u8>, after: Option<Link>) -> Outgoing {
+        let mut voters: Vec<_> = self.active_peers().map(|peer| &peer.conn).collect();
+        if voters.iter().any(|conn| !conn.profile.inbound) {
+            voters.retain(|conn| !conn.profile.inbound);
+        }
+        if voters.iter().any(|conn| conn.answers) {
+            voters.retain(|conn| conn.answers);
+        }
+        let names: BTreeSet<_> = voters.iter().map(|conn| conn.identity.name()).collect();
+        let is_common = |index| {
+            let holders = voters.iter().filter(|conn| conn.has_shown(self.shared.open, index));
+            let mut holders = holders.map(|conn| conn.identity.name());
+            match holders.next() {
+                Some(first) => names.len() == 1 || holders.any(|other| other != first),
+                None => names.is_empty(),
+            }
+        };
+        let parents = self.choose_parents(is_common, after);
+        self.make(&parents, content)
+    }
+
+    /// Makes an event on the static DAG and lets the peers know.
+    pub fn publish_static(&mut self, content: Vec<u8>) -> Result<(), InsertError> {
+        let dag = self.shared.graph.dag(DagId::Static).ok_or(InsertError::Unfit)?;
+        let parents = dag.tips(View::Servable, MAX_PARENTS);
+        let event = Event::new(self.shared.now.wall_ms, &parents, content);
+        self.store_own(DagId::Static, &EventPut { event, blob: Blob::default() }, Vec::new())?;
+        self.shared.news.push_back(News::Grown(DagId::Static));
+        self.spread_news(None);
+        Ok(())
+    }
+
+    /// Takes charge of a new event of our own. It waits outside the graph, where no peer can see
+    /// it, until it has been handed over and comes back. It is then stored with `label`.
+    pub fn watch(&mut self, outgoing: &Outgoing, label: Vec<u8>) {
+        let event = Candidate::new(outgoing.put.clone());
+        self.shared.own.watch((outgoing.slot, event.id), Some(event), label, Watch::New);
+    }
+
+    /// The same for an event from before this start. Without its `put` it is only followed.
+    pub fn watch_again(&mut self, link: Link, put: Option<EventPut>, label: Vec<u8>) {
+        let own = &mut self.shared.own;
+        own.watch((link.slot, link.id), put.map(Candidate::new), label, Watch::Restored);
+        if self.shared.graph.holds(link.slot, &link.id) {
+            own.note_returned(&link.id);
+        }
+    }
+
+    /// Wants no more evidence about an event.
+    pub fn unwatch(&mut self, link: Link) {
+        self.shared.own.unwatch(link.slot, &link.id);
+    }
+
+    /// What has been learnt about watched events since the last call, in order.
+    pub fn take_evidence(&mut self) -> Vec<Evidence> {
+        self.shared.own.take_evidence()
+    }
+
+    /// Whether an event waits outside the graph, with all its parents there or waiting too.
+    pub fn can_hand_over(&self, link: Link) -> bool {
+        let (graph, own) = (&self.shared.graph, &self.shared.own);
+        let is_at_hand =
+            |id| graph.index_of(link.slot, &id).is_some() || own.waiting(&id).is_some();
+        own.waiting(&link.id).is_some_and(|event| event.header().links().all(is_at_hand))
+    }
+
+    /// Gives a waiting event, and its waiting ancestors, to one peer or to the spare connection.
+    /// With a `cover` it is passed on the moment that a standing peer holds it.
+    pub fn hand_over(&mut self, link: Link, to: PeerId, cover: Option<&Cover>) {
+        if self.spares.is_on(to) {
+            return self.spares.hand_over(&mut self.shared, link.slot, link.id);
+        }
+        self.with_peer(to, |peer, shared| {
+            peer.hand_over(shared, (link.slot, link.id), cover, false)
+        });
+    }
+
+    /// Sends an event of our own again, to every peer or one `only`, in whatever way each can take
+    /// it. Returns those that owe an answer with the time each may need. A peer answers with a
+    /// status or, if it is a legacy peer, with [`Signal::Compared`](super::Signal::Compared).
+    pub fn offer_to(&mut self, outgoing: &Outgoing, only: Option<PeerId>) -> Vec<(PeerId, u64)> {
+        let mut asked = self.neighbours();
+        asked.retain(|peer| only.is_none_or(|only| only == peer.id));
+        let link = outgoing.link();
+        for peer in &asked {
+            if self.shared.own.waiting(&link.id).is_none() {
+                self.offer_published(outgoing, peer.id);
+                continue;
+            }
+            self.with_peer(peer.id, |peer, shared| {
+                peer.hand_over(shared, (link.slot, link.id), None, true);
+            });
+        }
+        asked.iter().map(|peer| (peer.id, peer.reply_timeout_ms)).collect()
+    }
+
+    /// The standing peers.
+    pub fn neighbours(&self) -> Vec<Neighbour> {
+        self.active_peers().map(|peer| peer.describe()).collect()
+    }
+
+    /// Whether peers' tips for this slot are compared, so that their lack of an event would show.
+    pub fn compares(&self, slot: Slot) -> bool {
+        self.shared.is_repaired(slot.into()) && slot >= self.shared.oldest_slot()
+    }
+
+    /// The oldest slot that the network still keeps.
+    pub fn oldest_slot(&self) -> Slot {
+        self.shared.oldest_slot()
+    }
+
+    /// Whether the node dials peers, so that one may come though none is there.
+    pub fn dials(&self) -> bool {
+        self.dials
+    }
+
+    /// Says whether the node dials peers. It is taken not to.
+    pub fn set_dials(&mut self, dials: bool) {
+        self.dials = dials;
+    }
+
+    /// A seed for the sender's own choices, so that the engine's seed fixes those too.
+    pub fn draw_seed(&mut self) -> [u8; 32] {
+        self.shared.rng.r#gen()
+    }
+
+    /// Whether there is a spare connection.
+    pub fn spare(&self) -> SpareState {
+        self.spares.state()
+    }
+
+    /// Says whether a spare connection should be kept open.
+    pub fn want_spare(&mut self, is_wanted: bool) {
+        self.shared.own.has_news |= self.spares.is_wanted != is_wanted;
+        self.spares.is_wanted = is_wanted;
+        if !is_wanted {
+            self.close_spare();
+        }
+    }
+
+    /// Whether the caller should open a spare connection, if it has none.
+    pub fn wants_spare(&self) -> bool {
+        self.spares.is_wanted && self.shared.synced && self.connection_count() > 0
+    }
+
+    /// Says whether the caller knows a host to open one to.
+    pub fn set_spares_available(&mut self, is_available: bool) {
+        self.shared.own.has_news |= self.spares.is_available != is_available;
+        self.spares.is_available = is_available;
+    }
+
+    /// A spare connection has finished its handshake. It replaces any other.
+    pub fn connect_spare(&mut self, id: PeerId, profile: PeerProfile, identity: Identity) {
+        self.spares.connect(&mut self.shared, id, profile, identity);
+    }
+
+    /// Hangs up the spare connection.
+    pub fn close_spare(&mut self) {
+        self.spares.close(&mut self.shared);
+    }
+
+    pub(in crate::event_graph) fn take_has_sender_news(&mut self) -> bool {
+        std::mem::take(&mut self.shared.own.has_news)
+    }
+
+    pub(super) fn store_own(
+        &mut self,
+        dag: DagId,
+        put: &EventPut,
+        label: Vec<u8>,
+    ) -> Result<(), InsertError> {
+        let id = put.event.id();
+        if self.shared.graph.index_of(dag, &id).is_none() {
+            self.shared.graph.insert(dag, id, put, &Origin::Local { label })?;
+            self.shared.admission.as_ref().inspect(|admission| admission.recall(dag, put));
+        }
+        Ok(())
+    }
+
+    fn most_generous_budget(&self) -> Option<(u32, u64)> {
+        self.active_peers().map(|peer| peer.conn.put_budget()).max()
+    }
+
+    fn has_legacy_peer(&self) -> bool {
+        self.active_peers().any(|peer| peer.conn.dialect.is_strict_about_time)
+    }
+
+    /// The tips among the `eligible` events of the open slot, and `after` if that is needed to make
+    /// it an ancestor.
+    fn choose_parents(
+        &self,
+        eligible: impl Fn(Index) -> bool,
+        after: Option<Link>,
+    ) -> Vec<(u64, EventId)> {
+        let Some(dag) = self.shared.graph.dag(self.shared.open) else { return Vec::new() };
+        let Some(after) = after.filter(|after| after.slot == self.shared.open) else {
+            return dag.parents(eligible, MAX_PARENTS);
+        };
+        let own = (after.layer, after.id);
+        // A peer can give us the header of a waiting event, which must change nothing here.
+        let found = dag.find(&after.id).filter(|_| self.shared.own.waiting(&after.id).is_none());
+        let Some((index, node)) = found else { return vec![own] };
+        let mut parents = dag.parents(&eligible, MAX_PARENTS + 1);
+        // With every eligible tip a parent, every eligible event is an ancestor.
+        let is_ancestor = eligible(index) && parents.len() <= MAX_PARENTS;
+        parents.truncate(MAX_PARENTS);
+        if View::Servable.shows(node) && !is_ancestor && !parents.contains(&own) {
+            let below = dag.ancestry([after.id]);
+            parents.retain(|(_, id)| dag.find(id).is_some_and(|(at, _)| !below.contains(at)));
+            parents.truncate(MAX_PARENTS - 1);
+            parents.push(own);
+            parents.sort_by_key(|&(layer, id)| (std::cmp::Reverse(layer), id));
+        }
+        parents
+    }
+
+    fn make(&mut self, parents: &[(u64, EventId)], content: Vec<u8>) -> Outgoing {
+        let now = self.shared.now;
+        if let Some((_, span_ms)) = self.most_generous_budget() {
+            self.pacer.made.add(now.mono_ms, span_ms);
+        }
+        if self.has_legacy_peer() {
+            self.pacer.for_legacy_peers.add(now.mono_ms);
+        }
+        let event = Event::new(now.wall_ms, parents, content);
+        Outgoing { slot: self.shared.open, put: EventPut { event, blob: Blob::default() } }
+    }
+}

@@ -1,0 +1,155 @@
+//! The spare connection, on which the node is nobody.
+//!
+//! Its host is handed own events, and asked for its tips. Nothing that it sends joins the graph,
+//! and it is served only the ancestry of what it was handed. Otherwise it could plant an event or
+//! ask for a planted one, and so find the node behind the connection.
+
+use std::collections::HashSet;
+
+use super::connection::Connection;
+use super::context::{Context, Shared};
+use super::dialect::Dialect;
+use super::handover::Handover;
+use super::{Action, Neighbour, PeerId, PeerProfile, SpareState, serve};
+use crate::event_graph::proto::{EventReq, GraphMessage, TipReq, Tips};
+use crate::event_graph::{DagId, EventId, Slot};
+use crate::net::Identity;
+
+/// The spare connection if there is one, and whether there should be.
+#[derive(Default)]
+pub(super) struct Spares {
+    open: Option<Spare>,
+    pub is_wanted: bool,
+    /// Whether one can be expected if it is wanted.
+    pub is_available: bool,
+}
+
+struct Spare {
+    conn: Connection,
+    handover: Handover,
+    /// When the outstanding request for tips was sent.
+    asked_ms: Option<u64>,
+    /// The parents of what the host has been served.
+    revealed: HashSet<EventId>,
+}
+
+impl Spares {
+    pub fn connect(
+        &mut self,
+        shared: &mut Shared,
+        id: PeerId,
+        profile: PeerProfile,
+        identity: Identity,
+    ) {
+        self.close(shared);
+        // We list no features, so every host takes us for darkirc 0.5.1.
+        let mut conn = Connection::new(id, profile, identity, shared.now);
+        conn.dialect = &Dialect::LEGACY;
+        conn.want_tips(shared.open.into(), shared.now.mono_ms);
+        let (handover, revealed) = Default::default();
+        self.open = Some(Spare { conn, handover, asked_ms: None, revealed });
+        self.poll(shared);
+    }
+
+    pub fn is_on(&self, id: PeerId) -> bool {
+        self.open.as_ref().is_some_and(|spare| spare.conn.id == id)
+    }
+
+    pub fn state(&self) -> SpareState {
+        match &self.open {
+            Some(spare) if spare.conn.answers => {
+                SpareState::Ready(Neighbour::of(&spare.conn, &spare.handover))
+            }
+            _ if self.is_available => SpareState::Coming,
+            _ => SpareState::Unavailable,
+        }
+    }
+
+    pub fn wake_ms(&self) -> Option<u64> {
+        self.open.as_ref().map(|spare| spare.conn.wake_ms)
+    }
+
+    pub fn close(&mut self, shared: &mut Shared) {
+        if let Some(spare) = self.open.take() {
+            shared.actions.push(Action::Disconnect(spare.conn.id));
+            shared.own.has_news = true;
+        }
+    }
+
+    pub fn disconnect(&mut self, shared: &mut Shared, id: PeerId) {
+        shared.own.has_news |= self.open.take_if(|spare| spare.conn.id == id).is_some();
+    }
+
+    pub fn hand_over(&mut self, shared: &mut Shared, slot: Slot, id: EventId) {
+        if let Some(Spare { conn, handover, .. }) = &mut self.open {
+            shared.own.met.note(conn, shared.open);
+            handover.add(&mut Context { shared, conn }, (slot, id), None, false);
+        }
+        self.poll(shared);
+    }
+
+    pub fn receive(&mut self, shared: &mut Shared, message: GraphMessage) {
+        match (&mut self.open, message) {
+            (Some(spare), GraphMessage::TipRep(reply)) => spare.on_tips(shared, &reply.tips),
+            (Some(spare), GraphMessage::EventReq(request)) => spare.serve(shared, request),
+            // To the host, we are a node that has not synced.
+            _ => return,
+        }
+        self.poll(shared);
+    }
+
+    pub fn poll(&mut self, shared: &mut Shared) {
+        if self.open.as_mut().is_some_and(|spare| !spare.poll(shared)) {
+            self.close(shared);
+        }
+    }
+}
+
+impl Spare {
+    /// Tells whether the host is still worth waiting for.
+    fn poll(&mut self, shared: &mut Shared) -> bool {
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        cx.conn.wake_ms = u64::MAX;
+        self.handover.poll(cx, false);
+        if self.asked_ms.is_none()
+            && let Some((dag, _)) = cx.conn.tips_wanted.pop_first()
+        {
+            self.asked_ms = Some(cx.now_ms());
+            cx.send(GraphMessage::TipReq(TipReq { dag: dag.to_string() }));
+        }
+        let patience_ms = cx.conn.profile.reply_timeout_ms / 3;
+        self.asked_ms.is_none_or(|asked_ms| !cx.due(asked_ms + patience_ms))
+    }
+
+    fn on_tips(&mut self, shared: &mut Shared, tips: &Tips) {
+        let Some(asked_ms) = self.asked_ms.take() else { return };
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        cx.conn.round_trip_ms = cx.now_ms() - asked_ms;
+        let is_first_answer = !std::mem::replace(&mut cx.conn.answers, true);
+        cx.shared.own.has_news |= is_first_answer;
+        let open = DagId::from(cx.shared.open);
+        for id in tips.ids() {
+            self.handover.on_receipt(cx, &id);
+            // This makes each spare a witness for the events that left on earlier ones.
+            if is_first_answer {
+                cx.note_held(open, &id);
+            }
+        }
+    }
+
+    fn serve(&mut self, shared: &mut Shared, mut request: EventReq) {
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        let handed_parents: HashSet<_> = self.handover.parents_of_sent().collect();
+        request.ids.retain(|id| {
+            self.handover.sent(id).is_some()
+                || handed_parents.contains(id)
+                || self.revealed.contains(id)
+        });
+        let reply = serve::load_requested(cx, &request, &self.handover);
+        if !reply.events.is_empty() {
+            self.revealed.extend(reply.events.iter().flat_map(|event| event.header.links()));
+            cx.conn.expect_fetch(cx.now());
+            cx.send(GraphMessage::EventRep(reply));
+        }
+    }
+}
