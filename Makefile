@@ -3,8 +3,9 @@ TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 DIST_DIR ?= dist
 FUZZ_SECONDS ?= 120
 SEEDS ?= 10000
+MESSAGES ?= 600
 
-.PHONY: all test clippy fmt localnet simulate bench microbench soak fuzz security-review test-tor dist check-install clean
+.PHONY: all test clippy fmt localnet simulate spies bench microbench soak fuzz security-review test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -24,6 +25,9 @@ localnet: all
 
 simulate:
 	$(CARGO) run --release --locked --example simulate -- $(SEEDS)
+
+spies:
+	$(CARGO) run --release --locked --example simulate -- --spies $(MESSAGES)
 
 # Needs inspircd and faketime from Debian.
 bench: all
