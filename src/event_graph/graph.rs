@@ -120,6 +120,11 @@ impl Graph {
         self.dag(dag).is_some_and(|dag| dag.holds(id))
     }
 
+    /// Whether this DAG has the content of the event and of all its ancestors.
+    pub fn can_serve(&self, dag: impl Into<DagId>, id: &EventId) -> bool {
+        self.dag(dag).and_then(|dag| dag.find(id)).is_some_and(|(_, node)| !node.tainted)
+    }
+
     /// Newest first.
     pub fn dags(&self) -> impl Iterator<Item = &Dag> {
         self.dags.values().rev()

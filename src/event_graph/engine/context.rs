@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 
 use super::connection::Connection;
 use super::own::OwnEvents;
-use super::rate::{MINUTE_MS, Window};
+use super::rate::Window;
 use super::{Action, Signal};
 use crate::clock::Now;
 use crate::event_graph::graph::{Graph, InsertError};
@@ -25,8 +25,6 @@ use crate::kvdb::StoreError;
 const CONFIRM_MS: u64 = 2000;
 /// How long filled events are gathered before the DAGs are walked once for them all.
 const REFRESH_TAINT_MS: u64 = 1000;
-/// For all peers together, so that none can make us flood the network.
-const CARRIERS_A_MINUTE: u32 = 30;
 
 /// A well-formed event, whose place in the graph is yet to be checked.
 #[derive(Clone)]
@@ -82,7 +80,8 @@ pub(super) struct Shared {
     /// For DAGs with very large events, how many to ask for at once.
     pub batches: BTreeMap<DagId, usize>,
     pub refresh_taint_ms: Option<u64>,
-    carriers: Window,
+    /// Those that were made for the graph.
+    pub carriers: Window,
 }
 
 impl Shared {
@@ -119,6 +118,17 @@ impl Shared {
         self.own.forget_before(self.oldest_slot());
     }
 
+    /// Catches up with the hollow events that have been filled.
+    pub fn refresh_taint(&mut self) {
+        self.graph.refresh_taint();
+        for (slot, id) in self.own.not_returned() {
+            if self.graph.can_serve(slot, &id) {
+                self.own.note_returned(&id);
+            }
+        }
+        self.news.push_back(News::Grown(self.open.into()));
+    }
+
     /// The oldest slot that is served.
     pub fn oldest_slot(&self) -> Slot {
         self.open.back(self.graph.settings.retention_slots.saturating_sub(1))
@@ -143,11 +153,6 @@ impl Shared {
     pub fn signal(&mut self, signal: Signal) {
         self.own.has_news |= !matches!(signal, Signal::Compared { .. });
         self.actions.push(Action::Signal(signal));
-    }
-
-    /// When a carrier can next be made, if not now.
-    pub fn out_of_carriers(&mut self) -> Option<u64> {
-        self.carriers.full_until(CARRIERS_A_MINUTE, self.now.mono_ms)
     }
 
     /// The checks that need no other event. What is too large to keep comes out hollow.
@@ -235,8 +240,7 @@ impl Context<'_> {
     }
 
     /// An empty message on `parents`, which the peer will take as fresh. It is not stored.
-    pub fn make_carrier(&mut self, parents: &[(u64, EventId)]) -> Candidate {
-        self.shared.carriers.add(self.now_ms(), MINUTE_MS);
+    pub fn make_carrier(&self, parents: &[(u64, EventId)]) -> Candidate {
         let event =
             Event::new(self.conn.carrier_stamp(self.now()), parents, CARRIER_CONTENT.into());
         Candidate::new(EventPut { event, blob: Blob::default() })
@@ -255,7 +259,11 @@ impl Context<'_> {
                 refresh_taint_ms.get_or_insert(now.mono_ms + REFRESH_TAINT_MS);
             }
             if origin != Origin::Foreign {
-                own.note_returned(&new.id);
+                // Above a header without content it could not reach every peer, so it goes on
+                // waiting. Otherwise whoever planted the two could see the author react.
+                if graph.can_serve(dag, &new.id) {
+                    own.note_returned(&new.id);
+                }
                 own.note_held(&new.id, self.conn);
             }
         }

@@ -7,6 +7,7 @@ use super::context::{Candidate, Context};
 use super::dialect::Dialect;
 use super::push::Push;
 use super::repair::Comparison;
+use crate::event_graph::dag::{Index, Node};
 use crate::event_graph::{DagId, EventId, MAX_PARENTS, Slot};
 
 pub(super) enum Feed {
@@ -14,17 +15,21 @@ pub(super) enum Feed {
     Push(Push),
 }
 
-#[derive(Default)]
 pub(super) struct Relay {
     /// It missed a relay, and is owed our tips.
     is_behind: bool,
-    /// Its tips for the open slot have been seen.
-    is_compared: bool,
+    /// Until its tips for the open slot have been seen: the last entry of the journal that was there
+    /// before it, and so was not relayed to it.
+    joined_after: Option<u64>,
 }
 
 impl Feed {
-    pub fn new(dialect: &Dialect) -> Self {
-        if dialect.pulls { Self::Relay(Relay::default()) } else { Self::Push(Push::default()) }
+    pub fn new(dialect: &Dialect, last_seq: u64) -> Self {
+        if dialect.pulls {
+            Self::Relay(Relay { is_behind: false, joined_after: Some(last_seq) })
+        } else {
+            Self::Push(Push::default())
+        }
     }
 
     /// Sends an event that has just joined the graph.
@@ -49,7 +54,7 @@ impl Feed {
             Self::Push(_) => {}
             Self::Relay(relay) if is_open => relay.fall_behind(cx),
             // The put is refused, and makes it compare that slot.
-            Self::Relay(_) => _ = put_tips(cx, dag),
+            Self::Relay(_) => _ = put_tips(cx, dag, u64::MAX),
         }
     }
 
@@ -59,7 +64,9 @@ impl Feed {
             Self::Push(push) => push.on_tips(cx, comparison),
             // A new peer is offered what it lacks. That is all events, so it singles out none.
             Self::Relay(relay) if comparison.dag == cx.shared.open.into() => {
-                relay.is_behind |= !std::mem::replace(&mut relay.is_compared, true);
+                if let Some(last_seq) = relay.joined_after.take() {
+                    relay.is_behind |= !put_tips(cx, comparison.dag, last_seq);
+                }
             }
             Self::Relay(_) => {}
         }
@@ -104,7 +111,7 @@ impl Feed {
             Self::Relay(relay) if relay.is_behind => {
                 let (now, open) = (cx.now(), cx.shared.open);
                 relay.is_behind = false;
-                if cx.conn.out_of_budget(now).is_some() || !put_tips(cx, open.into()) {
+                if cx.conn.out_of_budget(now).is_some() || !put_tips(cx, open.into(), u64::MAX) {
                     relay.fall_behind(cx);
                 }
             }
@@ -122,17 +129,17 @@ impl Relay {
     }
 }
 
-/// Puts those of a DAG's highest tips that the peer has not shown. False if there were some, and
-/// the budget allowed none.
-fn put_tips(cx: &mut Context<'_>, id: DagId) -> bool {
-    let (graph, now) = (&cx.shared.graph, cx.now());
+/// Puts those of a DAG's highest tips, up to `last_seq` in the journal, that the peer has not shown.
+/// False if there were some, and the budget allowed none.
+fn put_tips(cx: &mut Context<'_>, id: DagId, last_seq: u64) -> bool {
+    let (graph, open, now) = (&cx.shared.graph, cx.shared.open, cx.now());
     let Some(dag) = graph.dag(id) else { return true };
-    let is_shown = |tip: &EventId| match dag.find(tip) {
-        Some((index, _)) if id == cx.shared.open.into() => cx.conn.has_shown(cx.shared.open, index),
-        found => found.is_none_or(|(index, _)| index == 0),
+    let is_wanted = |(index, node): (Index, &Node)| {
+        let is_shown = index == 0 || (id == open.into() && cx.conn.has_shown(open, index));
+        !is_shown && node.seq <= last_seq
     };
     let tips = dag.tips(cx.conn.dialect.view, MAX_PARENTS);
-    let tips = tips.iter().filter(|(_, tip)| !is_shown(tip));
+    let tips = tips.iter().filter(|(_, tip)| dag.find(tip).is_some_and(is_wanted));
     let mut puts: Vec<_> = tips.filter_map(|(_, tip)| graph.load(dag, tip)).collect();
     puts.retain(|put| !put.event.is_hollow() && !cx.conn.is_too_large(put, now));
     let mut is_done = puts.is_empty();

@@ -293,10 +293,6 @@ impl Handover {
         if cx.shared.admission.is_some() || Slot::at(cx.conn.clock(cx.now())) != slot {
             return (!cx.conn.profile.is_legacy()).then(|| event.clone());
         }
-        let at_ms = cx.shared.out_of_carriers().unwrap_or(0);
-        if !cx.due(at_ms) {
-            return None;
-        }
         let carrier = cx.make_carrier(&[(event.header().layer, event.id)]);
         if self.carriers.len() == RECENT_CARRIERS {
             self.carriers.pop_front();

@@ -180,8 +180,7 @@ impl Engine {
     pub fn tick(&mut self) {
         let now_ms = self.shared.now.mono_ms;
         if self.shared.refresh_taint_ms.take_if(|at_ms| *at_ms <= now_ms).is_some() {
-            self.shared.graph.refresh_taint();
-            self.shared.news.push_back(News::Grown(self.shared.open.into()));
+            self.shared.refresh_taint();
         }
         while let Some(due) = self.withheld.pop_front_if(|next| next.until_ms <= now_ms) {
             let is_witness = |peer: &&mut Box<Peer>| due.witnesses.contains(&peer.name());

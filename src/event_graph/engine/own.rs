@@ -164,6 +164,15 @@ impl OwnEvents {
         self.slots.get(&slot).into_iter().flat_map(BTreeMap::keys).copied().collect()
     }
 
+    pub fn not_returned(&self) -> Vec<(Slot, EventId)> {
+        let mut found = Vec::new();
+        for (&slot, events) in &self.slots {
+            found
+                .extend(events.iter().filter(|(_, it)| !it.is_in_graph).map(|(&id, _)| (slot, id)));
+        }
+        found
+    }
+
     fn get(&self, id: &EventId) -> Option<&Watched> {
         self.slots.values().rev().find_map(|events| events.get(id))
     }

@@ -49,7 +49,7 @@ impl Peer {
             inbox: Inbox::default(),
             repair: Repair::default(),
             job: None,
-            feed: Feed::new(conn.dialect),
+            feed: Feed::new(conn.dialect, shared.graph.journal.last_seq()),
             handover: Handover::default(),
             conn,
         }

@@ -10,7 +10,7 @@ use rand::Rng;
 
 use super::connection::SETTLE_MS;
 use super::context::{Candidate, Context, News};
-use super::rate::Pace;
+use super::rate::{MINUTE_MS, Pace};
 use super::repair::Comparison;
 use crate::event_graph::dag::{Ancestry, Index, Node, View};
 use crate::event_graph::journal::Origin;
@@ -20,6 +20,8 @@ use crate::event_graph::{DagId, EventId, MAX_PARENTS, Slot};
 pub(super) const STEP_LAYERS: u32 = 10;
 /// So that the peer's other neighbours do not all make a carrier too.
 const CARRIER_DELAY_MS: u64 = 2000;
+/// For all peers together, so that none can make us flood the network.
+const CARRIERS_A_MINUTE: u32 = 30;
 /// Gathers the events of a burst into one push.
 const GATHER_MS: u64 = 250;
 const MAX_BACKOFF_MS: u64 = 120_000;
@@ -215,13 +217,14 @@ impl Push {
     }
 
     fn carry(&mut self, cx: &mut Context<'_>, parents: &[(u64, EventId)], has_waited: bool) {
+        let now_ms = cx.now_ms();
         if cx.shared.admission.is_some() {
             // A carrier would spend the user's rate-limit budget.
-        } else if let Some(at_ms) = cx.shared.out_of_carriers() {
+        } else if let Some(at_ms) = cx.shared.carriers.full_until(CARRIERS_A_MINUTE, now_ms) {
             self.start_at(cx, at_ms);
         } else if !has_waited {
             self.waited_for_carrier = true;
-            let at_ms = cx.now_ms() + cx.shared.rng.gen_range(1..=CARRIER_DELAY_MS);
+            let at_ms = now_ms + cx.shared.rng.gen_range(1..=CARRIER_DELAY_MS);
             self.start_at(cx, at_ms);
         } else {
             let (carrier, open) = (cx.make_carrier(parents), cx.shared.open);
@@ -229,6 +232,7 @@ impl Push {
             if graph.index_of(open, &carrier.id).is_none()
                 && let Ok(index) = graph.insert(open.into(), carrier.id, &carrier.put, &origin)
             {
+                cx.shared.carriers.add(now_ms, MINUTE_MS);
                 self.start_step(cx, index);
                 cx.shared.news.push_back(News::New(open, carrier));
             }

@@ -160,7 +160,7 @@ impl Engine {
     pub fn watch_again(&mut self, link: Link, put: Option<EventPut>, label: Vec<u8>) {
         let own = &mut self.shared.own;
         own.watch((link.slot, link.id), put.map(Candidate::new), label, Watch::Restored);
-        if self.shared.graph.holds(link.slot, &link.id) {
+        if self.shared.graph.can_serve(link.slot, &link.id) {
             own.note_returned(&link.id);
         }
     }

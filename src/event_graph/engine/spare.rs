@@ -135,15 +135,18 @@ impl Spare {
                 cx.note_held(open, &id);
             }
         }
+        // What its tips mean depends on what we hold, so they must not shape how we hand over.
+        cx.conn.shown.clear();
     }
 
     fn serve(&mut self, shared: &mut Shared, mut request: EventReq) {
         let cx = &mut Context { shared, conn: &mut self.conn };
         let handed_parents: HashSet<_> = self.handover.parents_of_sent().collect();
+        // An id does not cover the proof beside it, so each node could have been given its own.
+        let has_proofs = cx.shared.admission.is_some();
         request.ids.retain(|id| {
-            self.handover.sent(id).is_some()
-                || handed_parents.contains(id)
-                || self.revealed.contains(id)
+            let is_ancestor = handed_parents.contains(id) || self.revealed.contains(id);
+            self.handover.sent(id).is_some() || (is_ancestor && !has_proofs)
         });
         let reply = serve::load_requested(cx, &request, &self.handover);
         if !reply.events.is_empty() {

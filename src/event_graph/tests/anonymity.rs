@@ -166,6 +166,19 @@ fn a_planted_header_does_not_part_a_waiting_event_from_the_next() {
 }
 
 #[test]
+fn an_event_above_a_planted_header_returns_only_with_that_ones_content() {
+    let mut rig = author(synced());
+    rig.meet(PEER, modern());
+    let [first, second] = waiting(&rig);
+    plant(&mut rig, emptied(&first), b"");
+    rig.put(PEER, &second);
+    assert!(!rig.findings().contains(&Finding::Returned));
+    rig.put(PEER, &first);
+    rig.pass(1000);
+    assert_eq!(rig.findings().iter().filter(|it| **it == Finding::Returned).count(), 2);
+}
+
+#[test]
 fn an_event_becomes_a_parent_once_two_dialled_peers_hold_it() {
     let mut rig = Rig::new(synced());
     let visitors = [PeerId(3), PeerId(4)];

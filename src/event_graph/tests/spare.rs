@@ -71,3 +71,35 @@ fn a_host_that_does_not_answer_is_hung_up_on() {
     rig.pass(5000);
     assert!(rig.engine.take_actions().iter().any(|it| matches!(it, Action::Disconnect(SPARE))));
 }
+
+#[test]
+fn with_rate_limits_its_host_is_served_no_proof_that_could_be_a_tag() {
+    let mut rig = Rig::new(synced());
+    let admission = Some(std::sync::Arc::new(super::Doorman) as AdmissionPtr);
+    rig.engine = Engine::open(synced(), rig.store.clone(), admission, rig.now, [0; 32]).unwrap();
+    let [parent, mine] = &chain(&rig.genesis(), START_MS, 2)[..] else { panic!("not two") };
+    rig.hold(std::slice::from_ref(parent));
+    let link = rig.watch(std::slice::from_ref(mine));
+    open_spare(&mut rig, 9, &[]);
+    rig.engine.hand_over(link, SPARE, None);
+    assert_eq!(rig.fetch(SPARE, &[parent, mine]), std::slice::from_ref(mine));
+}
+
+#[test]
+fn its_host_cannot_tell_whether_the_node_holds_a_tip_that_it_names() {
+    let [holder, other] = [true, false].map(|holds_planted| {
+        let mut rig = Rig::new(synced());
+        rig.meet(PEER, modern());
+        let common = rig.genesis().child(START_MS, "common");
+        let planted = common.child(START_MS, CARRIER_CONTENT);
+        rig.put(PEER, &common);
+        if holds_planted {
+            rig.put(PEER, &planted);
+        }
+        let link = rig.watch(&chain(&common, START_MS, 2));
+        open_spare(&mut rig, 9, &[&planted]);
+        rig.engine.hand_over(link, SPARE, None);
+        (rig.puts(SPARE), rig.engine.spare())
+    });
+    assert_eq!(holder, other);
+}

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use event_listener::EventListener;
 use rand::seq::SliceRandom;
 
+use crate::net::address::owner;
 use crate::net::state::{Link, State};
 use crate::net::wire::Version;
 use crate::net::{Address, ChannelPtr, NetError, Network, Session, Settings, timeout, transport};
@@ -73,8 +74,9 @@ impl SpareDialler {
             list.shuffle(&mut rand::thread_rng());
             hosts.extend(list.into_iter().filter(|address| is_usable(state, address)));
         }
-        let last_use = |address: &Address| self.recent.iter().rposition(|used| used == address);
-        let chosen = hosts.into_iter().min_by_key(|address| last_use(address))?.clone();
+        let host = |address: &Address| address.endpoint().map(|endpoint| owner(&endpoint.host));
+        let last_use = |address| self.recent.iter().rposition(|used| host(used) == host(address));
+        let chosen = hosts.into_iter().min_by_key(|&address| last_use(address))?.clone();
         if self.recent.len() == RECENT_HOSTS {
             self.recent.pop_front();
         }

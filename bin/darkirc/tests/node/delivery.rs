@@ -82,7 +82,12 @@ fn a_datastore_of_format_1_keeps_its_history_and_delivers_what_was_pending() {
     }
     node.irc("alice").send("PRIVMSG DeliveryServ :RETRY ALL");
     bob.expect("had failed");
-    assert_eq!([bob.seen(" :was ").len(), bob.seen("had failed").len()], [4, 1], "{:?}", bob.lines());
+    assert_eq!(
+        [bob.seen(" :was ").len(), bob.seen("had failed").len()],
+        [4, 1],
+        "{:?}",
+        bob.lines()
+    );
 }
 
 #[test]

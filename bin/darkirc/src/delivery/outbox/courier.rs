@@ -56,6 +56,8 @@ struct SpareUse {
     conversation: Conversation,
     used_ms: u64,
     echo_ms: u64,
+    /// Its echo is overdue. It is handed nothing more, and is closed at its time like any other.
+    has_failed: bool,
 }
 
 impl Courier {
@@ -220,7 +222,13 @@ impl Courier {
                 journey.echo_ms = self.rng.gen_range(echo_ms..2 * echo_ms);
                 journey.spares += 1;
                 let (id, conversation, echo_ms) = (spare.id, conversation.clone(), journey.echo_ms);
-                self.spare = Some(SpareUse { id, conversation, used_ms: now_ms, echo_ms });
+                self.spare = Some(SpareUse {
+                    id,
+                    conversation,
+                    used_ms: now_ms,
+                    echo_ms,
+                    has_failed: false,
+                });
                 Leg::Spare(id)
             }
             Step::ToOnePeer(choices) => {
@@ -249,9 +257,8 @@ impl Courier {
                 return;
             }
             Step::Recall | Step::Wait(..) | Step::GiveUp(_) => {
-                let engine = graph.engine();
-                if self.spare_in_use(engine).is_some_and(|it| journey.leg == Leg::Spare(it.id)) {
-                    engine.close_spare();
+                if let Some(spare) = &mut self.spare {
+                    spare.has_failed |= journey.leg == Leg::Spare(spare.id);
                 }
                 Leg::Home
             }
@@ -331,7 +338,8 @@ impl Courier {
         let (Some(spare), Some(used)) = (self.spare_in_use(engine), &self.spare) else {
             return engine.spare();
         };
-        let may_reuse = used.conversation == *conversation && !self.is_spare_awaited();
+        let may_reuse =
+            used.conversation == *conversation && !used.has_failed && !self.is_spare_awaited();
         if may_reuse || journey.leg == Leg::Spare(spare.id) {
             SpareState::Ready(spare)
         } else {

@@ -207,9 +207,17 @@ fn deliver_late(
     key: Key,
     gains: Gains,
 ) -> Result<(), StoreError> {
-    let current = ledger.tracker.current(key.msgid)?.filter(|it| it.delivered_ms.is_none());
-    let (Some(held), Some(current)) = (ledger.get(key)?, current) else { return Ok(()) };
-    let Some(link) = held.link().filter(|_| held.delivered_ms.is_none()) else { return Ok(()) };
+    let (Some(held), Some(current)) = (ledger.get(key)?, ledger.tracker.current(key.msgid)?) else {
+        return Ok(());
+    };
+    let is_first_evidence = held.delivered_ms.or(current.delivered_ms).is_none();
+    // Only an event in the graph can take over from one that is still being sent, or has failed.
+    let is_news = match current.stage {
+        Stage::Cancelled { .. } => is_first_evidence,
+        Stage::Failed { .. } => gains.has_returned && (is_first_evidence || current.key == key),
+        _ => gains.has_returned && is_first_evidence,
+    };
+    let Some(link) = held.link().filter(|_| is_news) else { return Ok(()) };
     let wall_ms = graph.engine().now().wall_ms;
     let stage = match current.words().filter(|_| !gains.is_confirmed) {
         Some(words) => Stage::Unconfirmed(words.clone(), link),

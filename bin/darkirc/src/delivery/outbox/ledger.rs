@@ -224,7 +224,7 @@ impl Ledger {
             (&record.stage, self.lanes.get(&record.conversation))
         {
             withdrawn.push(*link);
-            for (_, msgid) in lane.outside.range((link.layer + 1, MsgId(0))..) {
+            for (_, msgid) in lane.outside.range((link.layer.saturating_add(1), MsgId(0))..) {
                 if let Some(later @ Record { stage: Stage::Outside(words, link, _), .. }) =
                     self.unsent.get(msgid)
                 {

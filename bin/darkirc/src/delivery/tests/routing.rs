@@ -179,3 +179,16 @@ fn a_spare_is_wanted_only_while_somebody_could_be_typing_or_a_message_waits() {
     desk.say("from a bot");
     assert_eq!((wanted, desk.engine.wants_spare()), ([true, false], true));
 }
+
+#[test]
+fn a_spare_hosts_word_for_a_withdrawn_event_does_not_stop_its_successor() {
+    let mut desk = over_tor(SendMode::Strict);
+    desk.open_spare(SPARES[0], Does::Hold);
+    let regretted = desk.say("regretted");
+    desk.say("behind it");
+    desk.ask(&format!("CANCEL {regretted}"));
+    desk.pass(20_000);
+    desk.open_spare(SPARES[1], Does::Hold);
+    let (_, to, event) = desk.puts.last().unwrap();
+    assert_eq!((*to, read(event).0), (SPARES[1], "behind it".into()));
+}
