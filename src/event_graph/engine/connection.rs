@@ -7,7 +7,7 @@ use super::rate::{MINUTE_MS, Window};
 use crate::clock::Now;
 use crate::event_graph::dag::{Ancestry, Index, LARGE_BYTES};
 use crate::event_graph::proto::{EventPut, LIMIT_FEATURE, STATUS_FEATURE};
-use crate::event_graph::{DagId, Slot};
+use crate::event_graph::{DagId, EventId, Slot};
 use crate::net::Identity;
 
 /// What a legacy peer takes in a minute, and what we assume of a peer that does not say.
@@ -72,6 +72,8 @@ pub(super) struct Connection {
     pub answers: bool,
     /// A strict peer may be fetching from us until then, and would judge a put late.
     pub fetching_until: u64,
+    /// The last event that any machine has put.
+    pub last_put: EventId,
     /// The DAGs whose tips a machine wants, and when.
     pub tips_wanted: BTreeMap<DagId, u64>,
     /// What it has shown that it holds, in the open slot and those with watched events.
@@ -98,6 +100,7 @@ impl Connection {
             wake_ms: now.mono_ms,
             answers: false,
             fetching_until: 0,
+            last_put: EventId::NULL,
             tips_wanted: BTreeMap::new(),
             shown: BTreeMap::new(),
             given: BTreeMap::new(),

@@ -227,6 +227,7 @@ impl Context<'_> {
                 GraphMessage::StaticPut(StaticPut { put: (*event.put).clone() }.into())
             }
         });
+        self.conn.last_put = event.id;
         self.note_given(dag, &event.id);
         true
     }

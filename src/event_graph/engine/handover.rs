@@ -137,7 +137,9 @@ impl Handover {
     /// first. A claim to what it was never sent counts for nothing.
     pub fn on_receipt(&mut self, cx: &mut Context<'_>, id: &EventId) -> Vec<(Slot, Candidate)> {
         let (mut held, id) = (Vec::new(), self.carried(id));
-        if self.asking.take_if(|asking| asking.last_put == id).is_some() {
+        let was_awaited = self.asking.take_if(|asking| asking.last_put == id).is_some();
+        // It takes puts in order, so it has finished fetching unless it was sent another since.
+        if was_awaited && self.carried(&cx.conn.last_put) == id {
             cx.conn.fetching_until = 0;
         }
         let mut stack = vec![id];

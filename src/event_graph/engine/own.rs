@@ -196,6 +196,11 @@ impl OwnEvents {
         self.get_mut(id)?.waiting.take()
     }
 
+    /// Whether it is an event that joins the graph only when a peer holds it.
+    pub fn is_handed_over(&self, id: &EventId) -> bool {
+        self.get(id).is_some_and(|watched| watched.watch != Watch::Published)
+    }
+
     pub fn is_held(&self, id: &EventId) -> bool {
         self.get(id).is_some_and(|watched| watched.holder_count > 0)
     }
@@ -267,7 +272,7 @@ impl OwnEvents {
     }
 
     fn report(&mut self, id: &EventId, finding: Finding) {
-        if self.get(id).is_some_and(|watched| watched.watch != Watch::Published) {
+        if self.is_handed_over(id) {
             self.evidence.push(Evidence { id: *id, finding });
             self.has_news = true;
         }

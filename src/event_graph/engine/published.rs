@@ -100,12 +100,14 @@ impl Engine {
     /// Hands an event that has no witness to no further peer. If it was published, it and its
     /// descendants leave the graph, and are unknown until a peer supplies them.
     pub fn withdraw(&mut self, link: Link) {
-        self.shared.own.stop_offering(&link.id);
-        let index = self.shared.graph.index_of(link.slot, &link.id);
-        let Some(index) = index.filter(|_| !self.is_witnessed(link)) else { return };
-        if self.shared.graph.dag(link.slot).is_some_and(|dag| dag.is_hollow(&link.id)) {
+        if self.shared.own.is_handed_over(&link.id) {
+            // If it is in the graph a peer has supplied it, and only its author would take it out.
+            self.shared.own.stop_offering(&link.id);
             return;
         }
+        let index = self.shared.graph.index_of(link.slot, &link.id);
+        let is_unheld = self.shared.graph.holds(link.slot, &link.id) && !self.is_witnessed(link);
+        let Some(index) = index.filter(|_| is_unheld) else { return };
         let removed = match self.shared.graph.remove(link.slot, index) {
             Ok(removed) => removed,
             Err(error) => return warn!("Cannot withdraw an event: {error}"),

@@ -173,3 +173,20 @@ fn visitors_without_end_are_not_counted_without_end() {
     }
     assert_eq!(rig.findings().last(), Some(&Held(256)));
 }
+
+#[test]
+fn a_receipt_for_an_earlier_put_does_not_end_a_legacy_peers_fetch() {
+    let mut rig = Rig::new(synced());
+    rig.meet(PEER, legacy());
+    rig.meet(OTHER, modern());
+    let [mine, relayed, later] =
+        ["mine", "relayed", "later"].map(|it| rig.genesis().child(START_MS, it));
+    let link = rig.watch(std::slice::from_ref(&mine));
+    rig.engine.hand_over(link, PEER, None);
+    rig.put(OTHER, &relayed);
+    rig.pass(10);
+    rig.fetch(PEER, &[&rig.genesis()]);
+    rig.answer_tips(PEER, &[&mine]);
+    rig.put(OTHER, &later);
+    assert_eq!(rig.puts(PEER), [mine, relayed]);
+}

@@ -343,6 +343,7 @@ impl Legacy {
             }
             _ => return,
         }
+        sync.retry_ms = self.now_ms + SYNC_RETRY_MS;
         let ids: Vec<_> = sync.bodies_owed.iter().take(MAX_IDS).copied().collect();
         if ids.is_empty() {
             let events = self.sync.take().unwrap().events;

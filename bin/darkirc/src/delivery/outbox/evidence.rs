@@ -163,6 +163,9 @@ impl Assessor {
         else {
             return Ok(None);
         };
+        if !lacking.keys().any(|peer| dialled.contains(peer)) {
+            return Ok(None);
+        }
         let generations = ledger.tracker.generations(msgid)?;
         let Some(record) = generations.iter().find(|it| it.key == message.key) else {
             return Ok(None);

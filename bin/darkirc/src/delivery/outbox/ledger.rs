@@ -238,8 +238,8 @@ impl Ledger {
             Some(news) => self.tell(graph.engine(), &record.conversation, &news, change)?,
             None => _ = self.tracker.0.commit(change)?,
         }
-        self.apply(graph.engine(), changes);
         withdrawn.into_iter().for_each(|link| graph.withdraw(link));
+        self.apply(graph.engine(), changes);
         Ok(())
     }
 

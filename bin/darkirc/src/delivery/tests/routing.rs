@@ -186,9 +186,8 @@ fn a_spare_hosts_word_for_a_withdrawn_event_does_not_stop_its_successor() {
     desk.open_spare(SPARES[0], Does::Hold);
     let regretted = desk.say("regretted");
     desk.say("behind it");
+    desk.say_in("#other", "has the next spare, so that the successor must wait");
     desk.ask(&format!("CANCEL {regretted}"));
-    desk.pass(20_000);
-    desk.open_spare(SPARES[1], Does::Hold);
-    let (_, to, event) = desk.puts.last().unwrap();
-    assert_eq!((*to, read(event).0), (SPARES[1], "behind it".into()));
+    desk.pass(1000);
+    assert_eq!(desk.states()[1..3], [State::Superseded, State::Pending]);
 }
