@@ -164,6 +164,18 @@ fn a_peer_that_was_syncing_is_tried_again_soon_but_not_after_a_withdrawal() {
 }
 
 #[test]
+fn a_withdrawal_leaves_in_the_graph_what_a_peer_has_supplied() {
+    let (mut rig, event) = after_handing_over();
+    rig.put(OTHER, &event);
+    // As after a restart, which forgets who holds it.
+    let link = Link { slot: rig.engine.open_slot(), id: event.id(), layer: 1 };
+    rig.engine.unwatch(link);
+    rig.engine.watch_again(link, None, Vec::new());
+    rig.engine.withdraw(link);
+    assert!(rig.engine.holds(&event.id()));
+}
+
+#[test]
 fn visitors_without_end_are_not_counted_without_end() {
     let (mut rig, event) = after_handing_over();
     for peer in (10..400).map(PeerId) {

@@ -13,7 +13,8 @@ pub(super) fn migrate(store: &dyn Store, engine: &mut Engine) -> Result<(), Stor
     if TO_FORMAT_2.is_done(store)? {
         return Ok(());
     }
-    // Format 1 kept own events in the graph whether or not a peer held them.
+    // Format 1 kept own events in the graph whether or not a peer held them. The engine takes one
+    // out only while it is not watched, so this must run before the ledger opens.
     let mut unheld = Vec::new();
     store.for_each(TREE, |_, bytes| {
         match Version1::decode(bytes).ok().and_then(|record| record.event()) {
