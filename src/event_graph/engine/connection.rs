@@ -62,6 +62,8 @@ pub(super) struct Connection {
     pub profile: PeerProfile,
     pub dialect: &'static Dialect,
     pub identity: Identity,
+    /// When its clock was compared with ours.
+    met: Now,
     /// We have asked for it to be closed.
     pub dismissed: bool,
     /// When something of its own next comes due.
@@ -96,6 +98,7 @@ impl Connection {
             round_trip_ms: profile.reply_timeout_ms / 3,
             profile,
             identity,
+            met: now,
             dismissed: false,
             wake_ms: now.mono_ms,
             answers: false,
@@ -136,6 +139,14 @@ impl Connection {
     /// What its wall clock shows.
     pub fn clock(&self, now: Now) -> u64 {
         now.wall_ms.saturating_add_signed(self.profile.clock_offset_ms)
+    }
+
+    /// Our clock minus its clock, counting any jump that ours has made since we met.
+    pub fn skew_ms(&self, now: Now) -> i64 {
+        let steady_ms =
+            self.met.wall_ms.saturating_add(now.mono_ms.saturating_sub(self.met.mono_ms));
+        let jump_ms = now.wall_ms.wrapping_sub(steady_ms).cast_signed();
+        jump_ms.saturating_sub(self.profile.clock_offset_ms)
     }
 
     /// Whether it would accept a put with this timestamp. No peer takes one from its future.

@@ -272,9 +272,9 @@ impl Engine {
 
     /// How the node is doing.
     pub fn status(&self) -> Status {
-        let mut offsets: Vec<_> =
-            self.active_peers().map(|peer| peer.conn.profile.clock_offset_ms).collect();
-        offsets.sort_unstable();
+        let mut skews: Vec<_> =
+            self.active_peers().map(|peer| peer.conn.skew_ms(self.shared.now)).collect();
+        skews.sort_unstable_by(|a, b| b.cmp(a));
         let slots_to_sync = self.shared.sync_slots();
         let left = self.active_peers().map(Peer::dags_left).min();
         let left = if self.shared.synced { 0 } else { left.unwrap_or(u32::MAX) };
@@ -284,9 +284,7 @@ impl Engine {
             slots_synced: slots_to_sync.saturating_sub(left),
             slots_to_sync,
             events: self.shared.graph.dags().map(|dag| dag.len()).sum(),
-            clock_skew_ms: offsets
-                .get(offsets.len() / 2)
-                .map_or(0, |offset| offset.saturating_neg()),
+            clock_skew_ms: skews.get(skews.len() / 2).copied().unwrap_or(0),
             history_floor: self.history_floor(),
         }
     }

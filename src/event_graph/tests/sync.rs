@@ -1,7 +1,7 @@
 //! Sync, relay and repair between real nodes.
 
 use crate::event_graph::test_helpers::{Harness, NodeOptions, TestNode, wait_until};
-use crate::event_graph::tests::rig::chain;
+use crate::event_graph::tests::rig::{PEER, Rig, chain, modern, synced};
 use crate::event_graph::*;
 
 fn plant_chain(node: &TestNode, slot: Slot, count: usize) -> Vec<EventId> {
@@ -111,4 +111,15 @@ fn a_static_event_is_relayed_and_reaches_a_late_joiner() {
     joiner.connect(&c);
     wait_until("the sync", || joiner.graph.status().synced);
     assert_eq!((joiner.graph.status().events, arrived(&joiner)), (1, vec![]));
+}
+
+#[test]
+fn the_reported_skew_follows_a_jump_of_our_clock() {
+    let mut rig = Rig::new(synced());
+    rig.meet(PEER, PeerProfile { clock_offset_ms: 1000, ..modern() });
+    rig.pass(5000);
+    assert_eq!(rig.engine.status().clock_skew_ms, -1000);
+    rig.now.wall_ms += 600_000;
+    rig.engine.set_time(rig.now);
+    assert_eq!(rig.engine.status().clock_skew_ms, 599_000);
 }
