@@ -1,8 +1,8 @@
 //! Files and directories that only their owner can read.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 /// Creates `path` and whatever is missing above it.
@@ -21,4 +21,22 @@ pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     let written = file.write_all(contents).and_then(|()| file.sync_data());
     written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+/// Removes a file and overwrites what it held.
+pub(crate) fn shred(path: &Path) -> io::Result<()> {
+    let file = File::options().write(true).open(path)?;
+    fs::remove_file(path)?;
+    wipe(&file)
+}
+
+/// Overwrites a removed file, as far as the file system does that in place. One that still has a
+/// name is left alone: it belongs to a backup made with hard links.
+pub(crate) fn wipe(mut file: &File) -> io::Result<()> {
+    let metadata = file.metadata()?;
+    if metadata.nlink() == 0 {
+        io::copy(&mut io::repeat(0).take(metadata.len()), &mut file)?;
+        file.sync_data()?;
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use log::warn;
 use super::proto::EventPut;
 use super::{Blob, DagId, Event, EventId, Header, MAX_PARENTS, Slot};
 use crate::codec::record::{self, RecordError};
-use crate::kvdb::{Batch, StoreError, StorePtr, Ticket};
+use crate::kvdb::{Batch, StoreError, StorePtr, Ticket, Transaction, Urgency};
 
 const TREE: &str = "darkirc_events";
 const STATE_TREE: &str = "darkirc_events_state";
@@ -115,6 +115,11 @@ fn seq_of(key: &[u8]) -> Option<u64> {
 pub struct JournalReader(pub(super) StorePtr);
 
 impl JournalReader {
+    /// Reads the journal in `store`, whether or not a graph has been opened on that.
+    pub fn new(store: StorePtr) -> Self {
+        Self(store)
+    }
+
     pub(super) fn entry(&self, seq: u64) -> Result<Option<Entry>, StoreError> {
         Ok(self.0.get(TREE, &seq.to_be_bytes())?.and_then(|bytes| Entry::decode(&bytes).ok()))
     }
@@ -193,12 +198,15 @@ impl Journal {
 
     pub fn remove(&self, seqs: impl IntoIterator<Item = u64>) -> Result<(), StoreError> {
         let mut seqs = seqs.into_iter().peekable();
-        if seqs.peek().is_some() {
-            let next_seq = self.next_seq.to_be_bytes().to_vec();
-            self.store().write(STATE_TREE, Batch::default().put(NEXT_SEQ_KEY, next_seq))?;
+        if seqs.peek().is_none() {
+            return Ok(());
         }
-        seqs.try_for_each(|seq| {
-            self.store().write(TREE, Batch::default().remove(seq.to_be_bytes())).map(drop)
-        })
+        let next_seq = self.next_seq.to_be_bytes().to_vec();
+        self.store().write(STATE_TREE, Batch::default().put(NEXT_SEQ_KEY, next_seq))?;
+        for seq in seqs {
+            self.store().write(TREE, Batch::default().remove(seq.to_be_bytes()))?;
+        }
+        // With the config's keys, an expired event would still give up its message.
+        self.store().commit(Transaction::default().erasing(TREE, Urgency::Daily)).map(drop)
     }
 }

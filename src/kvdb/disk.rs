@@ -1,226 +1,151 @@
-//! The store on disk.
+//! The store on disk: how its parts are opened and put together.
 
-use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use event_listener::EventListener;
+use log::info;
 use parking_lot::RwLock;
-use sled::transaction::{TransactionError, Transactional};
 
-use super::commit::Committer;
-use super::redo::{RedoLog, boot_id};
-use super::{Batch, Entry, Progress, Store, StoreError, Ticket, Transaction};
+use super::database::Database;
+use super::eraser::Eraser;
+use super::key_file::{self, KeyFile};
+use super::sealed::Sealed;
+use super::{
+    Batch, ERASURE_TREE, Entry, Progress, Store, StoreError, Ticket, Transaction, Urgency, upgrade,
+};
+use crate::private_file;
 
-/// The version of everything that this release keeps in the store.
-pub const FORMAT_VERSION: u32 = 2;
+/// The first format that has a key file.
+const FIRST_SEALED_FORMAT: u32 = 2;
 
-pub(super) const REDO_FILE: &str = "darkirc_redo";
-pub(super) const META_TREE: &str = "darkirc_meta";
-pub(super) const VERSION_KEY: &[u8] = b"format_version";
-
-/// New data is refused below this much free space, because sled cannot recover from a failed
-/// write without a restart.
-const RESERVE_BYTES: u64 = 8 << 20;
-/// All writes are refused below this much.
-const LAST_RESERVE_BYTES: u64 = 2 << 20;
-/// How much may be written between two looks at the free space.
-const UNCHECKED_BYTES: usize = 16 << 10;
-const SCAN_BYTES: usize = 1 << 20;
-
-/// A sled database that only its owner can read.
+/// A sealed sled database that only its owner can read.
 pub struct SledStore {
-    committer: Committer,
-    trees: RwLock<HashMap<String, sled::Tree>>,
-    db: sled::Db,
-    directory: File,
-    unchecked_bytes: AtomicUsize,
-}
-
-impl From<sled::Error> for StoreError {
-    fn from(error: sled::Error) -> Self {
-        match error {
-            sled::Error::Io(error) => error.into(),
-            other => Self::Failed(other.to_string()),
-        }
-    }
+    eraser: Eraser,
+    sealed: Arc<Sealed>,
+    _lock: File,
 }
 
 impl SledStore {
-    /// Opens or creates the store in the directory `path`.
+    /// Opens or creates the store in the directory `path`, unless it has a passphrase.
     pub fn open(path: &Path, cache_bytes: u64) -> Result<Arc<Self>, StoreError> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        fs::set_permissions(path, Permissions::from_mode(0o700))?;
-        let config = sled::Config::new().path(path).cache_capacity(cache_bytes);
-        let db = config.flush_every_ms(None).open().map_err(|error| match error {
-            sled::Error::Io(io) if io.to_string().contains("could not acquire lock") => {
-                StoreError::Locked(path.to_owned())
-            }
-            other => other.into(),
-        })?;
-        check_format(&db)?;
-        let replay = |writes: Vec<Transaction>| {
-            for transaction in writes {
-                let trees = transaction.0.iter().map(|(name, _)| db.open_tree(name));
-                apply(&trees.collect::<Result<Vec<_>, _>>()?, transaction)?;
-            }
-            Ok(db.flush().map(drop)?)
-        };
-        let redo =
-            boot_id().map(|id| RedoLog::open(&path.join(REDO_FILE), &id, replay)).transpose()?;
-        raise_format(&db)?;
-        let mut trees = HashMap::new();
-        for name in db.tree_names() {
-            if let Ok(text) = str::from_utf8(&name) {
-                trees.insert(text.to_owned(), db.open_tree(&name)?);
-            }
-        }
-        Ok(Arc::new(Self {
-            committer: Committer::start(db.clone(), path, redo)?,
-            trees: RwLock::new(trees),
-            db,
-            directory: File::open(path)?,
-            unchecked_bytes: AtomicUsize::new(UNCHECKED_BYTES),
-        }))
+        Self::unlock(path, cache_bytes, None)
     }
 
-    fn existing(&self, name: &str) -> Option<sled::Tree> {
-        self.trees.read().get(name).cloned()
+    /// Whether the store in `path` has a passphrase.
+    pub fn needs_passphrase(path: &Path) -> Result<bool, StoreError> {
+        let places = [path.join(upgrade::COPIED), path.join(upgrade::MOVING), path.to_owned()];
+        match places.iter().find(|place| place.join(key_file::FILE_NAME).exists()) {
+            Some(place) => KeyFile::needs_passphrase(place),
+            None => Ok(false),
+        }
     }
 
-    fn created(&self, name: &str) -> Result<sled::Tree, StoreError> {
-        if let Some(tree) = self.existing(name) {
-            return Ok(tree);
+    /// Opens or creates the store. One that has no passphrase yet is locked with this one, and a
+    /// wrong one changes nothing.
+    pub fn unlock(
+        path: &Path,
+        cache_bytes: u64,
+        passphrase: Option<&str>,
+    ) -> Result<Arc<Self>, StoreError> {
+        let lock = lock_directory(path)?;
+        let sealed = Arc::new(open_sealed(path, cache_bytes, passphrase)?);
+        let store = Self { eraser: Eraser::start(sealed.clone())?, sealed, _lock: lock };
+        if passphrase.is_some() && !store.sealed.keys.read().has_passphrase() {
+            store.set_passphrase(passphrase)?;
+            info!("Locked the datastore. From now on it needs its passphrase");
         }
-        let tree = self.db.open_tree(name)?;
-        self.trees.write().insert(name.to_owned(), tree.clone());
-        Ok(tree)
+        Ok(Arc::new(store))
     }
 
-    fn require_space(&self, bytes: u64) -> Result<(), StoreError> {
-        if let Some(why) = self.progress().failed {
-            return Err(StoreError::Failed(why));
-        }
-        let disk = rustix::fs::fstatvfs(&self.directory).map_err(std::io::Error::from)?;
-        // Some file systems report no size at all.
-        let full = disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < bytes;
-        if full { Err(StoreError::Full) } else { Ok(()) }
+    /// Changes or removes the passphrase. Every tree then gets a new key, so that a copy of the
+    /// old key file soon opens nothing.
+    pub fn set_passphrase(&self, passphrase: Option<&str>) -> Result<(), StoreError> {
+        self.sealed.keys.write().set_passphrase(passphrase)?;
+        let trees: Vec<_> = self.sealed.keys.read().trees.keys().cloned().collect();
+        let erase = |erasure: Transaction, tree: &String| erasure.erasing(tree, Urgency::Now);
+        self.commit(trees.iter().fold(Transaction::default(), erase))?;
+        self.sealed.database.sync()
     }
 }
 
-/// Applies each batch of `transaction` to the tree in the same place of `trees`.
-fn apply(trees: &[sled::Tree], Transaction(batches): Transaction) -> Result<(), StoreError> {
-    // A sled batch takes a global lock, which one change can do without.
-    if let ([tree], [(_, Batch(changes))]) = (trees, batches.as_slice())
-        && let [(key, value)] = changes.as_slice()
-    {
-        match value {
-            Some(value) => tree.insert(key, value.as_slice())?,
-            None => tree.remove(key)?,
-        };
-        return Ok(());
+fn lock_directory(path: &Path) -> Result<File, StoreError> {
+    private_file::create_dir(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o700))?;
+    let directory = File::open(path)?;
+    match directory.try_lock() {
+        Ok(()) => Ok(directory),
+        Err(TryLockError::WouldBlock) => Err(StoreError::Locked(path.to_owned())),
+        Err(TryLockError::Error(error)) => Err(error.into()),
     }
-    let mut batches: Vec<_> = batches.into_iter().map(|(_, batch)| to_sled(batch)).collect();
-    match trees {
-        [] => Ok(()),
-        [tree] => Ok(tree.apply_batch(batches.pop().unwrap_or_default())?),
-        _ => {
-            let result = trees.transaction(|views| {
-                for (view, batch) in views.iter().zip(&batches) {
-                    view.apply_batch(batch)?;
-                }
-                Ok(())
-            });
-            result.map_err(|(TransactionError::Abort(error) | TransactionError::Storage(error))| {
-                error.into()
-            })
+}
+
+fn open_sealed(
+    path: &Path,
+    cache_bytes: u64,
+    passphrase: Option<&str>,
+) -> Result<Sealed, StoreError> {
+    upgrade::finish(path)?;
+    // Before the database, which writes as it opens.
+    let keys = KeyFile::read(path, passphrase)?;
+    KeyFile::remove_drafts(path)?;
+    let database = Database::open(path, cache_bytes)?;
+    let is_sealed = database.format()? >= Some(FIRST_SEALED_FORMAT);
+    if !is_sealed && upgrade::is_needed(&database) {
+        upgrade::copy(database, path, cache_bytes, passphrase)?;
+        return open_sealed(path, cache_bytes, passphrase);
+    }
+    let keys = match keys {
+        Some(keys) => keys,
+        None if is_sealed => {
+            let name = key_file::FILE_NAME;
+            return Err(StoreError::Failed(format!(
+                "its file {name} is missing, and nothing in it can be read without that"
+            )));
         }
-    }
-}
-
-fn to_sled(Batch(changes): Batch) -> sled::Batch {
-    let mut batch = sled::Batch::default();
-    for (key, value) in changes {
-        match value {
-            Some(value) => batch.insert(key, value),
-            None => batch.remove(key),
-        }
-    }
-    batch
-}
-
-fn check_format(db: &sled::Db) -> Result<(), StoreError> {
-    let Some(stored) = db.open_tree(META_TREE)?.get(VERSION_KEY)? else { return Ok(()) };
-    match stored.as_ref().try_into().map(u32::from_be_bytes) {
-        Ok(version) if version <= FORMAT_VERSION => Ok(()),
-        Ok(version) => Err(StoreError::NewerFormat(version)),
-        Err(_) => Err(StoreError::Failed("its format version is damaged".into())),
-    }
-}
-
-/// Comes before any migration, so that an earlier release refuses a store that is half migrated.
-fn raise_format(db: &sled::Db) -> Result<(), StoreError> {
-    let (meta, version) = (db.open_tree(META_TREE)?, FORMAT_VERSION.to_be_bytes());
-    if meta.get(VERSION_KEY)?.is_none_or(|stored| stored != version) {
-        meta.insert(VERSION_KEY, &version)?;
-        db.flush()?;
-    }
-    Ok(())
+        None => KeyFile::create(path, passphrase)?,
+    };
+    database.raise_format()?;
+    Ok(Sealed { database, keys: RwLock::new(keys) })
 }
 
 impl Store for SledStore {
     fn get(&self, tree: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        let Some(tree) = self.existing(tree) else { return Ok(None) };
-        Ok(tree.get(key)?.map(|value| value.to_vec()))
+        self.sealed.get(tree, key)
     }
 
     fn scan(&self, tree: &str, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
-        let (mut page, mut bytes) = (Vec::new(), 0);
-        for entry in self.existing(tree).iter().flat_map(|tree| tree.range(from..)).take(limit) {
-            let (key, value) = entry?;
-            page.push((key.to_vec(), value.to_vec()));
-            bytes += value.len();
-            if bytes > SCAN_BYTES {
-                break;
-            }
-        }
-        Ok(page)
+        self.sealed.scan(tree, from, limit)
     }
 
     fn write(&self, tree: &str, batch: Batch) -> Result<Ticket, StoreError> {
-        self.commit(Transaction(vec![(tree.to_owned(), batch)]))
+        self.sealed.write(tree, batch)
     }
 
     fn commit(&self, transaction: Transaction) -> Result<Ticket, StoreError> {
-        let changes = transaction.0.iter().flat_map(|(_, batch)| &batch.0);
-        let bytes = changes.flat_map(|(_, value)| value).map(Vec::len).sum();
-        if bytes > 0
-            && self.unchecked_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > UNCHECKED_BYTES
-        {
-            self.require_space(LAST_RESERVE_BYTES)?;
-            self.unchecked_bytes.store(0, Ordering::Relaxed);
+        let asks_for_erasure = transaction.0.iter().any(|(tree, _)| tree == ERASURE_TREE);
+        let ticket = self.sealed.commit(transaction)?;
+        if asks_for_erasure {
+            self.eraser.wake();
         }
-        let trees = transaction.0.iter().map(|(name, _)| self.created(name));
-        let trees = trees.collect::<Result<Vec<_>, _>>()?;
-        self.committer.write(transaction, |transaction| apply(&trees, transaction))
+        Ok(ticket)
     }
 
     fn tree_names(&self) -> Vec<String> {
-        self.trees.read().keys().cloned().collect()
+        self.sealed.tree_names()
     }
 
     fn check_space(&self) -> Result<(), StoreError> {
-        self.require_space(RESERVE_BYTES)
+        self.sealed.check_space()
     }
 
     fn progress(&self) -> Progress {
-        self.committer.progress()
+        self.sealed.progress()
     }
 
     fn listen(&self) -> EventListener {
-        self.committer.listen()
+        self.sealed.listen()
     }
 }

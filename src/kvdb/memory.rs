@@ -1,5 +1,7 @@
 //! A store in memory whose disk the caller plays, for tests and the simulator.
 
+#![allow(deprecated)]
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,6 +12,10 @@ use super::{Batch, Entry, Progress, Store, StoreError, Ticket, Transaction};
 
 /// Writes advance only when told to, and a crash can take back any that are not synced.
 #[derive(Default)]
+#[cfg_attr(
+    not(any(test, feature = "test-helpers")),
+    deprecated(note = "it is for tests: turn on the feature `test-helpers`")
+)]
 pub struct MemoryStore {
     state: Mutex<State>,
     progressed: Event,

@@ -3,23 +3,41 @@
 //! A write is visible at once and returns a [`Ticket`]. It is then *flushed*, which survives the
 //! end of the process, and then *synced*, which survives a power cut. Writes reach each stage in
 //! the order they were made.
+//!
+//! On disk every value is sealed under a key of its tree. sled does not wipe what is removed, so to
+//! *erase* a tree's removed values is to seal the rest anew and destroy the old key.
 
 mod commit;
+mod database;
 mod disk;
+mod eraser;
+mod key_file;
 mod memory;
 mod migration;
 mod redo;
+mod sealed;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use disk::{FORMAT_VERSION, SledStore};
+pub use disk::SledStore;
 use event_listener::EventListener;
+#[allow(deprecated)]
 pub use memory::MemoryStore;
 pub use migration::Migration;
+
+/// The version of everything that this release keeps in the store.
+pub const FORMAT_VERSION: u32 = 2;
+
+/// The keys of a tree whose name ends in this are sealed too. To scan such a tree is slow.
+pub const BY_NAME: &str = "_by_name";
+
+/// Has a key for each erasure that is asked for: the [`Urgency`], then the tree's name.
+const ERASURE_TREE: &str = "darkirc_erasures";
 
 /// A write's place in the order of all writes. The default precedes them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,6 +107,15 @@ impl Batch {
     }
 }
 
+/// How soon what was removed must be erased. An erasure rewrites the whole tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// As soon as can be: the user took something back.
+    Now = 0,
+    /// Within a day: something has expired.
+    Daily = 1,
+}
+
 /// Changes to several trees, of which a crash keeps all or none.
 #[derive(Clone, Debug, Default)]
 pub struct Transaction(Vec<(String, Batch)>);
@@ -102,6 +129,12 @@ impl Transaction {
             None => self.0.push((tree.to_owned(), batch)),
         }
         self
+    }
+
+    /// Also has all that was removed from `tree`, or replaced in it, made unrecoverable.
+    pub fn erasing(self, tree: &str, urgency: Urgency) -> Self {
+        let request = [&[urgency as u8], tree.as_bytes()].concat();
+        self.with(ERASURE_TREE, Batch::default().put(request, Vec::new()))
     }
 }
 

@@ -1,6 +1,8 @@
+mod sealing;
+
 use std::os::unix::fs::PermissionsExt;
 
-use super::disk::{META_TREE, REDO_FILE, VERSION_KEY};
+use super::database::{META_TREE, REDO_FILE, VERSION_KEY};
 use super::redo::{RedoLog, boot_id};
 use super::*;
 

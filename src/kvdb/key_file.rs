@@ -1,0 +1,243 @@
+//! The file with the keys that seal the datastore. It is small, and is replaced whole, so a key
+//! that is left out of it is destroyed.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use argon2::{Algorithm, Argon2, Params, Version};
+use bincode::{Decode, Encode};
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use zeroize::Zeroizing;
+
+use super::{FORMAT_VERSION, StoreError};
+use crate::codec::record::{self, RecordError};
+use crate::private_file;
+
+pub(super) const FILE_NAME: &str = "darkirc_keys";
+const VERSION: u8 = FORMAT_VERSION as u8;
+const MAX_FILE_BYTES: u64 = 2 << 20;
+
+/// The second choice of RFC 9106: KiB of memory, passes and lanes.
+const ARGON2_COST: (u32, u32, u32) = (64 << 10, 3, 4);
+
+type Salt = [u8; 16];
+
+/// A ChaCha20-Poly1305 key.
+#[derive(Clone, Encode, Decode)]
+pub(super) struct Secret([u8; 32]);
+
+impl Drop for Secret {
+    fn drop(&mut self) {
+        zeroize::Zeroize::zeroize(&mut self.0);
+    }
+}
+
+impl Secret {
+    fn random() -> Self {
+        Self(rand::random())
+    }
+
+    fn from_passphrase(passphrase: &str, salt: &Salt) -> Result<Self, StoreError> {
+        let ((kib, passes, lanes), mut key) = (ARGON2_COST, Self([0; 32]));
+        let failed = |error| StoreError::Failed(format!("the passphrase can't be used: {error}"));
+        let params = Params::new(kib, passes, lanes, None).map_err(failed)?;
+        let argon2 = Argon2::new(Algorithm::Argon2id, Version::V0x13, params);
+        argon2.hash_password_into(passphrase.as_bytes(), salt, &mut key.0).map_err(failed)?;
+        Ok(key)
+    }
+
+    fn cipher(&self) -> Option<LessSafeKey> {
+        UnboundKey::new(&CHACHA20_POLY1305, &self.0).ok().map(LessSafeKey::new)
+    }
+
+    /// The ciphertext and then a fresh nonce. It opens only with the same `place`.
+    pub fn seal(&self, place: &[u8], mut value: Vec<u8>) -> Result<Vec<u8>, StoreError> {
+        let failed = || StoreError::Failed("a value could not be sealed".into());
+        let nonce: [u8; NONCE_LEN] = rand::random();
+        let (cipher, unique) =
+            (self.cipher().ok_or_else(failed)?, Nonce::assume_unique_for_key(nonce));
+        cipher
+            .seal_in_place_append_tag(unique, Aad::from(place), &mut value)
+            .map_err(|_| failed())?;
+        value.extend(nonce);
+        Ok(value)
+    }
+
+    pub fn open(&self, place: &[u8], mut sealed: Vec<u8>) -> Option<Vec<u8>> {
+        let (ciphertext, nonce) = sealed.split_last_chunk_mut()?;
+        let nonce = Nonce::assume_unique_for_key(*nonce);
+        let length = self.cipher()?.open_in_place(nonce, Aad::from(place), ciphertext).ok()?.len();
+        sealed.truncate(length);
+        Some(sealed)
+    }
+
+    /// Stands for `name`, and tells nothing of it to anyone without this key.
+    pub fn disguise(&self, tree: &str, name: &[u8]) -> Vec<u8> {
+        let mut hasher = blake3::Hasher::new_keyed(&self.0);
+        hasher.update(tree.as_bytes()).update(&[0]).update(name);
+        hasher.finalize().as_bytes().to_vec()
+    }
+}
+
+/// The keys of one tree.
+#[derive(Clone, Encode, Decode)]
+pub(super) struct TreeKeys {
+    /// Stored with each value, to tell `current` from `previous`.
+    pub number: u8,
+    pub current: Secret,
+    /// Kept until no value is sealed under it.
+    pub previous: Option<Secret>,
+    made_secs: u64,
+}
+
+impl TreeKeys {
+    pub fn new() -> Self {
+        Self { number: 0, current: Secret::random(), previous: None, made_secs: now_secs() }
+    }
+
+    pub fn rotated(&self) -> Self {
+        let (number, previous) = (self.number.wrapping_add(1), Some(self.current.clone()));
+        Self { number, previous, ..Self::new() }
+    }
+
+    pub fn age_secs(&self) -> u64 {
+        now_secs().abs_diff(self.made_secs)
+    }
+}
+
+fn now_secs() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// The file as it is on disk. Without a passphrase there is no salt, and the lock is all zeros.
+#[derive(Encode, Decode)]
+struct Stored {
+    salt: Option<Salt>,
+    sealed: Vec<u8>,
+    /// Tells damage from a wrong passphrase.
+    checksum: [u8; 32],
+}
+
+impl Stored {
+    fn checksum(salt: Option<Salt>, sealed: &[u8]) -> [u8; 32] {
+        blake3::hash(&record::encode(VERSION, &(salt, sealed))).into()
+    }
+
+    fn read(path: &Path) -> Result<Option<Self>, StoreError> {
+        let mut bytes = Zeroizing::new(Vec::new());
+        match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?,
+        };
+        match record::decode::<Self>(VERSION, &bytes) {
+            Ok(file) if file.checksum == Self::checksum(file.salt, &file.sealed) => Ok(Some(file)),
+            Err(RecordError::Version(version)) if version > VERSION => {
+                Err(StoreError::NewerFormat(version.into()))
+            }
+            _ => Err(damaged()),
+        }
+    }
+}
+
+fn damaged() -> StoreError {
+    StoreError::Failed(format!(
+        "its file {FILE_NAME} is damaged: restore the datastore from a backup"
+    ))
+}
+
+#[derive(Clone)]
+pub(super) struct KeyFile {
+    path: PathBuf,
+    salt: Option<Salt>,
+    lock: Secret,
+    /// Disguises the keys of the trees that are kept by name.
+    pub names: Secret,
+    pub trees: BTreeMap<String, TreeKeys>,
+}
+
+impl KeyFile {
+    pub fn create(directory: &Path, passphrase: Option<&str>) -> Result<Self, StoreError> {
+        let mut file = Self {
+            path: directory.join(FILE_NAME),
+            salt: None,
+            lock: Secret([0; 32]),
+            names: Secret::random(),
+            trees: BTreeMap::new(),
+        };
+        file.set_passphrase(passphrase)?;
+        Ok(file)
+    }
+
+    /// The file in `directory`, if there is one. This writes nothing.
+    pub fn read(directory: &Path, passphrase: Option<&str>) -> Result<Option<Self>, StoreError> {
+        let path = directory.join(FILE_NAME);
+        let Some(Stored { salt, sealed, .. }) = Stored::read(&path)? else { return Ok(None) };
+        let lock = match (&salt, passphrase) {
+            (None, _) => Secret([0; 32]),
+            (Some(salt), Some(passphrase)) => Secret::from_passphrase(passphrase, salt)?,
+            (Some(_), None) => return Err(StoreError::Failed("it needs its passphrase".into())),
+        };
+        let wrong = || StoreError::Failed("the passphrase is wrong. Nothing was changed".into());
+        let keys = Zeroizing::new(lock.open(&[], sealed).ok_or_else(wrong)?);
+        let (names, trees) = record::decode(VERSION, &keys).map_err(|_| damaged())?;
+        Ok(Some(Self { path, salt, lock, names, trees }))
+    }
+
+    pub fn needs_passphrase(directory: &Path) -> Result<bool, StoreError> {
+        Ok(Stored::read(&directory.join(FILE_NAME))?.is_some_and(|file| file.salt.is_some()))
+    }
+
+    pub fn has_passphrase(&self) -> bool {
+        self.salt.is_some()
+    }
+
+    pub fn set_passphrase(&mut self, passphrase: Option<&str>) -> Result<(), StoreError> {
+        let mut changed = self.clone();
+        (changed.salt, changed.lock) = match passphrase {
+            Some(passphrase) => {
+                let salt = rand::random();
+                (Some(salt), Secret::from_passphrase(passphrase, &salt)?)
+            }
+            None => (None, Secret([0; 32])),
+        };
+        self.replace_with(changed)
+    }
+
+    pub fn set_keys(&mut self, tree: &str, keys: TreeKeys) -> Result<(), StoreError> {
+        let mut changed = self.clone();
+        changed.trees.insert(tree.to_owned(), keys);
+        self.replace_with(changed)
+    }
+
+    /// The disk comes first, so that nothing is ever sealed under a key that a crash would lose.
+    fn replace_with(&mut self, changed: Self) -> Result<(), StoreError> {
+        let keys = record::encode(VERSION, &(&changed.names, &changed.trees));
+        let (salt, sealed) = (changed.salt, changed.lock.seal(&[], keys)?);
+        let stored = Stored { checksum: Stored::checksum(salt, &sealed), salt, sealed };
+        let old = File::options().write(true).open(&self.path);
+        private_file::replace(&self.path, &record::encode(VERSION, &stored))?;
+        if let Some(directory) = self.path.parent() {
+            File::open(directory)?.sync_all()?;
+        }
+        *self = changed;
+        match old {
+            Ok(old) => Ok(private_file::wipe(&old)?),
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Removes what a crash left of a replacement, which may hold keys that are to be destroyed.
+    pub fn remove_drafts(directory: &Path) -> io::Result<()> {
+        for entry in fs::read_dir(directory)? {
+            let path = entry?.path();
+            let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            if name.starts_with(FILE_NAME) && name.ends_with(".tmp") {
+                private_file::shred(&path)?;
+            }
+        }
+        Ok(())
+    }
+}
