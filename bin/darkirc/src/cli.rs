@@ -28,6 +28,24 @@ pub struct Cli {
     pub tools: Tools,
 }
 
+/// The whole command line. Programs can build a [`Cli`] field by field, so that cannot grow.
+#[derive(Clone, Default, Parser)]
+#[command(name = "darkirc", version, about = None::<&str>, long_about = None::<&str>)]
+#[non_exhaustive]
+pub struct Arguments {
+    /// Set, change or remove the passphrase of a stopped node's datastore, and exit
+    #[arg(long, conflicts_with = "Tools")]
+    pub set_passphrase: bool,
+
+    /// Read the datastore's passphrase from this file
+    #[arg(long, value_name = "FILE")]
+    pub passphrase_file: Option<PathBuf>,
+
+    /// Everything else.
+    #[command(flatten)]
+    pub cli: Cli,
+}
+
 /// What to do instead of running a node.
 #[derive(Clone, Subcommand)]
 pub enum Command {
@@ -89,7 +107,7 @@ pub struct Overrides {
     /// Also log to this file
     #[arg(short, long, value_name = "FILE")]
     pub log: Option<String>,
-    /// Where IRC clients connect, such as tcp://127.0.0.1:6667
+    /// Where IRC clients connect, such as tcp://127.0.0.1:6667, or none
     #[arg(long, value_name = "URL")]
     pub irc_listen: Option<String>,
     /// The IRC password's hash, from --encrypt-password

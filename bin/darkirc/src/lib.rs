@@ -11,5 +11,6 @@ pub mod irc;
 pub mod logging;
 pub mod nickserv;
 pub mod node;
+pub mod passphrase;
 pub mod rpc;
 pub mod tools;

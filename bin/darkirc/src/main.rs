@@ -6,15 +6,15 @@ use std::process::ExitCode;
 
 use async_signal::{Signal, Signals};
 use clap::Parser;
-use darkirc::cli::{Cli, Command};
+use darkirc::cli::{Arguments, Command};
 use darkirc::config::{Config, Extensions, Source};
-use darkirc::node::Node;
-use darkirc::{logging, rpc, tools};
+use darkirc::node::{Node, StartError};
+use darkirc::{logging, passphrase, rpc, tools};
 use log::{info, warn};
 use smol::stream::StreamExt;
 
 fn main() -> ExitCode {
-    match run(&Cli::parse()) {
+    match run(&Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "darkirc: {}", logging::printable(&error.to_string()));
@@ -23,7 +23,8 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(cli: &Cli) -> Result<(), Box<dyn Error>> {
+fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
+    let cli = &arguments.cli;
     if let Some(output) = tools::run(cli)? {
         return print(&output);
     }
@@ -32,14 +33,26 @@ fn run(cli: &Cli) -> Result<(), Box<dyn Error>> {
         return print(&rpc::status::report(&source.rpc_listen()?)?);
     }
     let created = source.create_default()?;
-    let (config, extensions) = source.load_extended()?;
+    let (config, mut extensions) = source.load_extended()?;
+    if let Some(file) = &arguments.passphrase_file {
+        extensions.passphrase_file = Some(file.clone());
+    }
+    if arguments.set_passphrase {
+        let outcome = passphrase::change(&config.datastore, extensions.passphrase_file.as_deref());
+        return print(
+            &outcome
+                .map_err(|why| StartError::Store(config.datastore.display().to_string(), why))?,
+        );
+    }
     logging::init(config.verbose, config.log.as_deref()).map_err(|error| {
         format!("log: can't write to {}: {error}", config.log.clone().unwrap_or_default().display())
     })?;
     if created {
         info!("Wrote the default config to {}", source.path.display());
     }
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    for warning in &config.warnings {
+        warn!("{warning}");
+    }
     exit_on_panic();
     // This thread only waits. With `smol::block_on` it would take turns at the reactor, and every
     // socket event would have to cross to the executor's thread.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use darkirc_core::clock::ClockPtr;
-use darkirc_core::kvdb::{Batch, StoreError, StorePtr};
+use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Transaction, Urgency};
 use darkirc_core::rln::{EPOCH_MS, Identity, ReserveError, Rln};
 use parking_lot::Mutex;
 
@@ -150,7 +150,8 @@ impl NickServ {
 
     fn remove(&self, identities: &mut Identities, name: String) -> Result<String, Failure> {
         identities.by_name.get(&name).ok_or(Failure::Unknown)?;
-        self.store.write(TREE, Batch::default().remove(&*name))?;
+        let removal = Transaction::default().with(TREE, Batch::default().remove(&*name));
+        self.store.commit(removal.erasing(TREE, Urgency::Now))?;
         identities.by_name.remove(&name);
         Ok(format!("Removed {name}. {}", self.budget(identities)))
     }

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use darkirc_core::clock::{ClockPtr, SystemClock};
-use darkirc_core::event_graph::{AdmissionPtr, EventGraph};
+use darkirc_core::event_graph::{AdmissionPtr, EventGraph, Slot};
 use darkirc_core::kvdb::{SledStore, StoreError, StorePtr};
 use darkirc_core::net::{NetError, P2p, P2pPtr};
 use darkirc_core::rln::{self, Rln};
-use log::{info, warn};
+use log::{error, info, warn};
 use smol::Task;
+use smol::future::FutureExt;
 use smol::net::TcpListener;
 
+use crate::chat::{self, Chat};
 use crate::config::{Config, ConfigError, Extensions, Source};
 use crate::irc::{self, IrcServer, ListenError};
 use crate::nickserv::{NickServ, NoIdentities};
-use crate::{delivery, rpc};
+use crate::{delivery, passphrase, rpc};
 
 /// Why a node did not start. Each names the setting to change.
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +51,9 @@ pub struct Node {
     store: StorePtr,
     graph: Arc<EventGraph>,
     p2p: P2pPtr,
-    irc: Arc<IrcServer>,
+    chat: Arc<Chat>,
+    irc: Option<Arc<IrcServer>>,
+    source: Source,
     rpc: Task<()>,
 }
 
@@ -71,11 +75,22 @@ impl Node {
     ) -> Result<Self, StartError> {
         let in_store = |error| StartError::Store(config.datastore.display().to_string(), error);
         let clock: ClockPtr = SystemClock::new();
-        let cache_bytes = config.sled_cache_mb << 20;
-        let store: StorePtr = SledStore::open(&config.datastore, cache_bytes).map_err(in_store)?;
+        let passphrase =
+            passphrase::obtain(&config.datastore, extensions.passphrase_file.as_deref());
+        let passphrase = passphrase.map_err(in_store)?;
+        let store = SledStore::unlock(
+            &config.datastore,
+            config.sled_cache_mb << 20,
+            passphrase.as_deref().map(String::as_str),
+        );
+        let store: StorePtr = store.map_err(in_store)?;
+        drop(passphrase);
 
         let irc_address = config.irc_listen.host_and_port().unwrap_or_default();
-        let irc_listener = irc::Listener::bind(&irc_address, config.irc_tls).await?;
+        let irc_listener = match extensions.is_without_irc {
+            true => None,
+            false => Some(irc::Listener::bind(&irc_address, config.irc_tls).await?),
+        };
         let rpc_address = config.rpc.listen.host_and_port().unwrap_or_default();
         let rpc_listener = TcpListener::bind(&rpc_address).await;
         let rpc_listener = rpc_listener.map_err(|error| StartError::Rpc(rpc_address, error))?;
@@ -94,6 +109,11 @@ impl Node {
         let nickserv = nickserv.transpose().map_err(in_store)?;
         let admission = rln.map(|rln| rln as AdmissionPtr);
 
+        let irc::Settings { keyring, password, autojoin } = config.irc;
+        if !config.event_graph.archive_mode {
+            let floor = Slot::at(clock.now().wall_ms).back(retention_slots.saturating_sub(1));
+            chat::rescue_expiring(&store, &keyring, floor, clock.now()).map_err(in_store)?;
+        }
         let p2p = P2p::new(config.net, clock.clone())?;
         let graph = EventGraph::open(config.event_graph, store.clone(), clock.clone(), admission);
         let graph = graph.map_err(in_store)?;
@@ -104,46 +124,78 @@ impl Node {
             let path = config.datastore.display().to_string();
             return Err(StartError::Linkable(path, config.exposure.other_way()));
         }
-        let network = p2p.clone();
-        let irc = IrcServer::open(irc::Parts {
-            settings: config.irc,
+        let chat = Chat::open(chat::Parts {
+            keyring,
+            history: extensions.history,
             delivery: config.delivery,
-            store: store.clone(),
-            graph: graph.clone(),
-            clock,
             limiter: nickserv.clone().map(|nickserv| nickserv as _),
-            services: vec![nickserv.map_or(Arc::new(NoIdentities), |nickserv| nickserv as _)],
-            reload: Box::new(move || reload(&source)),
-            trouble: Box::new(move || network.trouble()),
+            ..chat::Parts::new(store.clone(), graph.clone(), clock.clone())
         });
-        let irc = irc.map_err(in_store)?;
-        irc.delivery().set_send_mode(extensions.send);
+        let chat = chat.map_err(in_store)?;
+        chat.delivery().set_send_mode(extensions.send);
 
         config.exposure.record(&store).await.map_err(in_store)?;
         graph.start(&p2p);
         p2p.start().await?;
-        irc.start(irc_listener);
+        chat.start();
+        let irc = irc_listener.map(|listener| {
+            let (source, network, watched) = (source.clone(), p2p.clone(), p2p.clone());
+            let irc = IrcServer::new(irc::Setup {
+                chat: chat.clone(),
+                password,
+                autojoin,
+                store: store.clone(),
+                graph: graph.clone(),
+                clock,
+                services: vec![nickserv.map_or(Arc::new(NoIdentities), |nickserv| nickserv as _)],
+                reload: Box::new(move || reload(&source)),
+                trouble: Box::new(move || network.trouble()),
+                trouble_changed: Box::new(move || watched.trouble_changed().boxed()),
+            });
+            irc.start(listener);
+            irc
+        });
         let methods = rpc::Methods {
             p2p: p2p.clone(),
             graph: graph.clone(),
-            delivery: irc.delivery().clone(),
+            delivery: chat.delivery().clone(),
             disabled: config.rpc.disabled_methods,
         };
         let rpc = smol::spawn(rpc::serve(rpc_listener, methods));
-        info!("Node started. Connect an IRC client to {}", config.irc_listen);
-        Ok(Self { store, graph, p2p, irc, rpc })
+        match irc {
+            Some(_) => info!("Node started. Connect an IRC client to {}", config.irc_listen),
+            None => info!("Node started, without an IRC listener"),
+        }
+        Ok(Self { store, graph, p2p, chat, irc, source, rpc })
+    }
+
+    /// The conversations, for a program that runs a node of its own.
+    pub fn chat(&self) -> &Arc<Chat> {
+        &self.chat
     }
 
     /// Reads the channels, contacts, autojoin and password again. A bad file changes nothing.
     pub fn reload(&self) {
-        // The server logs the outcome.
-        let _ = self.irc.rehash();
+        if let Some(irc) = &self.irc {
+            // The server logs the outcome.
+            let _ = irc.rehash();
+            return;
+        }
+        let set =
+            |it: irc::Settings| self.chat.set_keyring(it.keyring).map_err(|why| why.to_string());
+        match reload(&self.source).and_then(set) {
+            Ok(()) => info!("Reloaded the channels and contacts from the config"),
+            Err(why) => error!("Keeping the old config: {why}"),
+        }
     }
 
     /// Says goodbye to clients and peers, and waits until everything is on disk.
     pub async fn stop(self) -> Result<(), StoreError> {
         self.rpc.cancel().await;
-        self.irc.stop().await;
+        if let Some(irc) = &self.irc {
+            irc.stop().await;
+        }
+        self.chat.stop();
         self.p2p.stop().await;
         self.graph.stop();
         self.store.synced(self.store.progress().written).await
@@ -152,6 +204,8 @@ impl Node {
 
 fn reload(source: &Source) -> Result<irc::Settings, String> {
     let config = source.load().map_err(|error| error.to_string())?;
-    config.warnings.iter().for_each(|warning| warn!("{warning}"));
+    for warning in &config.warnings {
+        warn!("{warning}");
+    }
     Ok(config.irc)
 }

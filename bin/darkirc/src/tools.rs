@@ -9,7 +9,7 @@ use darkirc_core::rln::Identity;
 use zeroize::Zeroizing;
 
 use crate::chat::{PasswordHash, SecretKey};
-use crate::cli::{Cli, Generated};
+use crate::cli::{Arguments, Cli, Generated};
 use crate::config::{DEFAULT_CONFIG, Source};
 
 const MAX_INPUT_BYTES: u64 = 1024;
@@ -74,12 +74,12 @@ pub fn run(cli: &Cli) -> Result<Option<String>, Box<dyn Error>> {
 fn generate(what: Generated) -> io::Result<String> {
     let mut output = Vec::new();
     let mut complete =
-        |shell| clap_complete::generate(shell, &mut Cli::command(), "darkirc", &mut output);
+        |shell| clap_complete::generate(shell, &mut Arguments::command(), "darkirc", &mut output);
     match what {
         Generated::Bash => complete(Shell::Bash),
         Generated::Fish => complete(Shell::Fish),
         Generated::Zsh => complete(Shell::Zsh),
-        Generated::Man => clap_mangen::Man::new(Cli::command()).render(&mut output)?,
+        Generated::Man => clap_mangen::Man::new(Arguments::command()).render(&mut output)?,
     }
     String::from_utf8(output).map_err(io::Error::other)
 }

@@ -1,8 +1,8 @@
-//! Shows one generation of a recreated message: whichever arrives first.
+//! Tells the generations of a recreated message apart, for a reader that keeps no history.
 
 use std::collections::HashMap;
 
-use super::{Author, Message};
+use super::keyring::{Author, Message};
 
 const HOUR_MS: u64 = 3_600_000;
 

@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 
 use log::warn;
 
+use super::keys::{PublicKey, SecretKey};
 use super::names::{MAX_NAME_BYTES, fold, is_channel, is_contact_name};
+use super::privmsg::{Envelope, MAX_TEXT_BYTES, Privmsg, WRITTEN_TAG};
 use super::sealing::{Sealer, field_bytes};
-use super::{MAX_TEXT_BYTES, Privmsg, PublicKey, SecretKey};
 
 /// What is sealed in a field that only shows which key was used.
 const BLANK: [u8; MAX_NAME_BYTES] = [0; MAX_NAME_BYTES];
+/// In the sealed channel field, which darkirc 0.5.1 never reads: the time of writing follows.
+const DATED: u8 = 1;
+const MINUTE_MS: u64 = 60_000;
 /// Text somewhat over the network's limit is still shown; beyond this it is not chat.
 const MAX_READ_TEXT_BYTES: usize = 4 * MAX_TEXT_BYTES;
 
@@ -133,13 +137,13 @@ impl Keys {
     }
 }
 
-struct Entry {
+struct Target {
     name: String,
     topic: Option<String>,
     keys: Option<Keys>,
 }
 
-impl Entry {
+impl Target {
     fn conversation(&self) -> Conversation {
         let fingerprint = self.keys.as_ref().map(|keys| keys.fingerprint);
         Conversation { name: fold(&self.name), fingerprint }
@@ -148,7 +152,7 @@ impl Entry {
 
 /// The channels and contacts of one reading of the config. Names match in any case.
 #[derive(Clone, Default)]
-pub struct Keyring(std::sync::Arc<BTreeMap<String, Entry>>);
+pub struct Keyring(std::sync::Arc<BTreeMap<String, Target>>);
 
 impl std::fmt::Debug for Keyring {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -164,20 +168,20 @@ impl Keyring {
                 return Err(KeyringError::ChannelName(name));
             }
             let keys = secret.map(|secret| Keys::new(&secret.public_key(), &secret, None));
-            Ok(Entry { name, topic, keys })
+            Ok(Target { name, topic, keys })
         });
         let contacts = contacts.into_iter().map(|Contact { name, public, secret }| {
             if !is_contact_name(&name) {
                 return Err(KeyringError::ContactName(name));
             }
             let own = Sealer::new(&secret.public_key(), &secret);
-            Ok(Entry { name, topic: None, keys: Some(Keys::new(&public, &secret, Some(own))) })
+            Ok(Target { name, topic: None, keys: Some(Keys::new(&public, &secret, Some(own))) })
         });
-        let mut entries = BTreeMap::<String, Entry>::new();
+        let mut entries = BTreeMap::<String, Target>::new();
         for entry in channels.chain(contacts) {
             let entry = entry?;
             let Conversation { name, fingerprint } = entry.conversation();
-            let same_key = |other: &&Entry| other.conversation().fingerprint == fingerprint;
+            let same_key = |other: &&Target| other.conversation().fingerprint == fingerprint;
             if let Some(other) = entries.get(&name) {
                 if !same_key(&other) {
                     return Err(KeyringError::Clash(other.name.clone(), entry.name));
@@ -206,7 +210,7 @@ impl Keyring {
 
     /// Every configured channel and contact.
     pub fn conversations(&self) -> impl Iterator<Item = Conversation> {
-        self.0.values().map(Entry::conversation)
+        self.0.values().map(Target::conversation)
     }
 
     /// How the config spells this channel or contact.
@@ -222,6 +226,25 @@ impl Keyring {
     /// An event's content, with fresh nonces. It is sealed if the target has a key now, and is
     /// never in the clear if the target had one when it was typed.
     pub fn compose(&self, draft: Draft<'_>) -> Result<Vec<u8>, ComposeError> {
+        self.compose_dated(draft, None)
+    }
+
+    /// The name under which the config has this key now: `target`, unless that was renamed.
+    pub(super) fn holder_of(&self, fingerprint: [u8; 16], target: &str) -> Option<&str> {
+        let has_key = |it: &&Target| {
+            it.keys.as_ref().is_some_and(|keys| keys.fingerprint == fingerprint)
+                && is_channel(&it.name) == is_channel(target)
+        };
+        let named = self.0.get(&fold(target)).filter(has_key);
+        named.or_else(|| self.0.values().find(has_key)).map(|it| it.name.as_str())
+    }
+
+    /// The same as [`Keyring::compose`], for a message that also says when it was written.
+    pub(super) fn compose_dated(
+        &self,
+        draft: Draft<'_>,
+        written_ms: Option<u64>,
+    ) -> Result<Vec<u8>, ComposeError> {
         let Draft { target, nick, text, sealed, first } = draft;
         let mut padded_nick = BLANK;
         let nick_place = padded_nick.get_mut(..nick.len()).filter(|_| text.len() <= MAX_TEXT_BYTES);
@@ -232,17 +255,25 @@ impl Keyring {
                 return Err(ComposeError::KeyGone(target.to_owned()));
             }
             let trailer = first.as_ref().map(|id| id.as_slice());
-            return Ok(Privmsg { channel: target, nick, text, trailer }.encode());
+            let mut content = Privmsg { channel: target, nick, text, trailer }.encode();
+            if let Some(Ok(minutes)) = written_ms.map(|ms| u32::try_from(ms / MINUTE_MS)) {
+                Envelope::add(&mut content, WRITTEN_TAG, &minutes.to_le_bytes());
+            }
+            return Ok(content);
         };
         let nick = match &keys.own {
-            Some(own) => own.seal_field(&BLANK)?,
-            None => keys.shared.seal_field(&padded_nick)?,
+            Some(own) => own.seal_field(&BLANK).ok_or(ComposeError::Cipher)?,
+            None => keys.shared.seal_field(&padded_nick).ok_or(ComposeError::Cipher)?,
         };
-        let trailer = first.map(|id| keys.shared.seal(&id)).transpose()?;
+        let trailer =
+            first.map(|id| keys.shared.seal(&id).ok_or(ComposeError::Cipher)).transpose()?;
         let message = Privmsg {
-            channel: &keys.shared.seal_field(&BLANK)?,
+            channel: &keys
+                .shared
+                .seal_field(&channel_field(written_ms))
+                .ok_or(ComposeError::Cipher)?,
             nick: &nick,
-            text: &keys.shared.seal_field(text.as_bytes())?,
+            text: &keys.shared.seal_field(text.as_bytes()).ok_or(ComposeError::Cipher)?,
             trailer: trailer.as_deref(),
         };
         Ok(message.encode())
@@ -250,10 +281,20 @@ impl Keyring {
 
     /// The message in an event's content, if there is one that we can read.
     pub fn open(&self, content: &[u8]) -> Option<Message> {
-        let fields = Privmsg::decode(content).ok()?;
-        let message =
-            if is_channel(fields.channel) { self.read_clear(fields) } else { self.unseal(fields) };
-        message.filter(|message| (1..=MAX_READ_TEXT_BYTES).contains(&message.text.len()))
+        self.open_dated(content).map(|(message, _)| message)
+    }
+
+    /// The same, with the time of writing if the message gives one.
+    pub(super) fn open_dated(&self, content: &[u8]) -> Option<(Message, Option<u64>)> {
+        let (fields, envelope) = Privmsg::decode_with_envelope(content).ok()?;
+        let (message, written_ms) = if is_channel(fields.channel) {
+            let minutes = envelope.field(WRITTEN_TAG).and_then(|bytes| bytes.try_into().ok());
+            let minutes = minutes.map(|bytes| u64::from(u32::from_le_bytes(bytes)));
+            (self.read_clear(fields)?, minutes.map(|minutes| minutes.saturating_mul(MINUTE_MS)))
+        } else {
+            self.unseal(fields)?
+        };
+        (1..=MAX_READ_TEXT_BYTES).contains(&message.text.len()).then_some((message, written_ms))
     }
 
     fn read_clear(&self, fields: Privmsg<'_>) -> Option<Message> {
@@ -267,11 +308,12 @@ impl Keyring {
         })
     }
 
-    fn unseal(&self, fields: Privmsg<'_>) -> Option<Message> {
+    fn unseal(&self, fields: Privmsg<'_>) -> Option<(Message, Option<u64>)> {
         let mut keyed = self.0.values().filter_map(|e| Some((e, e.keys.as_ref()?))).peekable();
         keyed.peek()?;
         let probe = field_bytes(fields.channel, BLANK.len())?;
-        let (entry, keys) = keyed.find(|(_, keys)| keys.shared.open(&probe).is_some())?;
+        let (entry, keys, field) =
+            keyed.find_map(|(it, keys)| Some((it, keys, keys.shared.open(&probe)?)))?;
         let author = match &keys.own {
             Some(own) if own.open_field(fields.nick, BLANK.len()).is_some() => Author::Me,
             Some(_) => Author::Contact,
@@ -281,11 +323,23 @@ impl Keyring {
             }
         };
         let text = keys.shared.open_field(fields.text, MAX_READ_TEXT_BYTES)?;
-        Some(Message {
+        let message = Message {
             conversation: entry.conversation(),
             author,
             text: String::from_utf8_lossy(&text).into_owned(),
             first: fields.trailer.and_then(|sealed| keys.shared.open(sealed)?.try_into().ok()),
-        })
+        };
+        let written = field.strip_prefix(&[DATED]).and_then(|rest| rest.first_chunk());
+        Some((message, written.map(|bytes| u64::from_le_bytes(*bytes))))
     }
+}
+
+fn channel_field(written_ms: Option<u64>) -> Vec<u8> {
+    let mut field = Vec::new();
+    if let Some(written_ms) = written_ms {
+        field.push(DATED);
+        field.extend(written_ms.to_le_bytes());
+    }
+    field.resize(BLANK.len(), 0);
+    field
 }

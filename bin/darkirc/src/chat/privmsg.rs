@@ -1,12 +1,19 @@
 //! A chat message as an event's content holds it.
+//!
+//! darkirc 0.5.1 reads the channel, the nick and the text. What follows them is the *envelope*:
+//! fields of a tag byte and counted bytes. A field with an unknown tag is skipped.
 
 use darkirc_core::codec::{DecodeError, Reader, encode_bytes};
 
 /// The most text that one message carries.
 pub const MAX_TEXT_BYTES: usize = 512;
 
+const MAX_ENVELOPE_FIELDS: usize = 32;
 const VERSION_AND_TYPE: [u8; 2] = [0, 0];
+/// This field comes first, where an earlier release looks for it.
 const RECREATION_TAG: u8 = 1;
+/// When a public message that leaves late was written, in minutes since 1970.
+pub(super) const WRITTEN_TAG: u8 = 2;
 
 /// The fields of a message, each either in the clear or sealed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,13 +31,24 @@ pub struct Privmsg<'a> {
 impl<'a> Privmsg<'a> {
     /// Reads an event's content. Bytes after the text that are not a trailer are ignored.
     pub fn decode(content: &'a [u8]) -> Result<Self, DecodeError> {
+        Self::decode_with_envelope(content).map(|(fields, _)| fields)
+    }
+
+    pub(super) fn decode_with_envelope(
+        content: &'a [u8],
+    ) -> Result<(Self, Envelope<'a>), DecodeError> {
         let mut reader = Reader::new(content);
         if reader.read() != Ok(VERSION_AND_TYPE) {
             return Err(DecodeError::Invalid("message version or type"));
         }
         let (channel, nick, text) = (reader.text()?, reader.text()?, reader.text()?);
-        let trailer = (reader.read() == Ok(RECREATION_TAG)).then(|| reader.bytes().ok()).flatten();
-        Ok(Self { channel, nick, text, trailer })
+        let mut envelope = Envelope(Vec::new());
+        while envelope.0.len() < MAX_ENVELOPE_FIELDS
+            && let (Ok(tag), Ok(bytes)) = (reader.read(), reader.bytes())
+        {
+            envelope.0.push((tag, bytes));
+        }
+        Ok((Self { channel, nick, text, trailer: envelope.field(RECREATION_TAG) }, envelope))
     }
 
     /// The content for an event.
@@ -41,9 +59,22 @@ impl<'a> Privmsg<'a> {
             let _ = encode_bytes(field.as_bytes(), &mut content);
         }
         if let Some(trailer) = self.trailer {
-            content.push(RECREATION_TAG);
-            let _ = encode_bytes(trailer, &mut content);
+            Envelope::add(&mut content, RECREATION_TAG, trailer);
         }
         content
+    }
+}
+
+pub(super) struct Envelope<'a>(Vec<(u8, &'a [u8])>);
+
+impl<'a> Envelope<'a> {
+    pub fn field(&self, wanted: u8) -> Option<&'a [u8]> {
+        self.0.iter().find(|(tag, _)| *tag == wanted).map(|(_, bytes)| *bytes)
+    }
+
+    pub fn add(content: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
+        content.push(tag);
+        // Writing to a vector cannot fail.
+        let _ = encode_bytes(bytes, content);
     }
 }

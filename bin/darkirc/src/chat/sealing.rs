@@ -4,7 +4,7 @@ use crypto_box::aead::{Aead, AeadCore};
 use crypto_box::{ChaChaBox, Nonce};
 use rand::rngs::OsRng;
 
-use super::{ComposeError, PublicKey, SecretKey};
+use super::keys::{PublicKey, SecretKey};
 
 const NONCE_BYTES: usize = 24;
 const TAG_BYTES: usize = 16;
@@ -18,10 +18,10 @@ impl Sealer {
     }
 
     /// A fresh nonce, then the ciphertext.
-    pub fn seal(&self, plain: &[u8]) -> Result<Vec<u8>, ComposeError> {
+    pub fn seal(&self, plain: &[u8]) -> Option<Vec<u8>> {
         let nonce = ChaChaBox::generate_nonce(&mut OsRng);
-        let sealed = self.0.encrypt(&nonce, plain).map_err(|_| ComposeError::Cipher)?;
-        Ok([&nonce[..], &sealed].concat())
+        let sealed = self.0.encrypt(&nonce, plain).ok()?;
+        Some([&nonce[..], &sealed].concat())
     }
 
     pub fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
@@ -29,8 +29,8 @@ impl Sealer {
         self.0.decrypt(&Nonce::from(*nonce), ciphertext).ok()
     }
 
-    pub fn seal_field(&self, plain: &[u8]) -> Result<String, ComposeError> {
-        Ok(bs58::encode(self.seal(plain)?).into_string())
+    pub fn seal_field(&self, plain: &[u8]) -> Option<String> {
+        Some(bs58::encode(self.seal(plain)?).into_string())
     }
 
     pub fn open_field(&self, field: &str, max_plain_bytes: usize) -> Option<Vec<u8>> {

@@ -63,6 +63,11 @@ pub fn refuse_strays(reading: &Reading, name: &str, table: &Table) -> Result<(),
                            [contact.\"name\"], and protects nothing here";
             return Err(reading.error(&full_name, problem));
         }
+        if lower.contains("passphrase") && full_name != "passphrase_file" {
+            let problem = "the datastore's passphrase goes in a file of its own, named by \
+                           `passphrase_file` above the first table; this protects nothing";
+            return Err(reading.error(&full_name, problem));
+        }
         let is_like_password =
             lower.contains("passw") || strsim::osa_distance(&lower, "password") <= 2;
         if is_like_password && full_name != "password" && key != "tor_control_password" {

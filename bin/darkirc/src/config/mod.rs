@@ -4,6 +4,7 @@
 
 mod file;
 mod flags;
+mod history;
 mod keys;
 mod net;
 mod rln;
@@ -21,7 +22,7 @@ use toml::Value;
 pub use self::rln::RateLimit;
 use self::section::{Reading, Section};
 use self::value::{list, listener, number, parsed, path, switch, text};
-use crate::chat::{self, Contact, Keyring};
+use crate::chat::{self, Contact, HistorySettings, Keyring};
 use crate::cli::{Cli, Overrides};
 use crate::delivery::SendMode;
 use crate::exposure::Exposure;
@@ -160,6 +161,12 @@ pub struct Config {
 pub struct Extensions {
     /// `[delivery] send`.
     pub send: SendMode,
+    /// The `[history]` table.
+    pub history: HistorySettings,
+    /// `irc_listen` is `"none"`, so [`Config::irc_listen`] is not listened on.
+    pub is_without_irc: bool,
+    /// A file that holds the datastore's passphrase.
+    pub passphrase_file: Option<PathBuf>,
 }
 
 impl Config {
@@ -195,7 +202,8 @@ impl Config {
             place: file_name.display().to_string(),
             problem: error.to_string(),
         })?;
-        let irc_listen = get_or(&mut top, "irc_listen", IRC_LISTEN, listener(IRC_LISTEN, true))?;
+        let (irc_listen, is_without_irc) =
+            get_or(&mut top, "irc_listen", IRC_LISTEN, irc_listener)?;
         let password = top.get("password", parsed)?;
         if password.is_none() && !irc_listen.is_local() {
             top.warn(
@@ -230,7 +238,9 @@ impl Config {
             net,
             datastore,
         };
-        Ok((config, Extensions { send }))
+        let history = history::read(top.table("history")?, config.event_graph.archive_mode)?;
+        let passphrase_file = top.get("passphrase_file", path)?;
+        Ok((config, Extensions { send, history, is_without_irc, passphrase_file }))
     }
 }
 
@@ -244,6 +254,13 @@ fn get_or<T>(
         Some(value) => Ok(value),
         None => parse(default.into()).map_err(|problem| table.error(key, problem)),
     }
+}
+
+/// The address, and whether there is to be no listener after all.
+fn irc_listener(value: Value) -> Result<(Address, bool), String> {
+    let is_none = value.as_str().is_some_and(|word| word.trim().eq_ignore_ascii_case("none"));
+    let address = listener(IRC_LISTEN, true)(if is_none { IRC_LISTEN.into() } else { value });
+    Ok((address.map_err(|problem| format!(r#"{problem}, or "none""#))?, is_none))
 }
 
 fn irc_tls(top: &mut Section<'_>, listen: &Address) -> Result<Option<TlsFiles>, ConfigError> {

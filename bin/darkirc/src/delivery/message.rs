@@ -69,6 +69,47 @@ pub trait Composer: Send + Sync {
     /// The content, with fresh nonces and, for a recreation, a trailer that names the `first`
     /// generation. An error says in plain words why the message cannot be sent.
     fn compose(&self, message: &Submission, first: Option<EventId>) -> Result<Vec<u8>, String>;
+
+    /// The same, with all that the outbox knows. This is the one that the outbox calls.
+    fn compose_with(
+        &self,
+        message: &Submission,
+        particulars: Particulars,
+    ) -> Result<Vec<u8>, String> {
+        self.compose(message, particulars.first)
+    }
+
+    /// Identifies the key that `target` has now. A message is tied to that as it is accepted.
+    fn fingerprint(&self, _target: &str) -> Option<Fingerprint> {
+        None
+    }
+
+    /// Fails, saying why, if the key that a message to `target` is tied to is gone.
+    fn check_key(&self, _target: &str, _fingerprint: Fingerprint) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// Identifies a key, and does not reveal it.
+pub type Fingerprint = [u8; 16];
+
+/// What goes into an event's content besides the [`Submission`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Particulars {
+    /// For a recreation, the first generation's event.
+    pub first: Option<EventId>,
+    /// The key that the message is tied to.
+    pub fingerprint: Option<Fingerprint>,
+    /// When it was accepted.
+    pub written_ms: u64,
+    /// When this event is made.
+    pub made_ms: u64,
+}
+
+/// Whether two user names are one person's. Format 1 kept the `@device` with the name.
+pub(super) fn is_same_user(a: &str, b: &str) -> bool {
+    a.split('@').next() == b.split('@').next()
 }
 
 /// What the event graph remembers with an event of our own.

@@ -3,13 +3,18 @@
 use darkirc_core::event_graph::Engine;
 use darkirc_core::kvdb::{Migration, Store, StoreError};
 
+use super::Composer;
 use super::stored::{self, Version1};
 use super::tracker::{self, TREE};
 
 const TO_FORMAT_2: Migration = Migration::new("outbound records of format 2", TREE);
 
 /// Every step can be repeated, so a crash at any point only means that it is.
-pub(super) fn migrate(store: &dyn Store, engine: &mut Engine) -> Result<(), StoreError> {
+pub(super) fn migrate(
+    store: &dyn Store,
+    composer: &dyn Composer,
+    engine: &mut Engine,
+) -> Result<(), StoreError> {
     if TO_FORMAT_2.is_done(store)? {
         return Ok(());
     }
@@ -24,6 +29,15 @@ pub(super) fn migrate(store: &dyn Store, engine: &mut Engine) -> Result<(), Stor
         }
         Ok::<_, StoreError>(())
     })?;
-    unheld.into_iter().for_each(|link| engine.withdraw(link));
-    TO_FORMAT_2.run(store, |key, bytes| Ok(stored::encode(&tracker::read(key, bytes)?)))
+    for link in unheld {
+        engine.withdraw(link);
+    }
+    TO_FORMAT_2.run(store, |key, bytes| {
+        let mut record = tracker::read(key, bytes)?;
+        // Format 1 knew only the name, so the best guess is the key that the name has now.
+        if record.words().is_none_or(|words| words.sealed) {
+            record.fingerprint = composer.fingerprint(&record.conversation.target);
+        }
+        Ok(stored::encode(&record))
+    })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use darkirc_core::clock::ClockPtr;
-use darkirc_core::event_graph::{Engine, EventGraph};
+use darkirc_core::event_graph::{Engine, EventGraph, EventId};
 use darkirc_core::kvdb::{StoreError, StorePtr};
 use darkirc_core::publisher::{Publisher, Subscription};
 use event_listener::{Event, EventListener};
@@ -14,8 +14,8 @@ use smol::future::{or, yield_now};
 
 use super::tracker::Tracker;
 use super::{
-    Accepted, Composer, FullReport, MsgId, Notice, Outbox, ProofJob, RateLimiter, Report, SendMode,
-    Settings, Submission, SubmitError, Undelivered, wording,
+    Accepted, Composer, Fate, FullReport, MsgId, Notice, Outbound, Outbox, ProofJob, RateLimiter,
+    Report, SendMode, Settings, Submission, SubmitError, Undelivered, wording,
 };
 
 /// How far a subscriber may fall behind.
@@ -152,6 +152,32 @@ impl Delivery {
     /// The messages that are open or have failed, with the reasons.
     pub fn undelivered(&self) -> Result<Vec<Undelivered>, StoreError> {
         self.with_outbox(|outbox, engine| outbox.undelivered(engine))
+    }
+
+    pub(crate) fn outbound(&self, msgid: MsgId) -> Result<Option<Outbound>, StoreError> {
+        self.outbox.lock().outbound(msgid)
+    }
+
+    /// The event of a message that was just accepted, if it was made at once.
+    pub(crate) fn event_at_acceptance(&self, msgid: MsgId) -> Option<EventId> {
+        self.outbox.lock().event_at_acceptance(msgid)
+    }
+
+    /// The messages that are underway or withdrawn, oldest first.
+    pub(crate) fn not_sent(&self) -> Result<Vec<MsgId>, StoreError> {
+        let mut msgids = Vec::new();
+        Tracker(self.store.clone()).for_each(|record| {
+            if !matches!(record.outbound().fate, Fate::Sent) {
+                msgids.push(record.key.msgid);
+            }
+        })?;
+        Ok(msgids)
+    }
+
+    /// The id by which the client that wrote a message knows it.
+    pub(crate) fn echoed_id(&self, msgid: MsgId) -> Result<String, StoreError> {
+        let record = Tracker(self.store.clone()).current(msgid)?;
+        Ok(record.map_or_else(|| msgid.to_string(), |record| record.full_report().echoed_id()))
     }
 
     fn with_outbox<T>(&self, work: impl FnOnce(&mut Outbox, &mut Engine) -> T) -> T {

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use darkirc_core::codec::record;
-use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Ticket, Transaction};
+use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Ticket, Transaction, Urgency};
 use log::warn;
+
+use super::message::is_same_user;
 
 const TREE: &str = "darkirc_notices";
 const VERSION: u8 = 1;
@@ -58,7 +60,9 @@ impl Notices {
     pub fn add(&mut self, notice: Notice, change: Transaction) -> Result<Ticket, StoreError> {
         if self.waiting.len() >= MAX_NOTICES {
             let least = self.waiting.values().min_by_key(|notice| (notice.is_failure, notice.id));
-            least.map(|notice| notice.id).into_iter().for_each(|id| self.dismiss(id));
+            if let Some(id) = least.map(|notice| notice.id) {
+                self.dismiss(id);
+            }
         }
         let Notice { id, user, target, text, is_failure } = notice.clone();
         let stored: Stored = (id, user, target, text, is_failure);
@@ -70,13 +74,15 @@ impl Notices {
     }
 
     pub fn of(&self, user: &str) -> Vec<Notice> {
-        self.waiting.values().filter(|notice| notice.user == user).cloned().collect()
+        self.waiting.values().filter(|notice| is_same_user(&notice.user, user)).cloned().collect()
     }
 
     pub fn dismiss(&mut self, id: u64) {
         if self.waiting.remove(&id).is_some() {
-            // At worst it is shown again after a restart.
-            let _ = self.store.write(TREE, Batch::default().remove(id.to_be_bytes()));
+            let removal =
+                Transaction::default().with(TREE, Batch::default().remove(id.to_be_bytes()));
+            // If this fails, it is shown again after a restart.
+            let _ = self.store.commit(removal.erasing(TREE, Urgency::Now));
         }
     }
 }

@@ -3,7 +3,7 @@
 use darkirc_core::codec::record::RecordError;
 use darkirc_core::event_graph::{EventId, Link, Outgoing};
 
-use super::{Label, MsgId, Submission, stored};
+use super::{Fingerprint, Label, MsgId, Submission, stored};
 
 /// Where a generation stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode, serde::Serialize)]
@@ -125,6 +125,10 @@ pub(super) enum Stage {
 pub struct Record {
     pub(super) key: Key,
     pub(super) conversation: Conversation,
+    /// The key that its target had when it was accepted. It leaves under no other.
+    pub(super) fingerprint: Option<Fingerprint>,
+    /// Its first event was made as it was accepted, so its echo had that event's id.
+    pub(super) was_echoed_as_event: bool,
     /// Its place in the order of sending: its id, until the user retries it.
     pub(super) position: u64,
     /// The recreations that it has been charged for.
@@ -142,42 +146,26 @@ pub struct Record {
     pub(super) stage: Stage,
 }
 
-/// A generation as the RPC shows it.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Report {
-    /// The message.
+/// A message as the history needs to know it.
+pub(crate) struct Outbound {
     pub msgid: MsgId,
-    /// Its event's id, once it has one.
-    #[serde(serialize_with = "in_hex")]
-    pub event_id: Option<EventId>,
-    /// Where it stands.
-    pub state: State,
-    /// The recreations that it has been charged for.
-    pub attempts: u32,
-    /// The event that took this one's place.
-    #[serde(serialize_with = "in_hex")]
-    pub superseded_by: Option<EventId>,
-    /// How many peers are known to hold its event.
-    pub holders: u32,
-    /// The channel or contact.
+    pub user: String,
     pub target: String,
-    /// When the message was accepted.
+    pub fingerprint: Option<Fingerprint>,
     pub created_ms: u64,
+    pub first_event: Option<EventId>,
+    pub fate: Fate,
 }
 
-/// A [`Report`], and whether the generation is confirmed.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct FullReport {
-    /// Everything else.
-    #[serde(flatten)]
-    pub report: Report,
-    /// Whether a peer that we dialled, and never gave its event to, has it.
-    pub confirmed: bool,
-}
-
-fn in_hex<S: serde::Serializer>(id: &Option<EventId>, serializer: S) -> Result<S::Ok, S::Error> {
-    serde::Serialize::serialize(&id.map(|id| id.to_string()), serializer)
+pub(crate) enum Fate {
+    /// None of its events is in the graph yet.
+    Underway {
+        nick: String,
+        text: String,
+    },
+    Sent,
+    /// It has failed or was cancelled.
+    Withdrawn,
 }
 
 impl Record {
@@ -186,6 +174,8 @@ impl Record {
         Self {
             key: Key { msgid, generation: 0 },
             conversation: Conversation { user, target },
+            fingerprint: None,
+            was_echoed_as_event: false,
             position: msgid.0,
             attempts: 0,
             created_ms: wall_ms,
@@ -268,22 +258,30 @@ impl Record {
         self.at(Stage::Superseded { link: self.link(), by: None }, wall_ms)
     }
 
-    /// What the RPC shows of it, apart from whether it is confirmed.
-    pub fn report(&self) -> Report {
-        Report {
-            msgid: self.key.msgid,
-            event_id: self.link().map(|link| link.id),
-            state: self.state(),
-            attempts: self.attempts,
-            superseded_by: if let Stage::Superseded { by, .. } = self.stage { by } else { None },
-            holders: self.holders,
-            target: self.conversation.target.clone(),
-            created_ms: self.created_ms,
-        }
+    /// The event whose id is the message's on every node.
+    pub(super) fn first_event(&self) -> Option<EventId> {
+        self.first.or(self.link().map(|link| link.id))
     }
 
-    /// What the RPC shows of it.
-    pub fn full_report(&self) -> FullReport {
-        FullReport { report: self.report(), confirmed: self.is_confirmed() }
+    pub(super) fn outbound(&self) -> Outbound {
+        let was_sent_before = self.key.generation > 0 && self.delivered_ms.is_some();
+        let fate = match &self.stage {
+            Stage::Queued(words) | Stage::Parked(words) | Stage::Outside(words, ..)
+                if !was_sent_before =>
+            {
+                Fate::Underway { nick: words.nick.clone(), text: words.text.clone() }
+            }
+            Stage::Failed { .. } | Stage::Cancelled { .. } => Fate::Withdrawn,
+            _ => Fate::Sent,
+        };
+        Outbound {
+            msgid: self.key.msgid,
+            user: self.conversation.user.clone(),
+            target: self.conversation.target.clone(),
+            fingerprint: self.fingerprint,
+            created_ms: self.created_ms,
+            first_event: self.first_event(),
+            fate,
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! `DeliveryServ`: the commands and their replies.
 
+use super::message::is_same_user;
 use super::record::{Record, Stage, State};
 use super::{Graph, MsgId, Outbox, SubmitError, Undelivered, wording};
 
@@ -12,7 +13,7 @@ const HELP: [&str; 7] = [
     "DeliveryServ follows your messages until they have reached the network.",
     "STATUS [id]: your messages that are not delivered or not confirmed, and why",
     "RETRY <id|ALL>: send a failed message again, or a pending one now",
-    "CANCEL <id|ALL>: stop sending a message",
+    "CANCEL <id|ALL>: stop sending a message, or dismiss one that has failed, and erase its text",
     "HELP: this text",
     "\"Delivered\" means that a peer says it holds a message, not that anyone has read it.",
     "\"Confirmed\" means that it has reached a peer which your node never gave it to.",
@@ -33,8 +34,8 @@ impl Outbox {
             ["status"] => self.status(graph, user, None),
             ["status", id] => self.status(graph, user, Some(id)),
             ["retry", which] => self.act(graph, user, Verb::Retry, which),
-            ["cancel", which] => self.act(graph, user, Verb::Cancel, which),
-            ["retry" | "cancel", ..] => {
+            ["cancel" | "dismiss", which] => self.act(graph, user, Verb::Cancel, which),
+            ["retry" | "cancel" | "dismiss", ..] => {
                 Ok(vec!["Give one message id, or ALL. STATUS lists the ids.".into()])
             }
             _ => Ok(vec!["Unknown command. Try STATUS, RETRY, CANCEL or HELP.".into()]),
@@ -50,7 +51,7 @@ impl Outbox {
         Ok(self
             .undelivered(graph)?
             .into_iter()
-            .filter(|entry| entry.message.user == user)
+            .filter(|entry| is_same_user(&entry.message.user, user))
             .collect())
     }
 
@@ -60,7 +61,8 @@ impl Outbox {
         user: &str,
         id: &str,
     ) -> Result<Option<Record>, SubmitError> {
-        Ok(id.parse().ok().map(|msgid| self.find(graph, user, msgid)).transpose()?.flatten())
+        let Some(msgid) = self.resolve(id)? else { return Ok(None) };
+        Ok(self.find(graph, user, msgid)?)
     }
 
     fn status(
@@ -70,7 +72,10 @@ impl Outbox {
         id: Option<&str>,
     ) -> Result<Vec<String>, SubmitError> {
         let mut entries = self.undelivered_of(graph, user)?;
-        entries.retain(|entry| id.is_none_or(|id| id.parse() == Ok(entry.msgid)));
+        if let Some(id) = id {
+            let asked = self.resolve(id)?;
+            entries.retain(|entry| Some(entry.msgid) == asked);
+        }
         let wall_ms = graph.engine().now().wall_ms;
         let describe =
             |Undelivered { msgid, target, state, reason, created_ms, message }: &Undelivered| {

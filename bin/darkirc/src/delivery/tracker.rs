@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Transaction};
+use darkirc_core::event_graph::EventId;
+use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Transaction, Urgency};
 
 use super::record::{Conversation, Key, Record, State};
 use super::{MsgId, stored};
@@ -32,7 +33,9 @@ pub(super) fn read(key: &[u8], bytes: &[u8]) -> Result<Record, StoreError> {
 pub(super) fn writing(records: &[Record]) -> Transaction {
     let put =
         |batch: Batch, record: &Record| batch.put(record.key.to_bytes(), stored::encode(record));
-    Transaction::default().with(TREE, records.iter().fold(Batch::default(), put))
+    let change = Transaction::default().with(TREE, records.iter().fold(Batch::default(), put));
+    let cancels = records.iter().any(|record| record.state() == State::Cancelled);
+    if cancels { change.erasing(TREE, Urgency::Now) } else { change }
 }
 
 /// The change that notes whether a user has been told that messages are not being confirmed.
@@ -47,7 +50,8 @@ impl Tracker {
     pub fn remove(&self, keys: &[Key], last_number: u64) -> Result<(), StoreError> {
         let removal = keys.iter().fold(Batch::default(), |batch, key| batch.remove(key.to_bytes()));
         let number = Batch::default().put(LAST_NUMBER_KEY, last_number.to_be_bytes().into());
-        self.0.commit(Transaction::default().with(STATE_TREE, number).with(TREE, removal)).map(drop)
+        let change = Transaction::default().with(STATE_TREE, number).with(TREE, removal);
+        self.0.commit(change.erasing(TREE, Urgency::Daily)).map(drop)
     }
 
     /// The target in which each user was warned.
@@ -88,6 +92,17 @@ impl Tracker {
     pub fn current(&self, msgid: MsgId) -> Result<Option<Record>, StoreError> {
         let mut generations = self.generations(msgid)?.into_iter();
         Ok(generations.rfind(|record| record.state() != State::Superseded))
+    }
+
+    /// The message whose first event this is.
+    pub fn named_by(&self, event: &EventId) -> Result<Option<MsgId>, StoreError> {
+        let mut found = None;
+        self.for_each(|record| {
+            if record.first_event() == Some(*event) {
+                found = Some(record.key.msgid);
+            }
+        })?;
+        Ok(found)
     }
 
     /// Visits every record, by message and generation.

@@ -28,7 +28,7 @@ pub(super) fn count(number: u64, noun: &str) -> String {
 }
 
 /// A length of time in the largest unit of which it has about two.
-pub(super) fn span(ms: u64) -> String {
+pub(crate) fn span(ms: u64) -> String {
     let units = [(86_400_000, "day"), (3_600_000, "hour"), (60_000, "minute")];
     let (size, unit) =
         units.into_iter().find(|(size, _)| ms >= size * 3 / 2).unwrap_or((1000, "second"));

@@ -12,11 +12,12 @@ pub(super) enum Cap {
     NoHistory,
     ReadMarker,
     Sasl,
+    Search,
     ServerTime,
     StandardReplies,
 }
 
-pub(super) const OFFERED: [(Cap, &str); 12] = [
+pub(super) const OFFERED: [(Cap, &str); 13] = [
     (Cap::Batch, "batch"),
     (Cap::ChatHistory, "draft/chathistory"),
     (Cap::ReadMarker, "draft/read-marker"),
@@ -28,6 +29,7 @@ pub(super) const OFFERED: [(Cap, &str); 12] = [
     (Cap::NoHistory, "no-history"),
     (Cap::Sasl, "sasl"),
     (Cap::ServerTime, "server-time"),
+    (Cap::Search, "soju.im/search"),
     (Cap::StandardReplies, "standard-replies"),
 ];
 
@@ -38,6 +40,12 @@ pub(super) struct Caps(u16);
 impl Caps {
     pub fn has(self, cap: Cap) -> bool {
         self.0 & 1 << cap as u16 != 0
+    }
+
+    /// Their names, with spaces between.
+    pub fn names(self) -> String {
+        let enabled = OFFERED.iter().filter(|(cap, _)| self.has(*cap));
+        enabled.map(|(_, name)| *name).collect::<Vec<_>>().join(" ")
     }
 
     /// These with the changes of a `CAP REQ`, unless it names one that is not offered.

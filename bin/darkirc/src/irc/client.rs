@@ -1,16 +1,18 @@
 //! What the server knows of one connection.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::Instant;
 
-use darkirc_core::kvdb::{Progress, Ticket};
-use smol::channel::Sender;
+use darkirc_core::kvdb::{Progress, StoreError, Ticket};
+use log::{error, warn};
+use smol::channel::{Receiver, Sender, bounded};
 
 use super::caps::{Cap, Caps};
-use super::feed::Feed;
-use super::said::format_time;
-use super::text::{split, visible};
-use super::{Line, SERVER_NAME};
+use super::feed::{Feed, Follow, Received};
+use super::line::{Line, SERVER_NAME};
+use super::render::{Viewer, notices};
+use super::timestamp::format_time;
+use crate::chat::{Chat, Conversation, Device};
 
 /// With this much unsent, the client's own commands wait.
 const PAUSE_BYTES: usize = 1 << 20;
@@ -25,6 +27,11 @@ pub(super) type ClientId = u64;
 #[derive(Default)]
 pub(super) struct Login {
     pub negotiating: bool,
+    /// The user name and the real name that it gave. Nobody else is shown them.
+    pub user: String,
+    pub real_name: String,
+    /// The `@device` of its SASL account.
+    pub sasl_device: Option<String>,
     pub password: Option<String>,
     /// The base64 received so far in a SASL exchange.
     pub sasl: Option<String>,
@@ -40,8 +47,8 @@ struct Reply {
 
 pub(super) struct Client {
     pub nick: String,
-    /// The user name, to which cursors and delivery notices belong. Nobody else is shown it.
-    pub user: String,
+    /// Known once it has registered.
+    pub device: Device,
     pub caps: Caps,
     pub login: Login,
     pub registered: Option<Instant>,
@@ -60,10 +67,12 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(writer: Sender<()>) -> Self {
-        Self {
+    /// A client, and what its connection waits on for output.
+    pub fn new() -> (Box<Self>, Receiver<()>) {
+        let (writer, woken) = bounded(1);
+        let client = Self {
             nick: String::new(),
-            user: String::new(),
+            device: Device::default(),
             caps: Caps::default(),
             login: Login::default(),
             registered: None,
@@ -77,7 +86,8 @@ impl Client {
             plain_replies: 0,
             batches: 0,
             writer,
-        }
+        };
+        (Box::new(client), woken)
     }
 
     /// Whether other clients can see it.
@@ -99,20 +109,73 @@ impl Client {
         let _ = self.writer.try_send(());
     }
 
-    /// Notices from `source` that carry all of `text`.
-    pub fn notices(&self, source: &str, target: &str, text: &str) -> Vec<Line> {
-        let start = Line::new(Some(source), "NOTICE", &[target]);
-        let wrap = |line| {
-            split(&visible(line), start.room())
-                .map(|piece| start.clone().text(piece))
-                .collect::<Vec<_>>()
+    pub fn viewer(&self) -> Viewer<'_> {
+        Viewer { nick: &self.nick, caps: self.caps }
+    }
+
+    /// Whether it has joined the channel with this folded name.
+    pub fn is_in(&self, channel: &str) -> bool {
+        channel.starts_with('#') && self.feed.follows.contains_key(channel)
+    }
+
+    /// The folded names of its channels.
+    pub fn channels(&self) -> Vec<String> {
+        self.feed.follows.keys().filter(|name| name.starts_with('#')).cloned().collect()
+    }
+
+    /// Starts to show a conversation, from where the device left it.
+    pub fn follow(&mut self, name: &str, conversation: Conversation, chat: &Chat) {
+        let backlog = match chat.history().backlog(&self.device, &conversation) {
+            Ok(backlog) => backlog,
+            Err(why) => return self.close_for(&why),
         };
-        text.lines().flat_map(wrap).collect()
+        let follow = Follow::new(name, conversation, backlog, self.viewer());
+        self.feed.follows.insert(follow.conversation.name.clone(), follow);
+        self.feed.notices_due = true;
+        self.wake();
+    }
+
+    /// Follows every contact, and each joined channel under its present key. A channel that has
+    /// lost its secret stays as it was, so that nothing typed there goes out in the clear.
+    pub fn follow_keyring(&mut self, chat: &Chat) {
+        let (keyring, mut contact_keys) = (chat.keyring(), HashSet::new());
+        // Two contacts with one key have one history, which is shown under the first name.
+        let is_shown = |it: &Conversation| {
+            it.fingerprint.is_some() && (it.is_channel() || contact_keys.insert(it.fingerprint))
+        };
+        let private: Vec<_> = keyring.conversations().filter(is_shown).collect();
+        self.feed
+            .follows
+            .retain(|_, it| it.conversation.is_channel() || private.contains(&it.conversation));
+        for conversation in private {
+            let name = match self.feed.follows.get_mut(&conversation.name) {
+                Some(follow) if follow.conversation == conversation => {
+                    follow.told_of_lost_secret = false;
+                    continue;
+                }
+                Some(follow) => follow.name.clone(),
+                None if conversation.is_channel() => continue,
+                None => keyring.spelling(&conversation.name).unwrap_or_default().to_owned(),
+            };
+            self.follow(&name, conversation, chat);
+        }
+    }
+
+    /// Moves the device's cursors, and dismisses the notices.
+    pub fn note_received(&self, received: Received, chat: &Chat) {
+        for (conversation, positions) in received.positions {
+            if let Err(why) = chat.history().note_shown(&self.device, &conversation, positions) {
+                warn!("Cannot record what an IRC client has been shown: {why}");
+            }
+        }
+        for id in received.notices {
+            chat.delivery().dismiss(id);
+        }
     }
 
     /// Notices from the server.
     pub fn server_notices(&self, text: &str) -> Vec<Line> {
-        self.notices(SERVER_NAME, self.name(), text)
+        notices(SERVER_NAME, self.name(), text)
     }
 
     /// Wraps `lines` in a batch of this kind, if the client understands batches.
@@ -146,7 +209,9 @@ impl Client {
     /// Queues lines behind all earlier ones. With a ticket, they wait until that write is durable.
     pub fn queue(&mut self, lines: impl IntoIterator<Item = Line>, ticket: Option<Ticket>) {
         let mut text = String::new();
-        lines.into_iter().for_each(|line| line.write_to(&mut text));
+        for line in lines {
+            line.write_to(&mut text);
+        }
         if self.closing.is_none() && (ticket.is_some() || !text.is_empty()) {
             self.queued_bytes += text.len() + REPLY_OVERHEAD_BYTES;
             self.plain_replies += usize::from(ticket.is_none());
@@ -159,6 +224,12 @@ impl Client {
     pub fn close(&mut self, why: &str) {
         self.queue([Line::new(None, "ERROR", &[]).text(why)], None);
         self.closing.get_or_insert_with(Instant::now);
+    }
+
+    /// To go on would leave out messages without a word.
+    pub fn close_for(&mut self, why: &StoreError) {
+        error!("Cannot read history from the datastore: {why}");
+        self.close(&format!("Cannot read history from the datastore: {why}"));
     }
 
     /// Moves the replies that may go to `out`, and returns the ticket that the next waits for.

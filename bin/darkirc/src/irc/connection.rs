@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 use darkirc_core::kvdb::Ticket;
 use event_listener::Event;
 use futures_rustls::TlsAcceptor;
-use log::error;
 use smol::Timer;
-use smol::channel::{Receiver, bounded};
+use smol::channel::Receiver;
 use smol::future::{FutureExt, pending, yield_now};
 use smol::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use smol::net::TcpStream;
 
 use super::client::{Client, ClientId};
-use super::hub::Hub;
+use super::commands;
 use super::reader::LineReader;
+use super::render::Viewer;
+use super::shared::Shared;
 use super::watchdog::Watchdog;
-use super::{IrcServer, commands};
 
 const WATCHDOG_PERIOD: Duration = Duration::from_secs(3);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
@@ -27,14 +27,14 @@ const LINES_PER_TURN: u32 = 32;
 
 /// Serves the client `id`'s socket until either side hangs up.
 pub(super) async fn serve(
-    server: Arc<IrcServer>,
+    shared: Arc<Shared>,
     id: ClientId,
     socket: TcpStream,
     tls: Option<TlsAcceptor>,
     wake: Receiver<()>,
 ) {
     let _ = socket.set_nodelay(true);
-    let connection = Connection { server: &server, id, wake, drained: Event::new() };
+    let connection = Connection { shared: &shared, id, wake, drained: Event::new() };
     match tls {
         None => connection.run(socket.clone(), socket).await,
         Some(tls) => {
@@ -45,13 +45,7 @@ pub(super) async fn serve(
             }
         }
     }
-    server.remove_client(id);
-}
-
-/// A client, and what its connection waits on for output.
-pub(super) fn new_client() -> (Box<Client>, Receiver<()>) {
-    let (sender, receiver) = bounded(1);
-    (Box::new(Client::new(sender)), receiver)
+    shared.remove_client(id);
 }
 
 /// Returns `value` after `delay`.
@@ -69,7 +63,7 @@ enum Next {
 }
 
 struct Connection<'a> {
-    server: &'a IrcServer,
+    shared: &'a Shared,
     id: ClientId,
     wake: Receiver<()>,
     /// Fires when the writer has taken from the queue.
@@ -78,7 +72,7 @@ struct Connection<'a> {
 
 impl Connection<'_> {
     fn with_client<T>(&self, act: impl FnOnce(&mut Client) -> T) -> Option<T> {
-        self.server.hub.lock().clients.get_mut(&self.id).map(|client| act(client))
+        self.shared.hub.lock().clients.get_mut(&self.id).map(|client| act(client))
     }
 
     async fn run(&self, reader: impl AsyncRead + Unpin, writer: impl AsyncWrite + Unpin) {
@@ -94,7 +88,7 @@ impl Connection<'_> {
     async fn read(&self, mut reader: LineReader<impl AsyncRead + Unpin>) {
         for count in (0..LINES_PER_TURN).cycle() {
             let Some(input) = reader.next().await else { return };
-            commands::handle(self.server, self.id, input).await;
+            commands::handle(self.shared, self.id, input).await;
             while self.with_client(|client| client.is_backed_up()) == Some(true) {
                 // The writer is part of this task, so it cannot run between the check and here.
                 self.drained.listen().await;
@@ -122,7 +116,7 @@ impl Connection<'_> {
                 Next::Continue => yield_now().await,
                 Next::Wait(None) => woken.await,
                 Next::Wait(Some(ticket)) => {
-                    woken.or(async { drop(self.server.store.synced(ticket).await) }).await
+                    woken.or(async { drop(self.shared.setup.store.synced(ticket).await) }).await
                 }
                 Next::HangUp => break,
             }
@@ -132,28 +126,35 @@ impl Connection<'_> {
     }
 
     fn next_output(&self, out: &mut String) -> Next {
-        let Hub { clients, history, .. } = &mut *self.server.hub.lock();
-        let Some(client) = clients.get_mut(&self.id) else { return Next::HangUp };
-        let awaited = client.take_replies(&self.server.store.progress(), out);
+        let (hub, chat) = (&mut *self.shared.hub.lock(), self.shared.chat());
+        let is_complete = self.shared.follow_keys(hub);
+        let Some(client) = hub.clients.get_mut(&self.id) else { return Next::HangUp };
+        let awaited = client.take_replies(&self.shared.setup.store.progress(), out);
         if client.closing.is_some() && awaited.is_none() {
             return Next::HangUp;
         }
-        if !client.may_be_fed() || !history.ready {
+        if !client.may_be_fed() || !is_complete {
             return Next::Wait(awaited);
         }
-        let more = match client.feed_messages(history, out) {
-            Ok(more) => more,
-            Err(why) => {
-                error!("Cannot read history from the datastore: {why}");
-                client.close(&format!("Cannot read history from the datastore: {why}"));
-                return Next::Continue;
-            }
-        };
+        let viewer = Viewer { nick: &client.nick, caps: client.caps };
+        let more =
+            match client.feed.write_messages(chat.history(), viewer, self.shared.now_ms(), out) {
+                Ok(more) => more,
+                Err(why) => {
+                    client.close_for(&why);
+                    return Next::Continue;
+                }
+            };
         // A notice follows the history before it, and the echo of the message it is about.
         if !more && awaited.is_none() && std::mem::take(&mut client.feed.notices_due) {
-            client.feed_notices(self.server.delivery().notices(&client.user), out);
+            client.feed.write_notices(
+                chat.delivery().notices(&client.device.user),
+                &client.nick,
+                out,
+            );
         }
-        client.feed.ping(out);
+        let received = client.feed.ping(out);
+        client.note_received(received, chat);
         if more { Next::Continue } else { Next::Wait(awaited) }
     }
 

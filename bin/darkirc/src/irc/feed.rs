@@ -1,22 +1,22 @@
 //! A client's place in its conversations. History and live chat are the same thing here: lines
-//! that it has not been sent. A `PING` follows them, and only its `PONG` moves the stored cursors.
+//! that it has not been sent. A `PING` follows them, and only its `PONG` moves the device's cursors.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::ops::Range;
 
 use darkirc_core::kvdb::StoreError;
 
-use super::Line;
 use super::caps::Cap;
-use super::client::Client;
-use super::history::History;
-use super::index::{Cursor, Entry, Key};
-use super::said::Id;
+use super::line::Line;
+use super::render::{Viewer, notices};
 use super::service::{DELIVERY_SERV, service_mask};
-use crate::chat::{Conversation, fold};
+use crate::chat::{Backlog, Conversation, End, History, LATE_MS, StoredMessage, Unseen, fold};
 use crate::delivery::Notice;
 
 /// How many messages are written before other tasks get a turn.
 const STEP: usize = 256;
+/// How many messages of one conversation are read at once.
+const PAGE: usize = 32;
 /// While a `PING` is unanswered, another follows only after this many lines.
 const LINES_PER_PING: usize = 200;
 const MAX_UNANSWERED_PINGS: usize = 256;
@@ -26,25 +26,24 @@ pub(super) struct Follow {
     /// As the client is shown it.
     pub name: String,
     pub conversation: Conversation,
-    /// The last index entry that was looked at.
-    order: u64,
-    sent: Cursor,
-    /// `sent` at the last `PING`. `None` if unread history was skipped, which the user's stored
-    /// cursor must then not pass.
-    pinged: Option<Cursor>,
-    /// The conversation's end when the client joined. The user has seen their own words before it.
-    joined: Cursor,
-    /// What this client typed and the feed has not reached yet.
+    /// The positions that it has been sent, or has no need of.
+    sent: Range<u64>,
+    /// Where they ended at the last `PING`.
+    pinged: u64,
+    unseen: Unseen,
+    /// The positions of what this client typed and the feed has not reached yet.
     pub typed: VecDeque<u64>,
+    /// When the last message came, if it was an old one.
+    late_at_ms: Option<u64>,
     /// Whether the client has been refused here because the channel's secret is gone.
     pub told_of_lost_secret: bool,
 }
 
-/// What is known to have arrived once a `PING` is answered.
-struct Checkpoint {
-    token: u64,
-    cursors: Vec<(Conversation, Cursor)>,
-    notices: Vec<u64>,
+/// What the client is known to have received.
+#[derive(Default)]
+pub(super) struct Received {
+    pub positions: Vec<(Conversation, Range<u64>)>,
+    pub notices: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -57,187 +56,177 @@ pub(super) struct Feed {
     pub settled: bool,
     notices_sent: HashSet<u64>,
     notices_unpinged: Vec<u64>,
-    parted_unpinged: BTreeMap<Conversation, Cursor>,
+    parted_unpinged: BTreeMap<Conversation, Range<u64>>,
     lines_unpinged: usize,
-    checkpoints: VecDeque<Checkpoint>,
+    /// What the answer to each `PING` will show, by its number.
+    unanswered: VecDeque<(u64, Received)>,
     pings: u64,
 }
 
 impl Follow {
-    fn take_unpinged(&mut self) -> Option<(Conversation, Cursor)> {
-        let pinged = self.pinged.as_mut().filter(|pinged| **pinged != self.sent)?;
-        *pinged = self.sent;
-        Some((self.conversation.clone(), self.sent))
-    }
-
-    /// Moves past `entry`, and tells whether it is new to `user`'s client.
-    fn pass(&mut self, entry: &Entry, history: &History, user: &str) -> bool {
-        let seen = self.sent.covers(entry.key);
-        (self.order, self.sent) = (entry.order, self.sent.past(entry.key));
-        let Key::Own(msgid) = entry.key else { return !seen };
-        let typed_here = self.typed.binary_search(&msgid).is_ok();
-        self.typed.drain(..self.typed.partition_point(|&typed| typed <= msgid));
-        !(seen || typed_here || self.joined.covers(entry.key) && is_by(history, entry, user))
-    }
-}
-
-fn is_by(history: &History, entry: &Entry, user: &str) -> bool {
-    let Key::Own(msgid) = entry.key else { return false };
-    history.index.own.get(&msgid).is_some_and(|own| *own.user == *user)
-}
-
-impl Client {
-    /// Starts to show a conversation, from where the user left it.
-    pub fn follow(&mut self, name: &str, conversation: Conversation, history: &History) {
-        let stored = history.marks.cursor(&self.user, &conversation);
-        let entries = history.index.after(&conversation, 0);
-        let end = entries.iter().fold(stored, |cursor, entry| cursor.past(entry.key));
-        let unread =
-            |entry: &Entry| !stored.covers(entry.key) && !is_by(history, entry, &self.user);
-        let (order, sent, pinged) = match entries.iter().find(|entry| unread(entry)) {
-            None => (history.index.last_order(), end, Some(end)),
-            Some(_) if self.caps.has(Cap::NoHistory) || self.caps.has(Cap::ChatHistory) => {
-                (history.index.last_order(), end, None)
-            }
-            Some(first) => (first.order - 1, stored, Some(stored)),
-        };
-        let follow = Follow {
+    /// A client that fetches history itself, or wants none, starts at the end.
+    pub fn new(
+        name: &str,
+        conversation: Conversation,
+        backlog: Backlog,
+        viewer: Viewer<'_>,
+    ) -> Self {
+        let skips = viewer.caps.has(Cap::NoHistory) || viewer.caps.has(Cap::ChatHistory);
+        let start = if skips { backlog.positions.end } else { backlog.positions.start };
+        Self {
             name: name.to_owned(),
             conversation,
-            order,
-            sent,
-            pinged,
-            joined: end,
+            sent: start..start,
+            pinged: start,
+            unseen: backlog.unseen,
             typed: VecDeque::new(),
+            late_at_ms: None,
             told_of_lost_secret: false,
-        };
-        self.feed.follows.insert(follow.conversation.name.clone(), follow);
-        self.feed.notices_due = true;
-        self.wake();
-    }
-
-    /// Stops showing the conversation with this folded name.
-    pub fn unfollow(&mut self, folded: &str) {
-        let unpinged = self.feed.follows.remove(folded).and_then(|mut f| f.take_unpinged());
-        self.feed.parted_unpinged.extend(unpinged);
-    }
-
-    /// Follows every contact, and each joined channel under its present key. A channel that has
-    /// lost its secret stays as it was, so that nothing typed there goes out in the clear.
-    pub fn follow_keyring(&mut self, history: &History) {
-        let keyring = &history.keyring;
-        self.feed.follows.retain(|name, follow| {
-            follow.conversation.is_channel() || keyring.conversation(name).is_some()
-        });
-        for conversation in keyring.conversations().filter(|c| c.fingerprint.is_some()) {
-            let name = match self.feed.follows.get_mut(&conversation.name) {
-                Some(follow) if follow.conversation == conversation => {
-                    follow.told_of_lost_secret = false;
-                    continue;
-                }
-                Some(follow) => follow.name.clone(),
-                None if conversation.is_channel() => continue,
-                None => keyring.spelling(&conversation.name).unwrap_or_default().to_owned(),
-            };
-            self.follow(&name, conversation, history);
         }
     }
 
-    /// Writes some of the messages that the client has not had, and tells whether more may be left.
-    pub fn feed_messages(
+    fn take_unpinged(&mut self) -> Option<(Conversation, Range<u64>)> {
+        let has_moved = std::mem::replace(&mut self.pinged, self.sent.end) != self.sent.end;
+        has_moved.then(|| (self.conversation.clone(), self.sent.clone()))
+    }
+
+    /// The next messages. Where there are none, it moves past any that were withdrawn.
+    fn read(&mut self, history: &History) -> Result<VecDeque<StoredMessage>, StoreError> {
+        let page = history.page(&self.conversation, self.sent.end..u64::MAX, End::Oldest, PAGE)?;
+        if page.messages.is_empty() {
+            self.sent.end = page.covered.end;
+        }
+        Ok(page.messages.into())
+    }
+
+    /// Moves past `message`, and tells whether it is new to the client.
+    fn pass(&mut self, message: &StoredMessage) -> bool {
+        debug_assert!(message.position >= self.sent.end, "a message came twice");
+        self.sent.end = message.position + 1;
+        let typed_here = self.typed.binary_search(&message.position).is_ok();
+        self.typed.drain(..self.typed.partition_point(|&typed| typed <= message.position));
+        !typed_here && self.unseen.includes(message)
+    }
+
+    fn write(
         &mut self,
-        history: &History,
+        message: &StoredMessage,
+        viewer: Viewer<'_>,
+        now_ms: u64,
         out: &mut String,
-    ) -> Result<bool, StoreError> {
-        // Out of the client for now, which rendering borrows.
-        let mut all = std::mem::take(&mut self.feed.follows);
-        let result = self.feed_from(all.values_mut().collect(), history, out);
-        self.feed.follows = all;
-        result
-    }
-
-    fn feed_from(
-        &mut self,
-        mut follows: Vec<&mut Follow>,
-        history: &History,
-        out: &mut String,
-    ) -> Result<bool, StoreError> {
-        let mut due = Vec::new();
-        for (place, follow) in follows.iter().enumerate() {
-            let entries = history.index.after(&follow.conversation, follow.order);
-            due.extend(entries.iter().take(STEP).map(|entry| (entry, place)));
+    ) {
+        // A client that is not told the time takes every line for new.
+        let has_time = viewer.caps.has(Cap::ServerTime);
+        let came_ms = if has_time { message.arrived_ms } else { now_ms };
+        let is_late = came_ms.saturating_sub(message.written_ms) > LATE_MS;
+        let begins_run = self.late_at_ms.is_none_or(|at_ms| at_ms.abs_diff(came_ms) > LATE_MS);
+        if is_late && (begins_run || (has_time && message.begins_misdated_run)) {
+            viewer.late_notice(message, &self.name, now_ms).line.write_to(out);
         }
-        due.sort_by_key(|(entry, _)| entry.order);
-        for &(entry, place) in due.iter().take(STEP) {
-            let follow = &mut *follows[place];
-            if !follow.pass(entry, history, &self.user) {
-                continue;
-            }
-            let Some(said) = history.load(&follow.conversation, entry)? else { continue };
-            if !matches!(said.id, Id::Event(id) if history.marks.shown_by_legacy(&self.user, &id)) {
-                said.lines(&follow.name, self).for_each(|line| line.write_to(out));
-                self.feed.lines_unpinged += 1;
-            }
-        }
-        Ok(due.len() >= STEP)
-    }
-
-    /// Writes those of the user's delivery `notices` that this client has not had.
-    pub fn feed_notices(&mut self, notices: Vec<Notice>, out: &mut String) {
-        let open: HashSet<_> = notices.iter().map(|notice| notice.id).collect();
-        self.feed.notices_sent.retain(|id| open.contains(id));
-        for Notice { id, target, text, .. } in notices {
-            let service = service_mask(DELIVERY_SERV);
-            let lines = match self.feed.follows.get(&fold(&target)) {
-                _ if self.feed.notices_sent.contains(&id) => continue,
-                Some(follow) if follow.conversation.is_channel() => {
-                    self.notices(&service, &follow.name, &text)
-                }
-                // Clients pick the window of a private notice by its source.
-                Some(follow) => self.notices(
-                    &service_mask(&follow.name),
-                    &self.nick,
-                    &format!("[{DELIVERY_SERV}] {text}"),
-                ),
-                None if target.starts_with('#') && !self.feed.settled => continue,
-                None => self.notices(&service, &self.nick, &format!("{target}: {text}")),
-            };
-            lines.iter().for_each(|line| line.write_to(out));
-            self.feed.notices_sent.insert(id);
-            self.feed.notices_unpinged.push(id);
-            self.feed.lines_unpinged += 1;
+        self.late_at_ms = is_late.then_some(came_ms);
+        for timed in viewer.lines(message, &self.name) {
+            timed.line.write_to(out);
         }
     }
 }
 
 impl Feed {
-    /// Asks the client to confirm what it has been sent, if that is due.
-    pub fn ping(&mut self, out: &mut String) {
-        let enough = if self.checkpoints.is_empty() { 1 } else { LINES_PER_PING };
-        if self.lines_unpinged < enough || self.checkpoints.len() >= MAX_UNANSWERED_PINGS {
-            return;
-        }
-        let moved = self.follows.values_mut().filter_map(Follow::take_unpinged);
-        let cursors = moved.chain(std::mem::take(&mut self.parted_unpinged)).collect();
-        (self.pings, self.lines_unpinged) = (self.pings + 1, 0);
-        let notices = std::mem::take(&mut self.notices_unpinged);
-        self.checkpoints.push_back(Checkpoint { token: self.pings, cursors, notices });
-        Line::new(None, "PING", &[]).text(format!("seen-{}", self.pings)).write_to(out);
+    /// Stops showing the conversation with this folded name.
+    pub fn unfollow(&mut self, folded: &str) {
+        let unpinged = self.follows.remove(folded).and_then(|mut follow| follow.take_unpinged());
+        self.parted_unpinged.extend(unpinged);
     }
 
-    /// Takes the answer to a `PING`: stores `user`'s cursors, and returns the notices that arrived.
-    pub fn pong(&mut self, token: &str, user: &str, history: &History) -> Vec<u64> {
-        let token = token.strip_prefix("seen-").and_then(|number| number.parse().ok());
-        let last = self.checkpoints.iter().position(|checkpoint| Some(checkpoint.token) == token);
-        let mut arrived = Vec::new();
-        for Checkpoint { cursors, notices, .. } in
-            self.checkpoints.drain(..last.map_or(0, |at| at + 1))
-        {
-            cursors
-                .iter()
-                .for_each(|(conversation, to)| history.marks.advance(user, conversation, *to));
-            arrived.extend(notices);
+    /// Writes some of the messages that the client has not had, in the order in which they came,
+    /// and tells whether more may be left.
+    pub fn write_messages(
+        &mut self,
+        history: &History,
+        viewer: Viewer<'_>,
+        now_ms: u64,
+        out: &mut String,
+    ) -> Result<bool, StoreError> {
+        let mut queues = Vec::new();
+        for follow in self.follows.values_mut() {
+            let messages = follow.read(history)?;
+            if !messages.is_empty() {
+                queues.push((follow, messages));
+            }
         }
-        arrived
+        for _ in 0..STEP {
+            let first_order = |messages: &VecDeque<StoredMessage>| {
+                messages.front().map_or(u64::MAX, |it| it.order)
+            };
+            let earliest = queues.iter_mut().min_by_key(|(_, messages)| first_order(messages));
+            let Some((follow, messages)) = earliest else { return Ok(false) };
+            let Some(message) = messages.pop_front() else { return Ok(false) };
+            if follow.pass(&message) {
+                follow.write(&message, viewer, now_ms, out);
+                self.lines_unpinged += 1;
+            }
+            if messages.is_empty() {
+                *messages = follow.read(history)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Writes those of the user's `open` delivery notices that this client has not had.
+    pub fn write_notices(&mut self, open: Vec<Notice>, nick: &str, out: &mut String) {
+        let ids: HashSet<_> = open.iter().map(|notice| notice.id).collect();
+        self.notices_sent.retain(|id| ids.contains(id));
+        for Notice { id, target, text, .. } in open {
+            let service = service_mask(DELIVERY_SERV);
+            let lines = match self.follows.get(&fold(&target)) {
+                _ if self.notices_sent.contains(&id) => continue,
+                Some(follow) if follow.conversation.is_channel() => {
+                    notices(&service, &follow.name, &text)
+                }
+                // Clients pick the window of a private notice by its source.
+                Some(follow) => {
+                    notices(&service_mask(&follow.name), nick, &format!("[{DELIVERY_SERV}] {text}"))
+                }
+                None if target.starts_with('#') && !self.settled => continue,
+                None => notices(&service, nick, &format!("{target}: {text}")),
+            };
+            for line in lines {
+                line.write_to(out);
+            }
+            self.notices_sent.insert(id);
+            self.notices_unpinged.push(id);
+            self.lines_unpinged += 1;
+        }
+    }
+
+    /// Asks the client to confirm what it has been sent, if that is due. Returns what needs no
+    /// confirmation, because the feed has passed it without writing anything.
+    pub fn ping(&mut self, out: &mut String) -> Received {
+        let enough = if self.unanswered.is_empty() { 1 } else { LINES_PER_PING };
+        if self.lines_unpinged == 0 && self.unanswered.is_empty() {
+            return self.take_unpinged();
+        }
+        if self.lines_unpinged >= enough && self.unanswered.len() < MAX_UNANSWERED_PINGS {
+            (self.pings, self.lines_unpinged) = (self.pings + 1, 0);
+            let unpinged = self.take_unpinged();
+            self.unanswered.push_back((self.pings, unpinged));
+            Line::new(None, "PING", &[]).text(format!("seen-{}", self.pings)).write_to(out);
+        }
+        Received::default()
+    }
+
+    /// Takes the answer to a `PING`, which stands for all before it too.
+    pub fn pong(&mut self, token: &str) -> Vec<Received> {
+        let token = token.strip_prefix("seen-").and_then(|number| number.parse().ok());
+        let last = self.unanswered.iter().position(|(number, _)| Some(*number) == token);
+        self.unanswered.drain(..last.map_or(0, |at| at + 1)).map(|(_, received)| received).collect()
+    }
+
+    fn take_unpinged(&mut self) -> Received {
+        let parted = std::mem::take(&mut self.parted_unpinged).into_iter();
+        let moved = self.follows.values_mut().filter_map(Follow::take_unpinged);
+        Received {
+            positions: parted.chain(moved).collect(),
+            notices: std::mem::take(&mut self.notices_unpinged),
+        }
     }
 }

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Line;
 use super::client::{Client, ClientId};
-use super::history::History;
+use super::line::Line;
 use super::status::Phase;
 use crate::chat::PasswordHash;
 
@@ -27,22 +26,11 @@ pub(super) struct Hub {
     pub clients: BTreeMap<ClientId, Box<Client>>,
     /// By folded name.
     pub rooms: HashMap<String, Room>,
-    pub history: History,
+    /// The chat's keys whose conversations the clients follow.
+    pub keys_followed: Option<u64>,
     pub password: Option<PasswordHash>,
     pub autojoin: Vec<String>,
     pub phase: Phase,
-}
-
-impl Client {
-    /// Whether it has joined the channel with this folded name.
-    pub fn is_in(&self, channel: &str) -> bool {
-        channel.starts_with('#') && self.feed.follows.contains_key(channel)
-    }
-
-    /// The folded names of its channels.
-    pub fn channels(&self) -> Vec<String> {
-        self.feed.follows.keys().filter(|name| name.starts_with('#')).cloned().collect()
-    }
 }
 
 /// Clients may share a nick, so others are told of a nick's coming and going, not a connection's.
@@ -55,6 +43,12 @@ impl Hub {
         self.clients.values_mut().map(|client| &mut **client).filter(|client| client.is_present())
     }
 
+    pub fn announce(&mut self, text: &str, now_ms: u64) {
+        for client in self.present_mut() {
+            client.announce(client.server_notices(text), now_ms);
+        }
+    }
+
     pub fn wake_all(&self) {
         self.present().for_each(Client::wake);
     }
@@ -65,10 +59,11 @@ impl Hub {
 
     /// Sends `line` to everyone who is in one of `channels`.
     pub fn tell(&mut self, channels: &[String], line: &Line, now_ms: u64) {
-        let shares = |client: &&mut Client| channels.iter().any(|channel| client.is_in(channel));
-        self.present_mut()
-            .filter(shares)
-            .for_each(|client| client.announce([line.clone()], now_ms));
+        for client in self.present_mut() {
+            if channels.iter().any(|channel| client.is_in(channel)) {
+                client.announce([line.clone()], now_ms);
+            }
+        }
     }
 
     /// Tells a channel that `nick` joins or parts, unless another client keeps that nick in it.
@@ -82,7 +77,7 @@ impl Hub {
     ) {
         let stays = self.present().any(|client| client.has_nick(nick) && client.is_in(channel));
         if let Some(room) = self.rooms.get(channel).filter(|_| !stays) {
-            let line = why.into_iter().fold(Line::from_nick(nick, verb, &[&room.name]), Line::text);
+            let line = Line::from_nick(nick, verb, &[&room.name]).text_if_any(why);
             self.tell(&[channel.to_owned()], &line, now_ms);
         }
     }
@@ -111,12 +106,14 @@ impl Hub {
         if !self.has_nick(&client.nick) {
             self.tell(&channels, &Line::from_nick(&client.nick, "QUIT", &[]).text(why), now_ms);
         } else {
-            channels
-                .iter()
-                .for_each(|name| self.tell_move(name, &client.nick, "PART", Some(why), now_ms));
+            for channel in &channels {
+                self.tell_move(channel, &client.nick, "PART", Some(why), now_ms);
+            }
         }
         client.feed.follows.clear();
-        channels.iter().for_each(|channel| self.close_if_empty(channel));
+        for channel in &channels {
+            self.close_if_empty(channel);
+        }
     }
 
     pub fn close_if_empty(&mut self, channel: &str) {

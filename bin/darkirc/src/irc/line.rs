@@ -2,7 +2,8 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
-use super::SERVER_NAME;
+/// The dot makes it a name that no nick can have.
+pub(super) const SERVER_NAME: &str = "darkirc.local";
 
 /// The most that a line we write has between its tags and its CRLF.
 pub(super) const MAX_BODY_BYTES: usize = 510;
@@ -39,6 +40,13 @@ fn unescape(value: &str) -> String {
     std::iter::from_fn(next).collect()
 }
 
+/// Names and unescaped values, from `name=value;name=value`.
+pub(super) fn parse_tags(text: &str) -> Vec<(String, String)> {
+    let tags = text.split(';').filter(|tag| !tag.is_empty());
+    let pairs = tags.map(|tag| tag.split_once('=').unwrap_or((tag, "")));
+    pairs.map(|(name, value)| (name.to_owned(), unescape(value))).collect()
+}
+
 /// Whether it can be a parameter other than the last.
 fn is_word(param: &str) -> bool {
     !param.is_empty() && !param.starts_with(':') && !param.contains(' ')
@@ -50,10 +58,7 @@ impl Line {
         let (mut line, mut rest) = (Self::default(), text.trim_start_matches(' '));
         if let Some(tagged) = rest.strip_prefix('@') {
             rest = tagged;
-            for tag in next_word(&mut rest).split(';').filter(|tag| !tag.is_empty()) {
-                let (name, value) = tag.split_once('=').unwrap_or((tag, ""));
-                line.tags.push((name.to_owned(), unescape(value)));
-            }
+            line.tags = parse_tags(next_word(&mut rest));
         }
         if let Some(sourced) = rest.strip_prefix(':') {
             rest = sourced;
@@ -127,6 +132,13 @@ impl Line {
         self.params.push(text.into());
         self.trailing = true;
         self
+    }
+
+    pub(super) fn text_if_any(self, text: Option<&str>) -> Self {
+        match text {
+            Some(text) => self.text(text),
+            None => self,
+        }
     }
 
     pub(super) fn tagged(mut self, name: &str, value: impl Into<String>) -> Self {

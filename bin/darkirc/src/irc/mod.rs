@@ -1,32 +1,38 @@
-//! The IRC server through which people use the node.
+//! The IRC server through which people use the node. It is a client of [`crate::chat::Chat`].
 //!
-//! All state is in one `Hub` behind a lock that is never held across an `await`. Commands answer
-//! through a queue. Chat lines, old and new, come from the `feed`, which reads the journal at the
-//! client's own pace.
+//! Each layer uses only those below it:
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `server`, `connection` | the tasks, and each client's socket |
+//! | `commands` | answers one line |
+//! | `shared`, `hub` | what all connections share, behind a lock that is never held across an `await` |
+//! | `client`, `feed` | one connection's queue of replies, and its place in each conversation |
+//! | `render`, `line`, `text` | messages as lines, and lines as bytes |
 
 mod caps;
 mod client;
 mod commands;
 mod connection;
 mod feed;
-mod history;
 mod hub;
-mod index;
+mod limits;
 mod line;
 mod listener;
-mod marks;
 mod reader;
-mod said;
+mod render;
 mod server;
 mod service;
+mod settings;
+mod shared;
 mod status;
 mod text;
+mod timestamp;
 mod watchdog;
 
 pub use line::Line;
 pub use listener::{ListenError, Listener, TlsFiles};
-pub use server::{IrcServer, Parts, Settings};
+pub use server::IrcServer;
 pub use service::Service;
-
-/// The dot makes it a name that no nick can have.
-const SERVER_NAME: &str = "darkirc.local";
+pub(crate) use settings::Setup;
+pub use settings::{Parts, Settings};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::SERVER_NAME;
-use crate::delivery::Delivery;
+use super::line::SERVER_NAME;
+use crate::chat::Chat;
 
 pub(super) const DELIVERY_SERV: &str = "DeliveryServ";
 pub(super) const SERVICE_USER: &str = "service";
@@ -17,7 +17,7 @@ pub trait Service: Send + Sync {
     fn answer(&self, user: &str, command: &str) -> Vec<String>;
 }
 
-pub(super) struct DeliveryServ(pub Arc<Delivery>);
+pub(super) struct DeliveryServ(pub Arc<Chat>);
 
 impl Service for DeliveryServ {
     fn name(&self) -> &'static str {
@@ -25,7 +25,7 @@ impl Service for DeliveryServ {
     }
 
     fn answer(&self, user: &str, command: &str) -> Vec<String> {
-        self.0.service(user, command)
+        self.0.ask_delivery(user, command)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::client::Client;
-use super::{Line, SERVER_NAME};
+use super::line::{Line, SERVER_NAME};
 
 const REGISTRATION_TIME: Duration = Duration::from_secs(60);
 /// How long a new client gets to join its channels before their notices go to it privately.
@@ -51,12 +51,11 @@ impl Watchdog {
 
 #[cfg(test)]
 mod tests {
-    use super::super::connection::new_client;
     use super::*;
 
     /// What a silent client is sent at each of these seconds, until it is dropped.
     fn transcript(is_registered: bool, seconds: &[u64]) -> Vec<String> {
-        let (mut client, _wake) = new_client();
+        let (mut client, _wake) = Client::new();
         let start = client.last_input;
         client.registered = is_registered.then_some(start);
         let mut watchdog = Watchdog::new(start);

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::request::{Request, RpcError};
 use super::status::{NodeStatus, STATUS};
-use crate::delivery::{Delivery, Undelivered};
+use crate::delivery::Delivery;
 
 pub(super) const SUBSCRIBE: &str = "delivery.subscribe";
 
@@ -73,8 +73,18 @@ impl Methods {
         })
     }
 
-    fn status(&self) -> Result<NodeStatus<Undelivered>, StoreError> {
-        let graph = self.graph.status();
+    fn status(&self) -> Result<NodeStatus<Value>, StoreError> {
+        let (graph, mut undelivered) = (self.graph.status(), Vec::new());
+        for message in self.delivery.undelivered()? {
+            undelivered.push(json!({
+                "msgid": self.delivery.echoed_id(message.msgid)?,
+                "short_id": message.msgid,
+                "target": message.target,
+                "state": message.state,
+                "reason": message.reason,
+                "created_ms": message.created_ms,
+            }));
+        }
         Ok(NodeStatus {
             peers: graph.peers,
             synced: graph.synced,
@@ -83,7 +93,7 @@ impl Methods {
             events: graph.events,
             clock_skew_ms: graph.clock_skew_ms,
             trouble: self.p2p.trouble(),
-            undelivered: self.delivery.undelivered()?,
+            undelivered,
         })
     }
 }

@@ -38,6 +38,7 @@ pub(super) struct NodeStatus<U> {
 #[derive(Deserialize)]
 struct Undelivered {
     msgid: String,
+    short_id: Option<String>,
     target: String,
     state: String,
     reason: String,
@@ -90,8 +91,10 @@ impl fmt::Display for NodeStatus<Undelivered> {
             writeln!(f, "Clock:       {} s {direction} the peers'; set it", skew_ms / 1000)?;
         }
         writeln!(f, "Undelivered: {}", self.undelivered.len())?;
-        for Undelivered { msgid, target, state, reason } in self.undelivered.iter().take(MAX_LISTED)
+        for Undelivered { msgid, short_id, target, state, reason } in
+            self.undelivered.iter().take(MAX_LISTED)
         {
+            let msgid = short_id.as_ref().unwrap_or(msgid);
             writeln!(f, "  {}", printable(&format!("{msgid} to {target}, {state}: {reason}")))?;
         }
         if self.undelivered.len() > MAX_LISTED {

@@ -18,7 +18,7 @@ pub(super) fn announce_slow(
     reason: impl Fn(&mut Engine, &Record) -> Reason,
 ) -> Result<u64, StoreError> {
     while let Some((conversation, news)) = ledger.notifier.ended.pop_front() {
-        if let Err(error) = ledger.tell(engine, &conversation, &news, Transaction::default()) {
+        if let Err(error) = ledger.tell(&conversation, &news, Transaction::default()) {
             ledger.notifier.ended.push_front((conversation, news));
             return Err(error);
         }
@@ -37,7 +37,7 @@ pub(super) fn announce_slow(
         {
             let (text, reason) = (oldest.text().to_owned(), reason(engine, oldest));
             let news = News::Pending { text, others: others.len(), reason };
-            ledger.tell(engine, &conversation, &news, Transaction::default())?;
+            ledger.tell(&conversation, &news, Transaction::default())?;
             ledger.notifier.note_told(&conversation, now_ms);
         }
         // Nothing that a report shows has changed.
@@ -60,7 +60,7 @@ pub(super) fn announce_doubt(
     while let Some(told_in) =
         ledger.notifier.next_reassurance().filter(|_| doubt() != Doubt::Flooding)
     {
-        ledger.tell(engine, &told_in, &News::ConfirmedAgain, tracker::warning(&told_in, false))?;
+        ledger.tell(&told_in, &News::ConfirmedAgain, tracker::warning(&told_in, false))?;
         ledger.notifier.note_reassured(&told_in.user, now_ms);
     }
     while let Some((conversation, due_ms)) = ledger.notifier.next_warning() {
@@ -68,7 +68,7 @@ pub(super) fn announce_doubt(
             return Ok(due_ms);
         }
         let change = tracker::warning(&conversation, true);
-        ledger.tell(engine, &conversation, &News::Unconfirmed(doubt()), change)?;
+        ledger.tell(&conversation, &News::Unconfirmed(doubt()), change)?;
         ledger.notifier.note_warned(conversation);
     }
     Ok(u64::MAX)

@@ -12,9 +12,9 @@ use super::Graph;
 use super::notifier::Notifier;
 use crate::delivery::notices::Notices;
 use crate::delivery::reason::{News, Reason};
-use crate::delivery::record::{Conversation, Failure, FullReport, Key, Record, Stage, Words};
+use crate::delivery::record::{Conversation, Failure, Key, Record, Stage, Words};
 use crate::delivery::tracker::{self, Tracker};
-use crate::delivery::{MsgId, Notice, wording};
+use crate::delivery::{FullReport, MsgId, Notice, wording};
 
 /// How many records are removed in one write.
 const PRUNED_AT_ONCE: usize = 1024;
@@ -68,6 +68,8 @@ pub(super) struct Ledger {
     pub unsent: BTreeMap<MsgId, Record>,
     pub lanes: BTreeMap<Conversation, Lane>,
     pub unconfirmed: BTreeMap<MsgId, Unconfirmed>,
+    /// The messages that are kept until the user retries or dismisses them.
+    pub failed: BTreeMap<MsgId, Key>,
     /// The events that evidence can still change something for.
     pub watched: HashMap<EventId, Key>,
     /// Each conversation's newest event in the graph.
@@ -80,14 +82,18 @@ impl Ledger {
     /// Loads the records, and has the engine watch their events.
     pub fn open(store: StorePtr, engine: &mut Engine, doubt_ms: u64) -> Result<Self, StoreError> {
         let (notices, tracker) = (Notices::open(store.clone())?, Tracker(store));
+        // The clock keeps a write that a crash lost from repeating a number. It is read only now,
+        // because numbers are keys in the store, which would show when each message was written.
+        let from_clock = engine.now().wall_ms << 8;
         let mut ledger = Self {
-            last_number: notices.last_id().max(tracker.last_number()?),
+            last_number: notices.last_id().max(tracker.last_number()?).max(from_clock),
             notifier: Notifier::new(doubt_ms),
             tracker: tracker.clone(),
             notices,
             unsent: BTreeMap::new(),
             lanes: BTreeMap::new(),
             unconfirmed: BTreeMap::new(),
+            failed: BTreeMap::new(),
             watched: HashMap::new(),
             returned: BTreeMap::new(),
             reports: Vec::new(),
@@ -108,9 +114,8 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// Rises with the clock too, so that a write lost in a crash does not repeat a number.
-    pub fn next_number(&mut self, wall_ms: u64) -> u64 {
-        self.last_number = self.last_number.saturating_add(1).max(wall_ms << 8);
+    pub fn next_number(&mut self) -> u64 {
+        self.last_number = self.last_number.saturating_add(1);
         self.last_number
     }
 
@@ -166,13 +171,12 @@ impl Ledger {
     /// Stores a notice together with the `change` that it reports.
     pub fn tell(
         &mut self,
-        engine: &Engine,
         conversation: &Conversation,
         news: &News,
         change: Transaction,
     ) -> Result<(), StoreError> {
         let Conversation { user, target } = conversation.clone();
-        let (id, text) = (self.next_number(engine.now().wall_ms), wording::news(news));
+        let (id, text) = (self.next_number(), wording::news(news));
         let is_failure = matches!(news, News::Failed { .. });
         self.notices.add(Notice { id, user, target, text, is_failure }, change).map(drop)
     }
@@ -204,7 +208,7 @@ impl Ledger {
         while key.generation < u32::MAX && self.tracker.get(key)?.is_some() {
             key.generation += 1;
         }
-        let first = record.first.or(record.link().map(|link| link.id));
+        let first = record.first_event();
         let next = record.at(Stage::Queued(words.clone()), wall_ms);
         Ok([record.superseded(wall_ms), Record { key, attempts, first, holders: 0, ..next }])
     }
@@ -224,21 +228,26 @@ impl Ledger {
             (&record.stage, self.lanes.get(&record.conversation))
         {
             withdrawn.push(*link);
+            let ended: BTreeSet<_> = changes.iter().map(|change| change.key.msgid).collect();
             for (_, msgid) in lane.outside.range((link.layer.saturating_add(1), MsgId(0))..) {
                 if let Some(later @ Record { stage: Stage::Outside(words, link, _), .. }) =
                     self.unsent.get(msgid)
                 {
-                    changes.extend(self.renewal(later, words, later.attempts, wall_ms)?);
+                    if !ended.contains(msgid) {
+                        changes.extend(self.renewal(later, words, later.attempts, wall_ms)?);
+                    }
                     withdrawn.push(*link);
                 }
             }
         }
         let change = tracker::writing(&changes);
         match news {
-            Some(news) => self.tell(graph.engine(), &record.conversation, &news, change)?,
+            Some(news) => self.tell(&record.conversation, &news, change)?,
             None => _ = self.tracker.0.commit(change)?,
         }
-        withdrawn.into_iter().for_each(|link| graph.withdraw(link));
+        for link in withdrawn {
+            graph.withdraw(link);
+        }
         self.apply(graph.engine(), changes);
         Ok(())
     }
@@ -277,8 +286,10 @@ impl Ledger {
             let is_alive =
                 self.unsent.contains_key(&msgid) || self.unconfirmed.contains_key(&msgid);
             if !is_alive && slot < Some(floor) {
-                keys.push(record.key);
                 links.extend(record.link());
+                if !self.failed.contains_key(&msgid) {
+                    keys.push(record.key);
+                }
             }
         })?;
         for keys in keys.chunks(PRUNED_AT_ONCE) {
@@ -298,6 +309,7 @@ impl Ledger {
             self.reports.push(record.full_report());
             self.remember(engine, record);
         }
+        debug_assert!(self.lanes.values().all(|lane| !lane.is_empty()), "an empty lane is kept");
     }
 
     fn remember(&mut self, engine: &mut Engine, record: Record) {
@@ -306,6 +318,9 @@ impl Ledger {
         self.remove_from_lane(&record);
         if self.unconfirmed.get(&key.msgid).is_some_and(|old| old.key == key) {
             self.unconfirmed.remove(&key.msgid);
+        }
+        if self.failed.get(&key.msgid) == Some(&key) {
+            self.failed.remove(&key.msgid);
         }
         if let Some(link) = record.link() {
             self.watched.insert(link.id, key);
@@ -329,7 +344,10 @@ impl Ledger {
                 engine.unwatch(link);
                 self.note_returned(engine, record.conversation, link);
             }
-            Stage::Superseded { .. } | Stage::Failed { .. } | Stage::Cancelled { .. } => {}
+            Stage::Failed { .. } => {
+                self.failed.insert(key.msgid, key);
+            }
+            Stage::Superseded { .. } | Stage::Cancelled { .. } => {}
         }
     }
 

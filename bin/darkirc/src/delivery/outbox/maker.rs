@@ -1,5 +1,6 @@
 //! Makes the events for queued messages, in the order typed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use darkirc_core::event_graph::{Engine, Link, Outgoing};
@@ -9,7 +10,7 @@ use super::ledger::Ledger;
 use super::{Graph, ProofJob};
 use crate::delivery::reason::Reason;
 use crate::delivery::record::{Failure, Key, Record, Stage, State};
-use crate::delivery::{Composer, MsgId, RateLimiter, Refusal, policy};
+use crate::delivery::{Composer, MsgId, Particulars, RateLimiter, Refusal, policy};
 
 /// How many events are made before other work gets a turn.
 const BATCH: usize = 128;
@@ -27,6 +28,8 @@ pub(super) struct Maker {
     limiter: Option<Arc<dyn RateLimiter>>,
     parking: Option<Parking>,
     proving: Option<Proving>,
+    /// The keys may have changed since the waiting messages were checked against them.
+    must_check_keys: bool,
 }
 
 struct Parking {
@@ -43,7 +46,7 @@ struct Proving {
 
 impl Maker {
     pub fn new(composer: Arc<dyn Composer>, limiter: Option<Arc<dyn RateLimiter>>) -> Self {
-        Self { composer, limiter, parking: None, proving: None }
+        Self { composer, limiter, parking: None, proving: None, must_check_keys: true }
     }
 
     /// Commits new records. Their events are made at once where they can be, which saves a write
@@ -57,16 +60,21 @@ impl Maker {
         let Some(conversation) = records.first().map(|record| record.conversation.clone()) else {
             return Ok(Ticket::default());
         };
+        for record in &mut records {
+            record.fingerprint = self.composer.fingerprint(&record.conversation.target);
+        }
         let is_next = ledger.lanes.get(&conversation).is_none_or(|lane| lane.queued.is_empty());
         let mut after = ledger.last_link(&conversation);
         for record in records.iter_mut().take_while(|_| is_next && self.limiter.is_none()) {
             let may_make = record.conversation == conversation
                 && !is_blocked(ledger, engine, record)
                 && held_until(engine).is_none();
-            let Some(content) = may_make.then(|| self.compose(record).ok()).flatten() else {
+            let Some(content) = may_make.then(|| self.compose(record, engine).ok()).flatten()
+            else {
                 break;
             };
             *record = with_event(record, engine.draft_unmarked(content, after), engine);
+            record.was_echoed_as_event = true;
             after = record.link();
         }
         ledger.commit_new(engine, records, false)
@@ -87,10 +95,10 @@ impl Maker {
             if let Some((until_ms, _)) = held_until(engine) {
                 return Ok(until_ms);
             }
-            let content = match self.compose(&record) {
+            let content = match self.compose(&record, engine) {
                 Ok(content) => content,
                 Err(why) => {
-                    let run = self.unsendable_run(ledger, &record);
+                    let run = self.unsendable_run(ledger, engine, &record);
                     ledger.fail(graph, &run, Failure::Unsendable(why))?;
                     continue;
                 }
@@ -125,7 +133,34 @@ impl Maker {
         }
     }
 
+    /// Fails the undelivered messages whose key has left the config. That goes for those with an
+    /// event too: the user may have replaced the key because someone else has it.
+    pub fn check_keys(
+        &mut self,
+        ledger: &mut Ledger,
+        graph: &mut dyn Graph,
+    ) -> Result<(), StoreError> {
+        if !self.must_check_keys {
+            return Ok(());
+        }
+        let mut runs = BTreeMap::<_, (String, Vec<Record>)>::new();
+        for record in ledger.unsent.values().filter(|record| record.state().is_open()) {
+            let Some(fingerprint) = record.fingerprint else { continue };
+            if let Err(why) = self.composer.check_key(&record.conversation.target, fingerprint) {
+                let (_, run) = runs.entry(record.conversation.clone()).or_insert((why, Vec::new()));
+                run.push(record.clone());
+            }
+        }
+        for (why, mut run) in runs.into_values() {
+            run.sort_by_key(|it| (it.link().map_or(u64::MAX, |link| link.layer), it.position));
+            ledger.fail(graph, &run, Failure::Unsendable(why))?;
+        }
+        self.must_check_keys = false;
+        Ok(())
+    }
+
     pub fn unpark(&mut self) {
+        self.must_check_keys = true;
         if let Some(parking) = &mut self.parking {
             parking.retry_ms = 0;
         }
@@ -154,15 +189,21 @@ impl Maker {
         }
     }
 
-    fn compose(&self, record: &Record) -> Result<Vec<u8>, String> {
-        self.composer.compose(&record.submission().ok_or("its words are gone")?, record.first)
+    fn compose(&self, record: &Record, engine: &Engine) -> Result<Vec<u8>, String> {
+        let particulars = Particulars {
+            first: record.first,
+            fingerprint: record.fingerprint,
+            written_ms: record.created_ms,
+            made_ms: engine.now().wall_ms,
+        };
+        self.composer.compose_with(&record.submission().ok_or("its words are gone")?, particulars)
     }
 
     /// `oldest`, and those right behind it that have the same trouble.
-    fn unsendable_run(&self, ledger: &Ledger, oldest: &Record) -> Vec<Record> {
+    fn unsendable_run(&self, ledger: &Ledger, engine: &Engine, oldest: &Record) -> Vec<Record> {
         let queued = ledger.lanes.get(&oldest.conversation).map(|lane| lane.queued.values());
         let behind = queued.into_iter().flatten().skip(1).filter_map(|id| ledger.unsent.get(id));
-        let behind = behind.take_while(|record| self.compose(record).is_err());
+        let behind = behind.take_while(|record| self.compose(record, engine).is_err());
         [oldest].into_iter().chain(behind).cloned().collect()
     }
 

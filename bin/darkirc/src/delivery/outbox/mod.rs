@@ -29,15 +29,19 @@ use self::evidence::Assessor;
 use self::ledger::Ledger;
 use self::maker::Maker;
 pub use self::types::{Accepted, Graph, ProofJob, SubmitError, Undelivered};
+use super::message::is_same_user;
 use super::migration::migrate;
 use super::reason::{Doubt, Reason};
-use super::record::{FullReport, Record, Report, Stage, State};
+use super::record::{Outbound, Record, Stage, State};
 use super::{
-    Composer, MsgId, Notice, RateLimiter, SendMode, Settings, Submission, policy, wording,
+    Composer, FullReport, MsgId, Notice, RateLimiter, Report, SendMode, Settings, Submission,
+    policy, wording,
 };
 
 /// The wait before trying again after the store failed.
 const STORE_RETRY_MS: u64 = 1000;
+/// With this many failed messages kept, or `max_queued` if that is more, no new one is accepted.
+const MAX_FAILED: usize = 10_000;
 
 /// Every message that is not confirmed yet, and what to do about it.
 pub struct Outbox {
@@ -60,7 +64,7 @@ impl Outbox {
         graph: &mut dyn Graph,
     ) -> Result<Self, StoreError> {
         let engine = graph.engine();
-        migrate(&*store, engine)?;
+        migrate(&*store, &*composer, engine)?;
         Ok(Self {
             ledger: Ledger::open(store, engine, settings.retry_ms())?,
             assessor: Assessor::default(),
@@ -90,6 +94,7 @@ impl Outbox {
         // Each runs even if one before it could not write.
         let results = [
             self.assess(graph).map(|()| u64::MAX),
+            self.maker.check_keys(&mut self.ledger, graph).map(|()| u64::MAX),
             self.courier.poll(&mut self.ledger, &self.assessor.lacks, graph),
             self.maker.poll(&mut self.ledger, graph),
             self.announce(graph.engine()),
@@ -118,15 +123,18 @@ impl Outbox {
         parts: Vec<Submission>,
     ) -> Result<Accepted, SubmitError> {
         self.check_room(parts.len())?;
+        if self.ledger.failed.len() >= MAX_FAILED.max(self.settings.max_queued) {
+            return Err(SubmitError::TooMany(self.ledger.failed.len()));
+        }
         let (engine, ledger) = (graph.engine(), &mut self.ledger);
         let wall_ms = engine.now().wall_ms;
-        let new = |part| Record::new(MsgId(ledger.next_number(wall_ms)), part, wall_ms);
+        let new = |part| Record::new(MsgId(ledger.next_number()), part, wall_ms);
         let records: Vec<_> = parts.into_iter().map(new).collect();
         let msgids = records.iter().map(|record| record.key.msgid).collect();
         Ok(Accepted { msgids, ticket: self.maker.accept(ledger, engine, records)? })
     }
 
-    /// Tries parked messages again now.
+    /// Keys or identities have changed: tries parked messages again, and checks every key.
     pub fn unpark(&mut self) {
         self.maker.unpark();
     }
@@ -178,9 +186,9 @@ impl Outbox {
     /// The failed messages, then the open ones in the order they will be delivered.
     pub fn undelivered(&self, graph: &mut dyn Graph) -> Result<Vec<Undelivered>, StoreError> {
         let mut failed = Vec::new();
-        self.ledger.tracker.for_each(|record| {
-            failed.extend(Some(record).filter(|record| record.state() == State::Failed));
-        })?;
+        for &key in self.ledger.failed.values() {
+            failed.extend(self.ledger.get(key)?);
+        }
         let mut open: Vec<_> =
             self.ledger.unsent.values().filter(|it| it.state().is_open()).collect();
         open.sort_by_key(|record| record.position);
@@ -231,6 +239,27 @@ impl Outbox {
         self.poll(graph);
     }
 
+    /// Where a message stands, if it still has a record.
+    pub(super) fn outbound(&self, msgid: MsgId) -> Result<Option<Outbound>, StoreError> {
+        match self.ledger.unsent.get(&msgid) {
+            Some(record) => Ok(Some(record.outbound())),
+            None => Ok(self.ledger.tracker.current(msgid)?.map(|record| record.outbound())),
+        }
+    }
+
+    pub(super) fn event_at_acceptance(&self, msgid: MsgId) -> Option<EventId> {
+        self.ledger.unsent.get(&msgid).filter(|record| record.was_echoed_as_event)?.first_event()
+    }
+
+    /// The message that has this short id, or this id in a `msgid` tag.
+    pub(super) fn resolve(&self, id: &str) -> Result<Option<MsgId>, StoreError> {
+        let mut event = EventId::NULL;
+        match hex::decode_to_slice(id, &mut event.0) {
+            Ok(()) => self.ledger.tracker.named_by(&event),
+            Err(_) => Ok(id.parse().ok()),
+        }
+    }
+
     /// The current generation of one of `user`'s messages, with all known evidence applied.
     pub(super) fn find(
         &mut self,
@@ -239,7 +268,11 @@ impl Outbox {
         msgid: MsgId,
     ) -> Result<Option<Record>, StoreError> {
         self.assess(graph)?;
-        Ok(self.ledger.tracker.current(msgid)?.filter(|record| record.conversation.user == user))
+        Ok(self
+            .ledger
+            .tracker
+            .current(msgid)?
+            .filter(|record| is_same_user(&record.conversation.user, user)))
     }
 
     /// The newest `limit` of `user`'s messages that are delivered and still kept, and their number.
@@ -251,7 +284,7 @@ impl Outbox {
         let (mut newest, mut count) = (std::collections::VecDeque::new(), 0);
         self.ledger.tracker.for_each(|record| {
             let is_kept = record.state() == State::Delivered && record.words().is_some();
-            if is_kept && record.conversation.user == user {
+            if is_kept && is_same_user(&record.conversation.user, user) {
                 count += 1;
                 newest.push_back(record);
                 if newest.len() > limit {
@@ -278,7 +311,7 @@ impl Outbox {
         self.check_room(1)?;
         let wall_ms = graph.engine().now().wall_ms;
         let [failed, again] = self.ledger.renewal(record, words, 0, wall_ms)?;
-        let position = self.ledger.next_number(wall_ms);
+        let position = self.ledger.next_number();
         let again = Record { position, announced: true, delivered_ms: None, ..again };
         self.ledger.commit(graph.engine(), vec![failed, again])?;
         Ok(())

@@ -16,6 +16,7 @@ fn at_every_stage() -> [Record; 8] {
     let outgoing = Box::new(Outgoing { slot: link.slot, put: put_of(&event) });
     let record = Record {
         key: Key { msgid: MsgId(1), generation: 2 },
+        fingerprint: Some([9; 16]),
         position: 3,
         attempts: 4,
         delivered_ms: Some(7),
@@ -37,7 +38,10 @@ fn at_every_stage() -> [Record; 8] {
 
 #[test]
 fn records_keep_their_bytes() {
-    let (start, words) = ("02010205616c696365042364657603040506010700 0800", "016e017401");
+    let (start, words) = (
+        "02010205616c6963650423646576 01 09090909090909090909090909090909 00 03040506010700 0800",
+        "016e017401",
+    );
     let (id, hash) = ("07".repeat(32), "08".repeat(32));
     let stages = [
         format!("00 {words}"),

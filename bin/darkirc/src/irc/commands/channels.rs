@@ -2,21 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, history, people};
+use super::context::Context;
+use super::lookup::{conversation, members, spelling};
+use super::{markers, people};
 use crate::chat::{Conversation, fold, is_channel};
 use crate::irc::caps::Cap;
 use crate::irc::hub::{Room, Topic};
+use crate::irc::limits::{MAX_CHANNELS, MAX_NAMES_TARGETS, MAX_TOPIC_BYTES};
+use crate::irc::line::{Line, SERVER_NAME};
 use crate::irc::text::clip;
-use crate::irc::{Line, SERVER_NAME};
-
-pub(super) const MAX_CHANNELS: usize = 256;
-pub(super) const MAX_TOPIC_BYTES: usize = 390;
-/// The most channels that one `NAMES` answers for.
-pub(super) const MAX_NAMES_TARGETS: usize = 10;
 
 /// The channel called `name`. If no channel can be, the client is told.
-pub(super) fn lookup(context: &mut Context<'_>, name: &str) -> Option<Conversation> {
-    let found = context.hub.history.keyring.conversation(name).filter(|_| is_channel(name));
+fn channel_called(context: &mut Context<'_>, name: &str) -> Option<Conversation> {
+    let found = conversation(context, name).filter(|_| is_channel(name));
     if found.is_none() {
         context.numeric(403, &[name], "No such channel: a name is # and 1 to 23 ASCII characters");
     }
@@ -25,7 +23,7 @@ pub(super) fn lookup(context: &mut Context<'_>, name: &str) -> Option<Conversati
 
 /// The channel called `name`, if the client is in it. Otherwise it is told.
 fn joined(context: &mut Context<'_>, name: &str) -> Option<Conversation> {
-    let channel = lookup(context, name)?;
+    let channel = channel_called(context, name)?;
     if !context.client.is_in(&channel.name) {
         context.numeric(442, &[name], "You're not on that channel");
         return None;
@@ -33,21 +31,21 @@ fn joined(context: &mut Context<'_>, name: &str) -> Option<Conversation> {
     Some(channel)
 }
 
-/// How this node spells the channel or contact that a client called `name`.
-pub(super) fn spelling(context: &Context<'_>, name: &str) -> String {
-    let room = context.hub.rooms.get(&fold(name)).map(|room| room.name.as_str());
-    room.or(context.hub.history.keyring.spelling(name)).unwrap_or(name).to_owned()
-}
-
 pub(super) fn join(context: &mut Context<'_>, line: &Line) {
     if line.param(0) == "0" {
-        return context.client.channels().iter().for_each(|name| part_one(context, name, None));
+        for name in context.client.channels() {
+            part_one(context, &name, None);
+        }
+        return;
     }
-    line.param(0).split(',').for_each(|name| join_one(context, name));
+    for name in line.param(0).split(',') {
+        join_one(context, name);
+    }
 }
 
 pub(super) fn join_one(context: &mut Context<'_>, name: &str) {
-    let Some(channel) = lookup(context, name).filter(|c| !context.client.is_in(&c.name)) else {
+    let Some(channel) = channel_called(context, name).filter(|c| !context.client.is_in(&c.name))
+    else {
         return;
     };
     if context.client.channels().len() >= MAX_CHANNELS {
@@ -57,39 +55,42 @@ pub(super) fn join_one(context: &mut Context<'_>, name: &str) {
     let room = Room { name: name.clone(), topic: None };
     context.hub.rooms.entry(channel.name.clone()).or_insert(room);
     context.hub.tell_move(&channel.name, &context.client.nick, "JOIN", None, context.now_ms);
-    context.client.follow(&name, channel.clone(), &context.hub.history);
+    context.client.follow(&name, channel.clone(), context.shared.chat());
     context.reply(Line::from_nick(&context.client.nick, "JOIN", &[&name]));
     show_topic(context, &name);
     if context.client.caps.has(Cap::ReadMarker) {
-        context.reply(history::read_marker(context, &name, &channel));
+        context.reply(markers::read_marker(context, &name, &channel));
     }
     show_names(context, &name);
 }
 
 pub(super) fn part(context: &mut Context<'_>, line: &Line) {
     let why = line.params.get(1).map(String::as_str);
-    line.param(0).split(',').for_each(|name| part_one(context, name, why));
+    for name in line.param(0).split(',') {
+        part_one(context, name, why);
+    }
 }
 
 fn part_one(context: &mut Context<'_>, name: &str, why: Option<&str>) {
     let Some(channel) = joined(context, name) else { return };
     let line = Line::from_nick(&context.client.nick, "PART", &[&spelling(context, name)]);
-    context.reply(why.into_iter().fold(line, Line::text));
+    context.reply(line.text_if_any(why));
     // Leaving is how a user who has been told accepts that the channel no longer has a secret.
     let follow = context.client.feed.follows.get(&channel.name);
-    if channel.fingerprint.is_none() && follow.is_some_and(|follow| follow.told_of_lost_secret) {
-        context.hub.history.marks.accept_lost_secret(&context.client.user, name);
+    if follow.is_some_and(|follow| follow.told_of_lost_secret) {
+        context.chat().accept_lost_secret(&context.client.device.user, name);
     }
-    context.client.unfollow(&channel.name);
+    context.client.feed.unfollow(&channel.name);
     context.hub.tell_move(&channel.name, &context.client.nick, "PART", why, context.now_ms);
     context.hub.close_if_empty(&channel.name);
 }
 
 /// The text, who set it, and when.
 fn topic_of(context: &Context<'_>, name: &str) -> Option<(String, String, u64)> {
+    let keyring = context.chat().keyring();
     let topic = match context.hub.rooms.get(&fold(name)).and_then(|room| room.topic.as_ref()) {
         Some(Topic { text, setter, time_ms }) => (text.as_str(), setter.as_str(), *time_ms),
-        None => (context.hub.history.keyring.topic(name)?, SERVER_NAME, context.server.started_ms),
+        None => (keyring.topic(name)?, SERVER_NAME, context.shared.started_ms),
     };
     (!topic.0.is_empty()).then(|| (topic.0.replace(['\r', '\n'], " "), topic.1.to_owned(), topic.2))
 }
@@ -105,7 +106,7 @@ fn show_topic(context: &mut Context<'_>, name: &str) -> bool {
 pub(super) fn topic(context: &mut Context<'_>, line: &Line) {
     let name = spelling(context, line.param(0));
     let Some(text) = line.params.get(1) else {
-        if lookup(context, &name).is_some() && !show_topic(context, &name) {
+        if channel_called(context, &name).is_some() && !show_topic(context, &name) {
             context.numeric(331, &[&name], "No topic is set");
         }
         return;
@@ -122,10 +123,8 @@ pub(super) fn topic(context: &mut Context<'_>, line: &Line) {
 }
 
 fn show_names(context: &mut Context<'_>, name: &str) {
-    let nicks: Vec<_> =
-        people::members(context, name).into_iter().map(|person| person.nick).collect();
-    let secret =
-        context.hub.history.keyring.conversation(name).is_some_and(|c| c.fingerprint.is_some());
+    let nicks: Vec<_> = members(context, name).into_iter().map(|person| person.nick).collect();
+    let secret = conversation(context, name).is_some_and(|c| c.fingerprint.is_some());
     context.numeric_list(353, &[if secret { "@" } else { "=" }, name], &nicks);
     context.numeric(366, &[name], "End of /NAMES list");
 }
@@ -138,7 +137,8 @@ pub(super) fn names(context: &mut Context<'_>, line: &Line) {
 
 /// The channels that are joined on this node or named in its config.
 pub(super) fn list(context: &mut Context<'_>, line: &Line) {
-    let configured = context.hub.history.keyring.conversations().map(|channel| channel.name);
+    let keyring = context.chat().keyring();
+    let configured = keyring.conversations().map(|channel| channel.name);
     let joined = context.hub.rooms.keys().chain(&context.hub.autojoin).cloned();
     let wanted = |name: &String| {
         line.params.is_empty()
@@ -148,7 +148,7 @@ pub(super) fn list(context: &mut Context<'_>, line: &Line) {
     let known: BTreeMap<_, _> = known.map(|name| (fold(&name), spelling(context, &name))).collect();
     context.numeric(321, &["Channel"], "Users  Name");
     for name in known.values() {
-        let count = people::members(context, name).len().to_string();
+        let count = members(context, name).len().to_string();
         let topic = topic_of(context, name).map(|topic| topic.0).unwrap_or_default();
         context.numeric(322, &[name, &count], &topic);
     }
@@ -160,14 +160,14 @@ pub(super) fn mode(context: &mut Context<'_>, line: &Line) {
         return people::user_mode(context, line);
     }
     let name = spelling(context, line.param(0));
-    let Some(channel) = lookup(context, &name) else { return };
+    let Some(channel) = channel_called(context, &name) else { return };
     match line.param(1).trim_start_matches('+') {
         "" => {
             context.bare_numeric(
                 324,
                 &[&name, if channel.fingerprint.is_some() { "+ns" } else { "+n" }],
             );
-            context.bare_numeric(329, &[&name, &(context.server.started_ms / 1000).to_string()]);
+            context.bare_numeric(329, &[&name, &(context.shared.started_ms / 1000).to_string()]);
         }
         "b" if line.params.len() == 2 => context.numeric(368, &[&name], "End of channel ban list"),
         _ => context.numeric(482, &[&name], "This network has no channel operators"),

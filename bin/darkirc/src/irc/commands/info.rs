@@ -2,21 +2,22 @@
 
 use std::collections::HashSet;
 
-use super::{Context, channels, history, login, messages, people};
+use super::context::Context;
 use crate::chat::{MAX_NAME_BYTES, fold};
 use crate::irc::caps::Cap;
-use crate::irc::line::mask;
-use crate::irc::said::format_time;
-use crate::irc::{Line, SERVER_NAME};
+use crate::irc::limits;
+use crate::irc::line::{Line, SERVER_NAME, mask};
+use crate::irc::timestamp::format_time;
 
 const VERSION: &str = concat!("darkirc-", env!("CARGO_PKG_VERSION"));
 const MAX_TOKENS_PER_LINE: usize = 13;
 
-const MOTD: [&str; 4] = [
+const MOTD: [&str; 5] = [
     "This server is your own node of an anonymous peer-to-peer chat network.",
     "Anyone can read a channel that has no secret, and anyone can use any nick.",
     "If a message of yours does not reach a peer, you are told where you wrote it.",
     "To see what is on its way: /msg DeliveryServ STATUS",
+    "To find an old message: /quote SEARCH words",
 ];
 
 pub(super) fn welcome(context: &mut Context<'_>) {
@@ -29,27 +30,30 @@ pub(super) fn welcome(context: &mut Context<'_>) {
     context.numeric(
         3,
         &[],
-        &format!("This server was started {}", format_time(context.server.started_ms)),
+        &format!("This server was started {}", format_time(context.shared.started_ms)),
     );
     context.bare_numeric(4, &[SERVER_NAME, VERSION, "i", "bns"]);
     isupport(context);
     lusers(context);
     motd(context);
-    context.server.update_phase(context.hub);
+    context.shared.update_phase(context.hub);
     context.notice(&context.hub.phase.describe());
+    if let Some(warning) = context.shared.limit_warning() {
+        context.notice(&warning);
+    }
 }
 
 fn isupport(context: &mut Context<'_>) {
-    let (names, targets) = (channels::MAX_NAMES_TARGETS, messages::MAX_TARGETS);
+    let (names, targets) = (limits::MAX_NAMES_TARGETS, limits::MAX_TARGETS);
     let tokens = format!(
         "AWAYLEN={} CASEMAPPING=ascii CHANLIMIT=#:{} CHANMODES=b,,,ns CHANNELLEN={MAX_NAME_BYTES} CHANTYPES=# \
          CHATHISTORY={} CLIENTTAGDENY=* MSGREFTYPES=msgid,timestamp NETWORK=DarkIRC NICKLEN={MAX_NAME_BYTES} \
          PREFIX= TARGMAX=JOIN:,PART:,NAMES:{names},PRIVMSG:{targets},NOTICE:{targets},WHOIS:1 TOPICLEN={} USERLEN={}",
-        people::MAX_AWAY_BYTES,
-        channels::MAX_CHANNELS,
-        history::MAX_MESSAGES,
-        channels::MAX_TOPIC_BYTES,
-        login::MAX_USER_BYTES,
+        limits::MAX_AWAY_BYTES,
+        limits::MAX_CHANNELS,
+        limits::MAX_PAGE_LINES,
+        limits::MAX_TOPIC_BYTES,
+        limits::MAX_USER_BYTES,
     );
     for tokens in tokens.split(' ').collect::<Vec<_>>().chunks(MAX_TOKENS_PER_LINE) {
         context.numeric(5, tokens, "are supported by this server");
@@ -59,7 +63,7 @@ fn isupport(context: &mut Context<'_>) {
 pub(super) fn lusers(context: &mut Context<'_>) {
     let locals = || context.hub.present().chain([&*context.client]);
     let nicks = locals().map(|client| fold(&client.nick)).collect::<HashSet<_>>().len();
-    let (clients, peers) = (locals().count(), context.server.graph.status().peers);
+    let (clients, peers) = (locals().count(), context.shared.setup.graph.status().peers);
     context.numeric(251, &[], &format!("There are {nicks} users and 0 invisible on 1 servers"));
     context.numeric(254, &[&context.hub.rooms.len().to_string()], "channels formed");
     context.numeric(255, &[], &format!("I have {clients} clients and {peers} servers"));
@@ -67,7 +71,9 @@ pub(super) fn lusers(context: &mut Context<'_>) {
 
 pub(super) fn motd(context: &mut Context<'_>) {
     context.numeric(375, &[], &format!("- {SERVER_NAME} Message of the day -"));
-    MOTD.iter().for_each(|text| context.numeric(372, &[], &format!("- {text}")));
+    for text in MOTD {
+        context.numeric(372, &[], &format!("- {text}"));
+    }
     context.numeric(376, &[], "End of /MOTD command");
 }
 
@@ -98,7 +104,7 @@ pub(super) fn admin(context: &mut Context<'_>, _: &Line) {
 }
 
 pub(super) fn rehash(context: &mut Context<'_>, _: &Line) {
-    match context.server.rehash_locked(context.hub) {
+    match context.shared.rehash(context.hub) {
         Ok(()) => context.numeric(382, &["config"], "Reloaded the channels, contacts and password"),
         Err(why) if context.client.caps.has(Cap::StandardReplies) => {
             let why = why.split_whitespace().collect::<Vec<_>>().join(" ");

@@ -3,31 +3,26 @@
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use log::warn;
 
-use super::{Context, channels, info};
-use crate::chat::{PasswordHash, is_nick, is_reserved};
+use super::context::{Context, Slow};
+use super::{channels, info};
+use crate::chat::{Device, is_nick, is_reserved};
 use crate::irc::caps::{Cap, OFFERED};
-use crate::irc::line::mask;
+use crate::irc::client::Client;
+use crate::irc::limits::MAX_USER_BYTES;
+use crate::irc::line::{Line, SERVER_NAME, mask};
 use crate::irc::text::clip;
-use crate::irc::{Line, SERVER_NAME};
 
-pub(super) const MAX_USER_BYTES: usize = 64;
 const MAX_SASL_FAILURES: u8 = 3;
 const SASL_CHUNK_BYTES: usize = 400;
 const MAX_SASL_BYTES: usize = 3 * SASL_CHUNK_BYTES;
-
-/// A password to verify off the async thread, and what to do with the outcome.
-pub(super) struct Check {
-    pub hash: PasswordHash,
-    pub password: String,
-    pub then: fn(&mut Context<'_>, bool),
-}
 
 /// Without a configured password, any is right.
 fn check(context: &mut Context<'_>, password: Option<String>, then: fn(&mut Context<'_>, bool)) {
     match (context.hub.password.clone(), password) {
         (Some(hash), Some(password)) => {
-            context.response.check = Some(Check { hash, password, then })
+            context.response.slow = Some(Slow::Password { hash, password, then })
         }
         (hash, _) => then(context, hash.is_none()),
     }
@@ -38,7 +33,7 @@ fn try_register(context: &mut Context<'_>) {
     if client.registered.is_some()
         || client.login.negotiating
         || client.nick.is_empty()
-        || client.user.is_empty()
+        || client.login.user.is_empty()
     {
         return;
     }
@@ -60,11 +55,26 @@ fn register(context: &mut Context<'_>, admitted: bool) {
     }
     context.client.registered = Some(Instant::now());
     context.client.feed.notices_due = true;
+    context.client.device = device_of(context.client);
+    context.chat().history().meet(&mut context.client.device);
     info::welcome(context);
-    context.client.follow_keyring(&context.hub.history);
+    context.client.follow_keyring(context.shared.chat());
     if !context.client.caps.has(Cap::NoAutojoin) {
-        context.hub.autojoin.clone().iter().for_each(|name| channels::join_one(context, name));
+        for name in context.hub.autojoin.clone() {
+            channels::join_one(context, &name);
+        }
     }
+}
+
+/// Programs differ in the capabilities that they ask for, which tells them apart if they have no
+/// `@device`. The real name can tell two copies of one program apart.
+fn device_of(client: &Client) -> Device {
+    let (login, caps) = (&client.login, client.caps.names());
+    let name = match &login.sasl_device {
+        Some(device) if !login.user.contains('@') => format!("{}@{device}", login.user),
+        _ => login.user.clone(),
+    };
+    Device::of(&name, format!("{caps}\n{}", login.real_name).as_bytes())
 }
 
 pub(super) fn cap(context: &mut Context<'_>, line: &Line) {
@@ -77,10 +87,7 @@ pub(super) fn cap(context: &mut Context<'_>, line: &Line) {
                 |(cap, name)| if cap == Cap::Sasl && with_values { "sasl=PLAIN" } else { name };
             ("LS", OFFERED.map(offer).join(" "))
         }
-        "LIST" => {
-            let enabled = OFFERED.iter().filter(|offer| client.caps.has(offer.0));
-            ("LIST", enabled.map(|offer| offer.1).collect::<Vec<_>>().join(" "))
-        }
+        "LIST" => ("LIST", client.caps.names()),
         "REQ" => {
             let changed = client.caps.after(line.param(1));
             client.caps = changed.unwrap_or(client.caps);
@@ -124,17 +131,23 @@ pub(super) fn authenticate(context: &mut Context<'_>, line: &Line) {
             context.numeric(905, &[], "SASL message too long");
         }
         Some(earlier) if word.len() == SASL_CHUNK_BYTES => client.login.sasl = Some(earlier + word),
-        Some(earlier) => match plain_password(&(earlier + if word == "+" { "" } else { word })) {
-            Some(password) => check(context, Some(password), sasl_done),
+        Some(earlier) => match plain(&(earlier + if word == "+" { "" } else { word })) {
+            Some((account, password)) => {
+                let device =
+                    account.split_once('@').map(|(_, device)| clip(device, MAX_USER_BYTES));
+                client.login.sasl_device = device.map(str::to_owned);
+                check(context, Some(password), sasl_done);
+            }
             None => sasl_done(context, false),
         },
     }
 }
 
-/// The node has one password and no accounts, so the two names before it are not looked at.
-fn plain_password(base64: &str) -> Option<String> {
+/// The account and the password. The node has one password, which goes with any account.
+fn plain(base64: &str) -> Option<(String, String)> {
     let fields = String::from_utf8(BASE64_STANDARD.decode(base64).ok()?).ok()?;
-    fields.splitn(3, '\0').nth(2).map(str::to_owned)
+    let (account, password) = fields.split_once('\0')?.1.split_once('\0')?;
+    Some((account.to_owned(), password.to_owned()))
 }
 
 fn sasl_done(context: &mut Context<'_>, right: bool) {
@@ -170,8 +183,8 @@ pub(super) fn nick(context: &mut Context<'_>, line: &Line) {
 }
 
 pub(super) fn user(context: &mut Context<'_>, line: &Line) {
-    let user = line.param(0);
-    context.client.user = clip(user, MAX_USER_BYTES).to_owned();
+    context.client.login.user = clip(line.param(0), MAX_USER_BYTES).to_owned();
+    context.client.login.real_name = line.param(3).to_owned();
     try_register(context);
 }
 
@@ -180,11 +193,14 @@ pub(super) fn ping(context: &mut Context<'_>, line: &Line) {
 }
 
 pub(super) fn pong(context: &mut Context<'_>, line: &Line) {
-    let client = &mut *context.client;
+    let (chat, client) = (context.chat(), &mut *context.client);
     for token in &line.params {
-        for notice in client.feed.pong(token, &client.user, &context.hub.history) {
-            context.server.delivery().dismiss(notice);
+        for received in client.feed.pong(token) {
+            client.note_received(received, chat);
         }
+    }
+    if let Err(why) = chat.history().save() {
+        warn!("Cannot record what an IRC client has been shown: {why}");
     }
     // More may have been sent since, and need a `PING` of its own.
     client.wake();

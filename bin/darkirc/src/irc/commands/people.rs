@@ -2,77 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, channels};
-use crate::chat::{fold, is_channel};
-use crate::irc::client::Client;
-use crate::irc::line::{ANON_HOST, ANON_USER};
-use crate::irc::service::SERVICE_USER;
+use super::context::Context;
+use super::lookup::{Person, find, find_all, locals, members, spelling};
+use crate::chat::fold;
+use crate::irc::limits::MAX_AWAY_BYTES;
+use crate::irc::line::{Line, SERVER_NAME};
 use crate::irc::text::clip;
-use crate::irc::{Line, SERVER_NAME};
 
-pub(super) const MAX_AWAY_BYTES: usize = 300;
 const MAX_USERHOST_NICKS: usize = 5;
-const REMOTE: &str = "Someone on the network; nicks are not authenticated";
-
-pub(super) struct Person {
-    pub nick: String,
-    about: &'static str,
-    away: Option<String>,
-    user_and_host: [&'static str; 2],
-}
-
-impl Person {
-    fn new(nick: &str, about: &'static str) -> Self {
-        Self { nick: nick.to_owned(), about, away: None, user_and_host: [ANON_USER, ANON_HOST] }
-    }
-
-    fn local(client: &Client) -> Self {
-        Self { away: client.away.clone(), ..Self::new(&client.nick, "A client of this node") }
-    }
-}
-
-/// The asking client, then the others.
-fn locals<'a>(context: &'a Context<'_>) -> impl Iterator<Item = &'a Client> {
-    [&*context.client].into_iter().chain(context.hub.present())
-}
-
-/// This node's clients in a channel, and the remote nicks that spoke there last. Each nick once.
-pub(super) fn members(context: &Context<'_>, name: &str) -> Vec<Person> {
-    let history = &context.hub.history;
-    let Some(channel) = history.keyring.conversation(name).filter(|_| is_channel(name)) else {
-        return Vec::new();
-    };
-    let here = locals(context).filter(|client| client.is_in(&channel.name)).map(Person::local);
-    let mut members = BTreeMap::new();
-    for person in here.chain(history.index.speakers(&channel).map(|nick| Person::new(nick, REMOTE)))
-    {
-        members.entry(fold(&person.nick)).or_insert(person);
-    }
-    members.into_values().collect()
-}
-
-fn find(context: &Context<'_>, nick: &str) -> Option<Person> {
-    let history = &context.hub.history;
-    if let Some(service) = context.server.service(nick) {
-        let user_and_host = [SERVICE_USER, SERVER_NAME];
-        return Some(Person {
-            user_and_host,
-            ..Person::new(service.name(), "A service of this node")
-        });
-    }
-    let contact = || history.keyring.spelling(nick).filter(|name| !is_channel(name));
-    let mut speakers =
-        context.client.feed.follows.values().flat_map(|f| history.index.speakers(&f.conversation));
-    (locals(context).find(|client| client.has_nick(nick)).map(Person::local))
-        .or_else(|| {
-            contact().map(|name| Person::new(name, "A contact; direct messages are encrypted"))
-        })
-        .or_else(|| {
-            speakers
-                .find(|known| known.eq_ignore_ascii_case(nick))
-                .map(|nick| Person::new(nick, REMOTE))
-        })
-}
 
 /// Whether `nick` fits a mask with `*` and `?`.
 fn fits(mask: &str, nick: &str) -> bool {
@@ -95,7 +32,7 @@ fn fits(mask: &str, nick: &str) -> bool {
 pub(super) fn who(context: &mut Context<'_>, line: &Line) {
     let mask = line.params.first().map_or("*", String::as_str);
     let (channel, found) = if mask.starts_with('#') {
-        (channels::spelling(context, mask), members(context, mask))
+        (spelling(context, mask), members(context, mask))
     } else if mask.contains(['*', '?']) {
         let matching = locals(context).filter(|client| fits(mask, &client.nick));
         let by_nick: BTreeMap<_, _> = matching.map(|c| (fold(&c.nick), Person::local(c))).collect();
@@ -136,8 +73,9 @@ pub(super) fn whois(context: &mut Context<'_>, line: &Line) {
     context.numeric(318, &[asked], "End of /WHOIS list");
 }
 
-fn asked_for<'a>(context: &'a Context<'_>, line: &'a Line) -> impl Iterator<Item = Person> {
-    line.params.iter().flat_map(|param| param.split(' ')).filter_map(|nick| find(context, nick))
+fn asked_for(context: &Context<'_>, line: &Line) -> impl Iterator<Item = Person> + use<> {
+    let nicks: Vec<_> = line.params.iter().flat_map(|param| param.split(' ')).collect();
+    find_all(context, &nicks).into_iter()
 }
 
 pub(super) fn userhost(context: &mut Context<'_>, line: &Line) {

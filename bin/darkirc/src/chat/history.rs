@@ -1,0 +1,326 @@
+//! The message store as front ends use it: pages, each device's cursor, and read markers.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use darkirc_core::clock::ClockPtr;
+use darkirc_core::kvdb::{Batch, StoreError, StorePtr};
+use event_listener::Event;
+use log::warn;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::device::Device;
+use super::earlier::{self, ShownEarlier};
+use super::intake::Intake;
+use super::keyring::{Author, Conversation};
+use super::message::{End, MessageId, Page, StoredMessage};
+use super::own::OwnMessages;
+use super::settings::HistorySettings;
+use super::store::rows::Source;
+use super::store::{Expiry, MessageStore};
+
+/// Has a key for each device that has connected.
+const DEVICE_TREE: &str = "darkirc_devices_by_name";
+/// How many messages that its user has had a new device is shown.
+const RECENT_MESSAGES: u64 = 100;
+/// How far back a channel's speakers are looked for, and how many are listed.
+const SPEAKER_DEPTH: usize = 1000;
+const MAX_SPEAKERS: usize = 200;
+/// For this long, clients that connect are told that the size limit was reached.
+const LIMIT_NEWS_MS: u64 = 7 * 86_400_000;
+
+/// Every conversation's messages.
+pub struct History {
+    state: Mutex<State>,
+    store: StorePtr,
+    clock: ClockPtr,
+    /// Fires when there is something to save.
+    pub(super) touched: Event,
+}
+
+pub(super) struct State {
+    pub messages: MessageStore,
+    pub intake: Intake,
+    pub own: OwnMessages,
+    pub expiry: Expiry,
+    /// The monotonic time by which the changes are to be saved.
+    pub save_by_ms: Option<u64>,
+    /// The journal has been read to its end with the present keys.
+    pub is_complete: bool,
+    /// How often the keys have been set.
+    pub keys_version: u64,
+}
+
+impl State {
+    pub fn save(&mut self) -> Result<(), StoreError> {
+        self.intake.save(&mut self.messages)?;
+        self.save_by_ms = None;
+        Ok(())
+    }
+
+    pub fn save_within(&mut self, ms: u64) {
+        let due_ms = self.messages.time.now.mono_ms.saturating_add(ms);
+        self.save_by_ms = Some(self.save_by_ms.map_or(due_ms, |earlier| earlier.min(due_ms)));
+    }
+}
+
+/// What a device has not been shown of a conversation.
+pub(crate) struct Backlog {
+    pub positions: Range<u64>,
+    pub unseen: Unseen,
+}
+
+/// Tells which messages a device has had though its cursor has not passed them.
+pub(crate) struct Unseen {
+    store: StorePtr,
+    device: Device,
+    earlier: ShownEarlier,
+    /// From here on, its own lines may have been typed on another connection.
+    live_from: u64,
+}
+
+impl Unseen {
+    pub fn includes(&self, message: &StoredMessage) -> bool {
+        if let Source::Typed(typist) = &message.source
+            && (message.position < self.live_from || typist.is_again)
+            && typist.user == self.device.user
+            && (self.device.may_be_known()
+                || typist.device.as_ref().is_none_or(|it| *it == self.device.name))
+        {
+            return false;
+        }
+        !self.earlier.covers(&*self.store, message)
+    }
+}
+
+impl History {
+    pub(super) fn open(
+        store: StorePtr,
+        clock: ClockPtr,
+        settings: HistorySettings,
+        last_seq: u64,
+    ) -> Result<Self, StoreError> {
+        let state = State {
+            messages: MessageStore::open(&store, settings, clock.now())?,
+            intake: Intake::open(&store, last_seq)?,
+            own: OwnMessages::new(),
+            expiry: Expiry::default(),
+            save_by_ms: None,
+            is_complete: false,
+            keys_version: 0,
+        };
+        Ok(Self { state: Mutex::new(state), store, clock, touched: Event::new() })
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        state.messages.time.advance(self.clock.now());
+        state
+    }
+
+    /// Up to `limit` messages from one end of these positions. `0..u64::MAX` is all of them.
+    pub fn page(
+        &self,
+        conversation: &Conversation,
+        positions: Range<u64>,
+        from: End,
+        limit: usize,
+    ) -> Result<Page, StoreError> {
+        self.lock().messages.page(conversation, positions, from, limit)
+    }
+
+    /// The first position with this time or a later one.
+    pub fn position_at(
+        &self,
+        conversation: &Conversation,
+        time_ms: u64,
+    ) -> Result<u64, StoreError> {
+        let messages = &mut self.lock().messages;
+        let Some(number) = messages.number(conversation)? else { return Ok(0) };
+        messages.position_at(number, time_ms)
+    }
+
+    /// The time to page from, for a client that names the message with this id. The message may
+    /// since have been withdrawn, and one that is no longer here is taken to have expired.
+    pub fn anchor_ms(
+        &self,
+        conversation: &Conversation,
+        id: MessageId,
+    ) -> Result<Option<u64>, StoreError> {
+        let messages = &mut self.lock().messages;
+        let Some(number) = messages.number(conversation)? else { return Ok(None) };
+        if let Some(&position) = messages.find(number, id)?.first() {
+            return Ok(Some(messages.tables.row((number, position))?.time_ms));
+        }
+        let log = messages.tables.log(number)?;
+        Ok((log.first > 0 && matches!(id, MessageId::Event(_))).then_some(log.dropped_ms))
+    }
+
+    /// What a time that a client was given stands for now. It differs only if the clock was wrong.
+    pub(crate) fn mended_time(
+        &self,
+        conversation: &Conversation,
+        time_ms: u64,
+    ) -> Result<u64, StoreError> {
+        let messages = &mut self.lock().messages;
+        let Some(number) = messages.number(conversation)? else { return Ok(time_ms) };
+        let log = messages.tables.log(number)?;
+        let redated = log.redated.filter(|it| (it.from_ms..it.until_ms).contains(&time_ms));
+        Ok(redated.filter(|_| time_ms >= log.next_ms).map_or(time_ms, |it| it.last_ms))
+    }
+
+    /// The time up to which `user` has read.
+    pub fn read_marker(
+        &self,
+        user: &str,
+        conversation: &Conversation,
+    ) -> Result<Option<u64>, StoreError> {
+        let messages = &mut self.lock().messages;
+        let Some(number) = messages.number(conversation)? else { return Ok(None) };
+        Ok(messages.tables.log(number)?.marker(user))
+    }
+
+    /// Moves `user`'s read marker forward, and tells whether it moved. Private messages that are
+    /// read begin to age. A time in the future counts as the present.
+    pub fn mark_read(
+        &self,
+        user: &str,
+        conversation: &Conversation,
+        time_ms: u64,
+    ) -> Result<bool, StoreError> {
+        let time_ms = self.mended_time(conversation, time_ms)?;
+        let mut state = self.lock();
+        let messages = &mut state.messages;
+        let (number, now_ms) = (messages.number_or_new(conversation)?, messages.time.latest_ms());
+        let log = messages.tables.log(number)?;
+        let time_ms = time_ms.min(now_ms.max(log.next_ms.saturating_sub(1)));
+        if Some(time_ms) <= log.marker(user) {
+            return Ok(false);
+        }
+        let read = messages.position_at(number, time_ms.saturating_add(1))?;
+        let log = messages.tables.edit_log(number)?;
+        log.set_marker(user, time_ms, now_ms);
+        log.note_read(0, read, now_ms);
+        state.save().map(|()| true)
+    }
+
+    /// The read marker of a device's user, which may be from format 1.
+    pub(crate) fn read_marker_of(
+        &self,
+        device: &Device,
+        conversation: &Conversation,
+    ) -> Result<Option<u64>, StoreError> {
+        let marker = self.read_marker(&device.user, conversation)?;
+        let earlier = || earlier::read_marker(&*self.store, &device.login(), conversation);
+        Ok(marker.or_else(|| earlier().filter(|&ms| ms <= self.clock.now().wall_ms)))
+    }
+
+    /// Notes that a device has connected, and whether it is for the first time.
+    pub(crate) fn meet(&self, device: &mut Device) {
+        let key = format!("{}@{}", device.user, device.name);
+        device.is_new = !matches!(self.store.get(DEVICE_TREE, key.as_bytes()), Ok(Some(_)));
+        if device.is_new
+            && let Err(error) = self.store.write(DEVICE_TREE, Batch::default().put(key, Vec::new()))
+        {
+            warn!("Cannot record an IRC client's device: {error}");
+        }
+    }
+
+    /// Where a device left a conversation. From now on it has a cursor there.
+    pub(crate) fn backlog(
+        &self,
+        device: &Device,
+        conversation: &Conversation,
+    ) -> Result<Backlog, StoreError> {
+        let mut state = self.lock();
+        let number = state.messages.number_or_new(conversation)?;
+        let log = state.messages.tables.log(number)?;
+        let (end, cursor) = (log.end, log.cursor(&device.user, &device.name));
+        let siblings = log.cursors.iter().filter(|cursor| cursor.user == device.user);
+        let start = match (cursor, siblings.map(|cursor| cursor.position).max()) {
+            (Some(cursor), _) => cursor,
+            (None, Some(furthest)) if device.may_be_known() => furthest,
+            (None, Some(furthest)) => furthest.saturating_sub(RECENT_MESSAGES),
+            (None, None) => 0,
+        };
+        if cursor.is_none() {
+            state.messages.tables.edit_log(number)?.set_cursor(&device.user, &device.name, start);
+            state.save_within(0);
+            self.touched.notify(1);
+        }
+        let earlier = ShownEarlier::load(&*self.store, &device.login(), conversation);
+        let unseen =
+            Unseen { store: self.store.clone(), device: device.clone(), earlier, live_from: end };
+        Ok(Backlog { positions: start..end, unseen })
+    }
+
+    /// A device has had these positions. Its cursor passes them unless it skipped some before.
+    pub(crate) fn note_shown(
+        &self,
+        device: &Device,
+        conversation: &Conversation,
+        shown: Range<u64>,
+    ) -> Result<(), StoreError> {
+        let mut state = self.lock();
+        let messages = &mut state.messages;
+        let Some(number) = messages.number(conversation)? else { return Ok(()) };
+        let start = if shown.start <= messages.shown(number)?.start { 0 } else { shown.start };
+        let log = messages.tables.edit_log(number)?;
+        if (start..shown.end).contains(&log.cursor(&device.user, &device.name).unwrap_or(start)) {
+            log.set_cursor(&device.user, &device.name, shown.end);
+        }
+        log.note_read(start, shown.end, messages.time.latest_ms());
+        state.save_within(1);
+        self.touched.notify(1);
+        Ok(())
+    }
+
+    /// A client has asked for these positions, which counts as reading them.
+    pub(crate) fn note_fetched(
+        &self,
+        conversation: &Conversation,
+        fetched: Range<u64>,
+    ) -> Result<(), StoreError> {
+        let mut state = self.lock();
+        let messages = &mut state.messages;
+        if conversation.fingerprint.is_some()
+            && let Some(number) = messages.number(conversation)?
+        {
+            messages.tables.edit_log(number)?.note_read(
+                fetched.start,
+                fetched.end,
+                messages.time.latest_ms(),
+            );
+            self.touched.notify(1);
+        }
+        Ok(())
+    }
+
+    /// Saves every change now, so that it survives `kill -9`.
+    pub(crate) fn save(&self) -> Result<(), StoreError> {
+        let mut state = self.lock();
+        if state.save_by_ms.is_some() { state.save() } else { Ok(()) }
+    }
+
+    /// The nicks on other nodes that spoke last in a channel, the latest first.
+    pub(crate) fn speakers(&self, channel: &Conversation) -> Result<Vec<String>, StoreError> {
+        let page = self.page(channel, 0..u64::MAX, End::Newest, SPEAKER_DEPTH)?;
+        let (mut speakers, mut known) = (Vec::new(), HashSet::new());
+        for message in page.messages.into_iter().rev().filter(|message| !message.is_own()) {
+            if let Author::Nick(nick) = message.author
+                && speakers.len() < MAX_SPEAKERS
+                && known.insert(nick.to_ascii_lowercase())
+            {
+                speakers.push(nick);
+            }
+        }
+        Ok(speakers)
+    }
+
+    /// When the size limit last made the history drop messages early, if that was lately.
+    pub fn limit_reached_ms(&self) -> Option<u64> {
+        let messages = &self.lock().messages;
+        let now_ms = messages.time.now.wall_ms;
+        messages.tables.summary.limit_reached_ms.filter(|ms| ms.abs_diff(now_ms) < LIMIT_NEWS_MS)
+    }
+}

@@ -1,0 +1,343 @@
+//! The chat service, and the task that fills its history.
+
+use std::sync::Arc;
+
+use darkirc_core::clock::ClockPtr;
+use darkirc_core::event_graph::EventGraph;
+use darkirc_core::kvdb::{StoreError, StorePtr, Ticket};
+use darkirc_core::publisher::{Publisher, Subscription};
+use event_listener::{Event, EventListener};
+use log::{error, warn};
+use parking_lot::Mutex;
+use smol::Task;
+use smol::future::{FutureExt, yield_now};
+
+use super::history::{History, State};
+use super::keyring::{Conversation, Keyring};
+use super::lost_secrets::LostSecrets;
+use super::message::StoredMessage;
+use super::own;
+use super::sending::{self, CurrentKeys, SendError, Sender, Typed};
+use super::settings::HistorySettings;
+use super::store::NewMessage;
+use super::store::rows::{Source, Typist};
+use crate::delivery::{self, Delivery, FullReport, RateLimiter, SubmitError};
+
+/// How far a subscriber may fall behind.
+const SUBSCRIBER_BACKLOG: usize = 4096;
+/// A message from the network is in the journal already, so saving it again can wait for others.
+const SAVE_DELAY_MS: u64 = 200;
+/// One of ours is saved before its echo, so that it keeps its place, but after its event has left.
+const OWN_SAVE_DELAY_MS: u64 = 1;
+/// With this many changed records, nothing more is read until they are saved.
+const MAX_UNSAVED: usize = 1024;
+const RETRY_MS: u64 = 1000;
+/// The longest sleep, so that history expires on a node that hears nothing.
+const IDLE_MS: u64 = 10 * 60_000;
+
+/// What a [`Chat`] is made of.
+#[non_exhaustive]
+pub struct Parts {
+    /// The datastore. The graph must use the same one.
+    pub store: StorePtr,
+    /// Where messages come from and go.
+    pub graph: Arc<EventGraph>,
+    /// The graph's clock.
+    pub clock: ClockPtr,
+    /// The channels and contacts.
+    pub keyring: Keyring,
+    /// The `[history]` table.
+    pub history: HistorySettings,
+    /// The `[delivery]` table.
+    pub delivery: delivery::Settings,
+    /// On a rate-limited network, what gives each message its proof.
+    pub limiter: Option<Arc<dyn RateLimiter>>,
+}
+
+impl Parts {
+    /// With no keys, and the default settings.
+    pub fn new(store: StorePtr, graph: Arc<EventGraph>, clock: ClockPtr) -> Self {
+        let (keyring, history, delivery) = Default::default();
+        Self { store, graph, clock, keyring, history, delivery, limiter: None }
+    }
+}
+
+/// A node's conversations. It owns their keys, their history, and the delivery of what is written.
+pub struct Chat {
+    keys: Arc<CurrentKeys>,
+    lost_secrets: LostSecrets,
+    history: History,
+    delivery: Arc<Delivery>,
+    reports: Subscription<FullReport>,
+    graph: Arc<EventGraph>,
+    store: StorePtr,
+    clock: ClockPtr,
+    subscribers: Publisher<Arc<StoredMessage>>,
+    changed: Event,
+    task: Mutex<Option<Task<()>>>,
+}
+
+impl Chat {
+    /// Opens the history and the delivery records. Call it before the network starts.
+    pub fn open(parts: Parts) -> Result<Arc<Self>, StoreError> {
+        let Parts { store, graph, clock, keyring, history, delivery, limiter } = parts;
+        let keys = Arc::new(CurrentKeys::new(keyring.clone()));
+        let delivery = Delivery::open(delivery::Parts {
+            settings: delivery,
+            store: store.clone(),
+            graph: graph.clone(),
+            clock: clock.clone(),
+            composer: keys.clone(),
+            limiter,
+        })?;
+        let chat = Self {
+            keys,
+            lost_secrets: LostSecrets(store.clone()),
+            history: History::open(store.clone(), clock.clone(), history, graph.last_seq())?,
+            reports: delivery.subscribe_in_full(),
+            delivery,
+            graph,
+            store,
+            clock,
+            subscribers: Publisher::new(SUBSCRIBER_BACKLOG),
+            changed: Event::new(),
+            task: Mutex::default(),
+        };
+        chat.set_keyring(keyring)?;
+        Ok(Arc::new(chat))
+    }
+
+    /// Starts to deliver messages and to take in those that come.
+    pub fn start(self: &Arc<Self>) {
+        self.delivery.set_attended(false);
+        self.delivery.start();
+        *self.task.lock() = Some(smol::spawn(self.clone().run()));
+    }
+
+    /// Ends its tasks. What is undelivered is taken up at the next start.
+    pub fn stop(&self) {
+        *self.task.lock() = None;
+        self.delivery.stop();
+        if let Err(error) = self.history.lock().save() {
+            warn!("Cannot save the history, so the next start reads some events again: {error}");
+        }
+    }
+
+    /// Sends `text` to a channel or a contact, as several messages if it is long. Once this
+    /// returns, they survive a power cut, and are delivered or end in a notice to the user.
+    pub async fn send(
+        &self,
+        from: &Sender,
+        target: &str,
+        text: &str,
+    ) -> Result<Vec<StoredMessage>, SendError> {
+        let keyring = self.keyring();
+        let target = keyring.spelling(target).unwrap_or(target);
+        let (messages, ticket) =
+            self.accept(from, &Typed { target, text, is_notice: false, expects_key: false })?;
+        self.store.synced(ticket).await.map_err(SubmitError::from)?;
+        Ok(messages)
+    }
+
+    /// Receives every message that enters the history from now on, this node's own included. A
+    /// subscriber that falls far behind is told so, and finds the rest in [`Chat::history`].
+    pub fn subscribe(&self) -> Subscription<Arc<StoredMessage>> {
+        self.subscribers.subscribe()
+    }
+
+    /// The messages so far.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// What becomes of the messages that were sent.
+    pub fn delivery(&self) -> &Arc<Delivery> {
+        &self.delivery
+    }
+
+    /// The channels and contacts.
+    pub fn keyring(&self) -> Keyring {
+        self.keys.get()
+    }
+
+    /// Changes the keys. Events that the node still has are read again with the new ones, and
+    /// waiting messages whose key is gone fail.
+    pub fn set_keyring(&self, keyring: Keyring) -> Result<(), StoreError> {
+        let mut state = self.history.lock();
+        state.intake.follow(&keyring)?;
+        (state.is_complete, state.keys_version) = (false, state.keys_version.wrapping_add(1));
+        if let Err(error) = self.lost_secrets.note(&keyring) {
+            warn!("Cannot record which channels have a secret: {error}");
+        }
+        self.keys.set(keyring);
+        drop(state);
+        self.delivery.wake();
+        self.history.touched.notify(1);
+        Ok(())
+    }
+
+    /// Lets `user` write in the clear to a channel that once had a secret.
+    pub fn accept_lost_secret(&self, user: &str, channel: &str) {
+        if self.keyring().conversation(channel).is_some_and(|it| it.fingerprint.is_none()) {
+            self.lost_secrets.accept(user, channel);
+        }
+    }
+
+    /// Takes on a line. Its messages may be echoed once the ticket is synced.
+    pub(crate) fn accept(
+        &self,
+        from: &Sender,
+        line: &Typed<'_>,
+    ) -> Result<(Vec<StoredMessage>, Ticket), SendError> {
+        // Held throughout, so that the keys cannot change between the check and the record.
+        let mut state = self.history.lock();
+        let (conversation, parts) =
+            sending::prepare(&self.keyring(), &self.lost_secrets, from, line)?;
+        // A history that cannot be read refuses the line before it is on its way.
+        state.messages.number(&conversation).map_err(SubmitError::from)?;
+        let accepted = self.delivery.submit(parts.clone())?;
+        let mut messages = Vec::new();
+        for (msgid, part) in accepted.msgids.into_iter().zip(parts) {
+            let typist = Typist {
+                device: from.device.clone(),
+                is_notice: line.is_notice,
+                ..Typist::new(msgid.0, &from.user)
+            };
+            match self.add_own(&mut state, &conversation, typist, part) {
+                Ok(message) => messages.push(message),
+                Err(why) => error!("Cannot add a message to the history. It is still sent: {why}"),
+            }
+        }
+        state.save_within(OWN_SAVE_DELAY_MS);
+        self.publish(&mut state);
+        Ok((messages, accepted.ticket))
+    }
+
+    /// `DeliveryServ`'s replies to a line from `user`. By then the history shows what it did.
+    pub(crate) fn ask_delivery(&self, user: &str, line: &str) -> Vec<String> {
+        let replies = self.delivery.service(user, line);
+        let state = &mut *self.history.lock();
+        state.own.note_all(&self.reports);
+        // On a failure the task tries again.
+        let _ = state.own.settle(&mut state.messages, &self.delivery).and_then(|()| state.save());
+        self.publish(state);
+        replies
+    }
+
+    /// A number for the present keys, once the history has all that they open in the journal.
+    pub(crate) fn keys_in_effect(&self) -> Option<u64> {
+        let state = self.history.lock();
+        state.is_complete.then_some(state.keys_version)
+    }
+
+    /// Fires when the history has grown or reached its limit, and when new keys are in effect.
+    pub(crate) fn listen(&self) -> EventListener {
+        self.changed.listen()
+    }
+
+    fn add_own(
+        &self,
+        state: &mut State,
+        conversation: &Conversation,
+        typist: Typist,
+        part: delivery::Submission,
+    ) -> Result<StoredMessage, StoreError> {
+        let msgid = delivery::MsgId(typist.msgid);
+        let id = self.delivery.event_at_acceptance(msgid);
+        let time = state.messages.time;
+        let message = state.messages.add(NewMessage {
+            conversation: conversation.clone(),
+            id,
+            event: None,
+            written_ms: time.now.wall_ms,
+            sent_ms: time.latest_ms(),
+            arrived_ms: time.now.wall_ms,
+            source: Source::Typed(typist),
+            author: own::author(conversation, &part.nick),
+            text: part.text,
+        })?;
+        if id.is_some() {
+            state.own.note_named(msgid);
+        }
+        Ok(message)
+    }
+
+    fn publish(&self, state: &mut State) {
+        if state.messages.fresh.is_empty() {
+            return;
+        }
+        for message in state.messages.fresh.drain(..) {
+            self.subscribers.notify(Arc::new(message));
+        }
+        self.changed.notify(usize::MAX);
+    }
+
+    async fn run(self: Arc<Self>) {
+        let mut is_failing = false;
+        loop {
+            let (arrived, touched) = (self.graph.listen(), self.history.touched.listen());
+            let outcome = self.turn();
+            if let Some(why) = outcome.as_ref().err().filter(|_| !is_failing) {
+                error!("Cannot keep the history up to date, and will keep trying: {why}");
+            }
+            is_failing = outcome.is_err();
+            let wake_ms = match outcome {
+                Ok(None) => {
+                    yield_now().await;
+                    continue;
+                }
+                Ok(Some(wake_ms)) => wake_ms,
+                Err(_) => self.clock.now().mono_ms.saturating_add(RETRY_MS),
+            };
+            let reported = async {
+                if let Some(report) = self.reports.receive().await {
+                    self.history.lock().own.note(&report);
+                }
+            };
+            arrived.or(touched).or(reported).or(self.clock.sleep_until(wake_ms)).await;
+        }
+    }
+
+    /// Does some work, and returns when there is more, unless that is at once.
+    fn turn(&self) -> Result<Option<u64>, StoreError> {
+        let (network, last_seq) = (self.graph.status(), self.graph.last_seq());
+        let state = &mut *self.history.lock();
+        state.messages.time.learn(&network);
+        let limit_reached_ms = state.messages.tables.summary.limit_reached_ms;
+        let outcome = self.work(state, last_seq);
+        self.publish(state);
+        // Clients are not kept waiting for a history that cannot be read.
+        let completes = !state.is_complete && outcome.is_err();
+        if completes || limit_reached_ms != state.messages.tables.summary.limit_reached_ms {
+            state.is_complete |= completes;
+            self.changed.notify(usize::MAX);
+        }
+        let idle_ms = state.messages.time.now.mono_ms.saturating_add(IDLE_MS);
+        Ok(if outcome? { None } else { Some(state.save_by_ms.unwrap_or(idle_ms)) })
+    }
+
+    /// Tells whether more is left.
+    fn work(&self, state: &mut State, last_seq: u64) -> Result<bool, StoreError> {
+        state.own.note_all(&self.reports);
+        if state.messages.tables.changed_count() >= MAX_UNSAVED {
+            state.save()?;
+        }
+        let is_behind = state.intake.step(&mut state.messages, &self.keyring(), last_seq)?;
+        // After a start, the journal has the older messages.
+        if state.is_complete || !is_behind {
+            state.own.settle(&mut state.messages, &self.delivery)?;
+        }
+        if !state.is_complete && !is_behind {
+            state.is_complete = true;
+            self.changed.notify(usize::MAX);
+        }
+        let is_sweeping = state.expiry.step(&mut state.messages)?;
+        if state.messages.tables.changed_count() > 0 {
+            state.save_within(SAVE_DELAY_MS);
+        }
+        if state.save_by_ms.is_some_and(|ms| ms <= state.messages.time.now.mono_ms) {
+            state.save()?;
+        }
+        Ok(is_behind || is_sweeping)
+    }
+}

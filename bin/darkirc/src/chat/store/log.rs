@@ -1,0 +1,185 @@
+//! All that is stored about a conversation apart from its messages. Like a row, it is on disk as it
+//! stands here.
+
+use bincode::{Decode, Encode};
+
+use crate::chat::keyring::Conversation;
+use crate::chat::settings::{HistorySettings, Retention};
+use crate::chat::time::{Hour, hour_of};
+
+/// Beyond this, the device or user that has been idle longest is forgotten.
+const MAX_READERS: usize = 256;
+const MAX_AGES: usize = 128;
+
+/// What a log is of. A private one goes by its key, so that it follows a change of name.
+#[derive(Clone, PartialEq, Eq, Encode, Decode)]
+pub(in crate::chat) enum Subject {
+    Public(String),
+    Secret([u8; 16]),
+    Direct([u8; 16]),
+}
+
+impl From<&Conversation> for Subject {
+    fn from(conversation: &Conversation) -> Self {
+        match conversation.fingerprint {
+            None => Self::Public(conversation.name.clone()),
+            Some(key) if conversation.is_channel() => Self::Secret(key),
+            Some(key) => Self::Direct(key),
+        }
+    }
+}
+
+/// The first position that a device has not been shown.
+#[derive(Clone, Encode, Decode)]
+pub(in crate::chat) struct Cursor {
+    pub user: String,
+    pub device: String,
+    pub position: u64,
+}
+
+/// The messages before `end` have their age from this hour at the latest.
+#[derive(Clone, Copy, Encode, Decode)]
+struct Age {
+    hour: Hour,
+    end: u64,
+}
+
+/// The times that a wrong clock had given to some messages, and the time that the last has now.
+#[derive(Clone, Copy, Encode, Decode)]
+pub(in crate::chat) struct Redated {
+    pub from_ms: u64,
+    pub until_ms: u64,
+    pub last_ms: u64,
+}
+
+#[derive(Clone, Encode, Decode)]
+pub(in crate::chat) struct Log {
+    pub subject: Subject,
+    /// It has the positions from `first` up to `end`.
+    pub first: u64,
+    pub end: u64,
+    /// Somebody has had every message before this position.
+    pub read: u64,
+    pub bytes: u64,
+    /// The earliest time that the next message can have.
+    pub next_ms: u64,
+    /// The latest that the wall clock has shown when it set a time here.
+    pub clock_ms: u64,
+    /// When the last message came, if it was misdated.
+    pub misdated_at_ms: Option<u64>,
+    /// The time of the last message that was dropped.
+    pub dropped_ms: u64,
+    pub redated: Option<Redated>,
+    /// Both fields rise along it. A public message ages once it is sent, a private one once it is
+    /// read.
+    ages: Vec<Age>,
+    pub cursors: Vec<Cursor>,
+    /// Each user's read marker.
+    pub markers: Vec<(String, u64)>,
+}
+
+impl Log {
+    pub fn new(subject: Subject) -> Self {
+        Self {
+            subject,
+            first: 0,
+            end: 0,
+            read: 0,
+            bytes: 0,
+            next_ms: 0,
+            clock_ms: 0,
+            misdated_at_ms: None,
+            dropped_ms: 0,
+            redated: None,
+            ages: Vec::new(),
+            cursors: Vec::new(),
+            markers: Vec::new(),
+        }
+    }
+
+    pub fn is_private(&self) -> bool {
+        !matches!(self.subject, Subject::Public(_))
+    }
+
+    pub fn has_readers(&self) -> bool {
+        !self.cursors.is_empty() || !self.markers.is_empty()
+    }
+
+    pub fn retention(&self, settings: &HistorySettings) -> Retention {
+        match self.subject {
+            Subject::Public(_) => settings.public,
+            Subject::Secret(_) => settings.secret,
+            Subject::Direct(_) => settings.direct,
+        }
+    }
+
+    /// The messages from this position on are never dropped.
+    pub fn droppable_end(&self) -> u64 {
+        if self.is_private() { self.read.min(self.end) } else { self.end }
+    }
+
+    /// The first position whose age counts from `floor` or later.
+    pub fn first_since(&self, floor: Hour) -> u64 {
+        let older = self.ages.iter().take_while(|age| age.hour < floor);
+        older.last().map_or(0, |age| age.end).min(self.droppable_end()).max(self.first)
+    }
+
+    pub fn start_ageing(&mut self, end: u64, hour: Hour) {
+        self.ages.retain(|age| age.end > self.first);
+        match self.ages.last_mut() {
+            Some(last) if last.hour >= hour => last.end = end,
+            _ => self.ages.push(Age { hour, end }),
+        }
+        if self.ages.len() > MAX_AGES {
+            // Without an entry its messages take the age of the next, so none goes early.
+            self.ages = self.ages.iter().step_by(2).copied().collect();
+        }
+    }
+
+    /// No message is younger than this.
+    pub fn cap_ages(&mut self, now_ms: u64) {
+        let hour = if self.is_private() { last_hour_of_day(now_ms) } else { hour_of(now_ms) };
+        for age in &mut self.ages {
+            age.hour = age.hour.min(hour);
+        }
+    }
+
+    /// Somebody has had the messages in this range. A gap before it leaves them unread.
+    pub fn note_read(&mut self, from: u64, to: u64, now_ms: u64) {
+        let to = to.min(self.end);
+        if self.is_private() && from <= self.read && self.read < to {
+            self.read = to;
+            self.clock_ms = self.clock_ms.max(now_ms);
+            self.start_ageing(to, last_hour_of_day(now_ms));
+        }
+    }
+
+    pub fn cursor(&self, user: &str, device: &str) -> Option<u64> {
+        let cursor = self.cursors.iter().find(|it| it.user == user && it.device == device);
+        cursor.map(|cursor| cursor.position)
+    }
+
+    pub fn set_cursor(&mut self, user: &str, device: &str, position: u64) {
+        self.cursors.retain(|it| it.user != user || it.device != device);
+        self.cursors.truncate(MAX_READERS.saturating_sub(1));
+        self.cursors.insert(0, Cursor { user: user.into(), device: device.into(), position });
+    }
+
+    pub fn marker(&self, user: &str) -> Option<u64> {
+        self.markers.iter().find(|(name, _)| name == user).map(|&(_, time_ms)| time_ms)
+    }
+
+    /// A message that comes later gets a later time, so it is never taken for read.
+    pub fn set_marker(&mut self, user: &str, time_ms: u64, now_ms: u64) {
+        self.markers.retain(|(name, _)| name != user);
+        self.markers.truncate(MAX_READERS.saturating_sub(1));
+        self.markers.insert(0, (user.into(), time_ms));
+        self.next_ms = self.next_ms.max(time_ms.saturating_add(1));
+        self.clock_ms = self.clock_ms.max(now_ms);
+    }
+}
+
+/// Private messages age by the day, so that their tree is erased no more often than that.
+fn last_hour_of_day(ms: u64) -> Hour {
+    (hour_of(ms) / 24).saturating_mul(24).saturating_add(23)
+}

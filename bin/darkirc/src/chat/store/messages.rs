@@ -1,0 +1,236 @@
+//! Adds messages to their conversations, and reads them back.
+
+use std::ops::Range;
+
+use darkirc_core::clock::Now;
+use darkirc_core::event_graph::EventId;
+use darkirc_core::kvdb::{StoreError, StorePtr, Transaction};
+
+use super::log::{Log, Subject};
+use super::redating;
+use super::rows::{Row, Source, Speaker, Words};
+use super::tables::Tables;
+use crate::chat::keyring::{Author, Conversation};
+use crate::chat::message::{End, LATE_MS, MessageId, Page, StoredMessage};
+use crate::chat::settings::HistorySettings;
+use crate::chat::time::{SLACK_MS, Time, hour_of};
+use crate::delivery::MsgId;
+
+/// How many other ids are tried for a message whose own id another message has.
+const MAX_STAND_INS: usize = 8;
+
+/// A message that has no place yet.
+pub(in crate::chat) struct NewMessage {
+    pub conversation: Conversation,
+    /// The id of its first event, or the one that it claims.
+    pub id: Option<EventId>,
+    /// The event that brought it.
+    pub event: Option<EventId>,
+    pub written_ms: u64,
+    /// When its event was made, from which a public message ages.
+    pub sent_ms: u64,
+    pub arrived_ms: u64,
+    pub source: Source,
+    pub author: Author,
+    pub text: String,
+}
+
+pub(in crate::chat) struct MessageStore {
+    pub tables: Tables,
+    pub settings: HistorySettings,
+    pub time: Time,
+    /// The messages that were added, until the subscribers have been told.
+    pub fresh: Vec<StoredMessage>,
+}
+
+impl MessageStore {
+    pub fn open(store: &StorePtr, settings: HistorySettings, now: Now) -> Result<Self, StoreError> {
+        let tables = Tables::open(store)?;
+        let time = Time::new(now, tables.summary.trusted_ms);
+        Ok(Self { tables, settings, time, fresh: Vec::new() })
+    }
+
+    pub fn save(&mut self, with: Transaction) -> Result<(), StoreError> {
+        self.tables.summary.trusted_ms = Some(self.time.trusted_ms);
+        self.tables.save(with)
+    }
+
+    /// The number of a conversation's log, if it has one.
+    pub fn number(&mut self, conversation: &Conversation) -> Result<Option<u64>, StoreError> {
+        let number = self.tables.number(&Subject::from(conversation))?;
+        if let Some(number) = number {
+            redating::mend(&mut self.tables, number, &self.time)?;
+        }
+        Ok(number)
+    }
+
+    pub fn number_or_new(&mut self, conversation: &Conversation) -> Result<u64, StoreError> {
+        match self.number(conversation)? {
+            Some(number) => Ok(number),
+            None => self.tables.add_log(conversation.into()),
+        }
+    }
+
+    /// Adds a message from an event, unless one of its generations is here already.
+    pub fn add_once(&mut self, mut message: NewMessage) -> Result<(), StoreError> {
+        let number = self.number_or_new(&message.conversation)?;
+        let words = Words { speaker: message.author.clone().into(), text: message.text.clone() };
+        let mut id = message.id.unwrap_or(EventId::NULL);
+        for _ in 0..MAX_STAND_INS {
+            let mut is_taken = false;
+            for position in self.tables.find(number, &id.0)? {
+                match &self.tables.row((number, position))?.words {
+                    Some(known) if *known == words => return Ok(()),
+                    known => is_taken |= known.is_some(),
+                }
+            }
+            if !is_taken {
+                break;
+            }
+            // Anyone can claim an id, so other words under it are another message, and hide none.
+            id = EventId(*blake3::keyed_hash(&id.0, message.text.as_bytes()).as_bytes());
+        }
+        message.id = Some(id);
+        self.add(message).map(drop)
+    }
+
+    pub fn add(&mut self, message: NewMessage) -> Result<StoredMessage, StoreError> {
+        let (number, now_ms) = (self.number_or_new(&message.conversation)?, self.time.latest_ms());
+        let &Log { next_ms, misdated_at_ms, .. } = self.tables.log(number)?;
+        let written_ms = message.written_ms.min(now_ms.saturating_add(SLACK_MS));
+        let arrived_ms = message.arrived_ms;
+        let is_misdated = matches!(message.source, Source::Network { .. })
+            && next_ms.min(arrived_ms).saturating_sub(written_ms) > LATE_MS;
+        let begins_misdated_run =
+            is_misdated && misdated_at_ms.is_none_or(|at_ms| at_ms.abs_diff(arrived_ms) > LATE_MS);
+        let mut row = Row {
+            id: message.id.map(|id| id.0),
+            alias: message.event.filter(|&event| Some(event) != message.id).map(|id| id.0),
+            order: 0,
+            // The notice before such a run needs a millisecond too.
+            time_ms: written_ms.max(next_ms.saturating_add(begins_misdated_run.into())),
+            written_ms,
+            arrived_ms,
+            begins_misdated_run,
+            source: message.source,
+            words: Some(Words {
+                speaker: message.author.clone().into(),
+                text: message.text.clone(),
+            }),
+        };
+        let position = self.tables.push(number, &mut row)?;
+        let log = self.tables.edit_log(number)?;
+        log.next_ms = row.time_ms.saturating_add(row.span_ms());
+        log.clock_ms = log.clock_ms.max(now_ms);
+        log.misdated_at_ms = is_misdated.then_some(arrived_ms);
+        if !log.is_private() {
+            log.start_ageing(log.end, hour_of(message.sent_ms));
+        }
+        let stored = stored(&message.conversation, position, &row, message.author, message.text);
+        self.fresh.push(stored.clone());
+        Ok(stored)
+    }
+
+    /// The positions whose messages have not expired.
+    pub fn shown(&mut self, number: u64) -> Result<Range<u64>, StoreError> {
+        let log = self.tables.log(number)?;
+        Ok(log.first_since(self.time.shown_from(log.retention(&self.settings)))..log.end)
+    }
+
+    pub fn page(
+        &mut self,
+        conversation: &Conversation,
+        wanted: Range<u64>,
+        from: End,
+        limit: usize,
+    ) -> Result<Page, StoreError> {
+        let mut page = Page { messages: Vec::new(), covered: wanted.start..wanted.start };
+        let Some(number) = self.number(conversation)? else { return Ok(page) };
+        let shown = self.shown(number)?;
+        let whole = wanted.start.max(shown.start)..wanted.end.min(shown.end);
+        let mut left = whole.clone();
+        while page.messages.len() < limit {
+            let next = if from == End::Oldest { left.next() } else { left.next_back() };
+            let Some(position) = next else { break };
+            let row = self.tables.row((number, position))?;
+            if let Some(Words { speaker, text }) = row.words.clone() {
+                page.messages.push(stored(conversation, position, row, speaker.into(), text));
+            }
+            page.covered =
+                if from == End::Oldest { whole.start..left.start } else { left.end..whole.end };
+        }
+        if from == End::Newest {
+            page.messages.reverse();
+        }
+        Ok(page)
+    }
+
+    /// The first position with this time or a later one.
+    pub fn position_at(&mut self, number: u64, time_ms: u64) -> Result<u64, StoreError> {
+        let &Log { first: mut low, end: mut high, next_ms, .. } = self.tables.log(number)?;
+        if time_ms >= next_ms {
+            return Ok(high);
+        }
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.tables.row((number, middle))?.time_ms < time_ms {
+                low = middle.saturating_add(1);
+            } else {
+                high = middle;
+            }
+        }
+        Ok(low)
+    }
+
+    /// The positions of the messages that have this id, withdrawn ones too, oldest first.
+    pub fn find(&mut self, number: u64, id: MessageId) -> Result<Vec<u64>, StoreError> {
+        match id {
+            MessageId::Event(id) => self.tables.find(number, &id.0),
+            MessageId::Local(msgid) => self.tables.find(number, &msgid.0.to_be_bytes()),
+        }
+    }
+}
+
+fn stored(
+    conversation: &Conversation,
+    position: u64,
+    row: &Row,
+    author: Author,
+    text: String,
+) -> StoredMessage {
+    let local = MessageId::Local(MsgId(row.typist().map_or(0, |typist| typist.msgid)));
+    StoredMessage {
+        conversation: conversation.clone(),
+        position,
+        id: row.id.map_or(local, |id| MessageId::Event(EventId(id))),
+        time_ms: row.time_ms,
+        written_ms: row.written_ms,
+        arrived_ms: row.arrived_ms,
+        author,
+        text,
+        order: row.order,
+        begins_misdated_run: row.begins_misdated_run,
+        source: row.source.clone(),
+        alias: row.alias.map(EventId),
+    }
+}
+
+impl From<Author> for Speaker {
+    fn from(author: Author) -> Self {
+        match author {
+            Author::Nick(nick) => Self::Nick(nick),
+            Author::Contact => Self::Contact,
+            Author::Me => Self::Me,
+        }
+    }
+}
+
+impl From<Speaker> for Author {
+    fn from(speaker: Speaker) -> Self {
+        match speaker {
+            Speaker::Nick(nick) => Self::Nick(nick),
+            Speaker::Contact => Self::Contact,
+            Speaker::Me => Self::Me,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Messages as they are on disk.
+//!
+//! `bincode` goes by position, so these types hold only plain values and never change. A new layout
+//! gets a new version. `tests/storage.rs` pins their bytes.
+
+use bincode::{Decode, Encode};
+use darkirc_core::kvdb::{StoreError, StorePtr};
+
+use super::table::{Table, damaged};
+
+/// sled spends memory on every entry, so it holds blocks of rows. Larger blocks would make pages
+/// so large that sled keeps each in a file of its own.
+const BLOCK_ROWS: u64 = 8;
+const CACHED_BLOCKS: usize = 64;
+/// What a row takes besides its words, with its place in the index.
+const ROW_OVERHEAD_BYTES: u64 = 100;
+/// A front end may show a message as several lines, but not one more for fewer bytes than this.
+const LEAST_LINE_BYTES: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(in crate::chat) enum Source {
+    /// By its number in the journal.
+    Network {
+        seq: u64,
+    },
+    Typed(Typist),
+}
+
+/// Who on this node wrote a message, and how.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(in crate::chat) struct Typist {
+    pub msgid: u64,
+    pub user: String,
+    pub device: Option<String>,
+    pub is_notice: bool,
+    /// It was in the history before, was withdrawn, and is now being sent after all.
+    pub is_again: bool,
+}
+
+impl Typist {
+    /// As much as a delivery record knows. Format 1 kept the `@device` with the user's name.
+    pub fn new(msgid: u64, user: &str) -> Self {
+        let user = user.split('@').next().unwrap_or_default().to_owned();
+        Self { msgid, user, device: None, is_notice: false, is_again: false }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Encode, Decode)]
+pub(in crate::chat) enum Speaker {
+    Nick(String),
+    Contact,
+    Me,
+}
+
+#[derive(Clone, PartialEq, Eq, Encode, Decode)]
+pub(in crate::chat) struct Words {
+    pub speaker: Speaker,
+    pub text: String,
+}
+
+#[derive(Clone, Encode, Decode)]
+pub(in crate::chat) struct Row {
+    /// The event that names it. A message of ours may have none yet.
+    pub id: Option<[u8; 32]>,
+    /// The event that brought it, if that is another.
+    pub alias: Option<[u8; 32]>,
+    pub order: u64,
+    pub time_ms: u64,
+    pub written_ms: u64,
+    pub arrived_ms: u64,
+    pub begins_misdated_run: bool,
+    pub source: Source,
+    /// A withdrawn message has none. Its row stays, for clients that page from its id.
+    pub words: Option<Words>,
+}
+
+impl Row {
+    pub fn bytes(&self) -> u64 {
+        let nick = match self.words.as_ref().map(|words| &words.speaker) {
+            Some(Speaker::Nick(nick)) => nick.len(),
+            _ => 0,
+        };
+        ROW_OVERHEAD_BYTES.saturating_add(self.text().len().saturating_add(nick) as u64)
+    }
+
+    /// The milliseconds that it takes up, so that each of its lines can have a time of its own.
+    pub fn span_ms(&self) -> u64 {
+        (self.text().len() / LEAST_LINE_BYTES).saturating_add(1) as u64
+    }
+
+    pub fn typist(&self) -> Option<&Typist> {
+        match &self.source {
+            Source::Typed(typist) => Some(typist),
+            Source::Network { .. } => None,
+        }
+    }
+
+    fn text(&self) -> &str {
+        self.words.as_ref().map_or("", |words| &words.text)
+    }
+}
+
+/// A row's conversation, by its number, and its position there.
+pub(super) type Place = (u64, u64);
+
+/// The rows of one tree.
+pub(super) struct Rows(pub Table<Vec<Option<Row>>>);
+
+fn locate((number, position): Place) -> (Vec<u8>, usize) {
+    let key = [number.to_be_bytes(), (position / BLOCK_ROWS).to_be_bytes()].concat();
+    (key, (position % BLOCK_ROWS) as usize)
+}
+
+impl Rows {
+    pub fn new(store: &StorePtr, tree: &'static str) -> Self {
+        Self(Table::new(store, tree, CACHED_BLOCKS))
+    }
+
+    pub fn get(&mut self, place: Place) -> Result<&Row, StoreError> {
+        let ((key, index), tree) = (locate(place), self.0.tree);
+        let row = self.0.get(&key)?.and_then(|block| block.get(index)?.as_ref());
+        row.ok_or_else(|| damaged(tree))
+    }
+
+    pub fn edit(&mut self, place: Place) -> Result<&mut Row, StoreError> {
+        let ((key, index), tree) = (locate(place), self.0.tree);
+        let row = self.0.edit(&key)?.as_mut().and_then(|block| block.get_mut(index)?.as_mut());
+        row.ok_or_else(|| damaged(tree))
+    }
+
+    /// Stores a conversation's newest row.
+    pub fn push(&mut self, place: Place, row: Row) -> Result<(), StoreError> {
+        let (key, index) = locate(place);
+        let block = self.0.edit(&key)?.get_or_insert_default();
+        block.resize(index, None);
+        block.push(Some(row));
+        Ok(())
+    }
+
+    pub fn take(&mut self, place: Place) -> Result<Option<Row>, StoreError> {
+        let (key, index) = locate(place);
+        let block = self.0.edit(&key)?;
+        let row = block.as_mut().and_then(|rows| rows.get_mut(index)?.take());
+        block.take_if(|rows| rows.iter().all(Option::is_none));
+        Ok(row)
+    }
+}

@@ -1,0 +1,227 @@
+//! The message store's trees, and the changes to rows that keep them in step.
+
+use bincode::{Decode, Encode};
+use darkirc_core::codec::record;
+use darkirc_core::kvdb::{StoreError, StorePtr, Transaction, Urgency};
+
+use super::index::Index;
+use super::log::{Log, Subject};
+use super::rows::{Place, Row, Rows};
+use super::table::{Table, damaged};
+
+const SUMMARY_TREE: &str = "darkirc_history";
+const SUMMARY_KEY: &[u8] = b"summary";
+const NUMBER_TREE: &str = "darkirc_history_by_name";
+const LOG_TREE: &str = "darkirc_history_logs";
+/// Apart, since an erasure rewrites a whole tree, and the public one is the larger.
+const PUBLIC_TREE: &str = "darkirc_history_public";
+const PRIVATE_TREE: &str = "darkirc_history_private";
+
+const CACHED_LOGS: usize = 512;
+const SUBJECT_VERSION: u8 = 1;
+/// What a conversation takes besides its rows.
+const LOG_BYTES: u64 = 300;
+
+/// What is stored about the history as a whole.
+#[derive(Clone, Default, Encode, Decode)]
+pub(in crate::chat) struct Summary {
+    salt: [u8; 32],
+    next_number: u64,
+    next_order: u64,
+    pub bytes: u64,
+    pub trusted_ms: Option<u64>,
+    /// When the size limit last made the store drop a message.
+    pub limit_reached_ms: Option<u64>,
+}
+
+pub(in crate::chat) struct Tables {
+    store: StorePtr,
+    pub summary: Summary,
+    summaries: Table<Summary>,
+    numbers: Table<u64>,
+    logs: Table<Log>,
+    public: Rows,
+    private: Rows,
+    index: Index,
+    erasures: Vec<(&'static str, Urgency)>,
+}
+
+/// Every id by which a row can be asked for.
+fn ids(row: &Row) -> impl Iterator<Item = Vec<u8>> {
+    let events = row.id.iter().chain(&row.alias).map(|id| id.to_vec());
+    events.chain(row.typist().map(|typist| typist.msgid.to_be_bytes().to_vec()))
+}
+
+impl Tables {
+    pub fn open(store: &StorePtr) -> Result<Self, StoreError> {
+        let mut summaries = Table::<Summary>::new(store, SUMMARY_TREE, 1);
+        let new = || Summary { salt: rand::random(), ..Summary::default() };
+        let summary = summaries.get(SUMMARY_KEY)?.cloned().unwrap_or_else(new);
+        Ok(Self {
+            store: store.clone(),
+            numbers: Table::new(store, NUMBER_TREE, CACHED_LOGS),
+            logs: Table::new(store, LOG_TREE, CACHED_LOGS),
+            public: Rows::new(store, PUBLIC_TREE),
+            private: Rows::new(store, PRIVATE_TREE),
+            index: Index::new(store, summary.salt),
+            erasures: Vec::new(),
+            summaries,
+            summary,
+        })
+    }
+
+    pub fn number(&mut self, subject: &Subject) -> Result<Option<u64>, StoreError> {
+        Ok(self.numbers.get(&record::encode(SUBJECT_VERSION, subject))?.copied())
+    }
+
+    pub fn add_log(&mut self, subject: Subject) -> Result<u64, StoreError> {
+        let (number, key) = (self.summary.next_number, record::encode(SUBJECT_VERSION, &subject));
+        *self.logs.edit(&number.to_be_bytes())? = Some(Log::new(subject));
+        *self.numbers.edit(&key)? = Some(number);
+        self.summary.next_number = number.saturating_add(1);
+        self.summary.bytes = self.summary.bytes.saturating_add(LOG_BYTES);
+        Ok(number)
+    }
+
+    pub fn remove_log(&mut self, number: u64) -> Result<(), StoreError> {
+        let key = record::encode(SUBJECT_VERSION, &self.log(number)?.subject);
+        *self.numbers.edit(&key)? = None;
+        *self.logs.edit(&number.to_be_bytes())? = None;
+        self.summary.bytes = self.summary.bytes.saturating_sub(LOG_BYTES);
+        Ok(())
+    }
+
+    /// The first saved log with this number or a higher one.
+    pub fn next_log(&mut self, mut from: u64) -> Result<Option<u64>, StoreError> {
+        while let Some((key, _)) = self.store.scan(LOG_TREE, &from.to_be_bytes(), 1)?.pop() {
+            let number = key.try_into().ok().map(u64::from_be_bytes).filter(|&it| it < u64::MAX);
+            let number = number.ok_or_else(|| damaged(LOG_TREE))?;
+            if self.logs.get(&number.to_be_bytes())?.is_some() {
+                return Ok(Some(number));
+            }
+            from = number.saturating_add(1);
+        }
+        Ok(None)
+    }
+
+    pub fn log(&mut self, number: u64) -> Result<&Log, StoreError> {
+        self.logs.get(&number.to_be_bytes())?.ok_or_else(|| damaged(LOG_TREE))
+    }
+
+    pub fn edit_log(&mut self, number: u64) -> Result<&mut Log, StoreError> {
+        self.logs.edit(&number.to_be_bytes())?.as_mut().ok_or_else(|| damaged(LOG_TREE))
+    }
+
+    pub fn row(&mut self, place: Place) -> Result<&Row, StoreError> {
+        self.rows(place.0)?.get(place)
+    }
+
+    pub fn edit_row(&mut self, place: Place) -> Result<&mut Row, StoreError> {
+        self.rows(place.0)?.edit(place)
+    }
+
+    /// The positions of the rows that have this id, oldest first.
+    pub fn find(&mut self, number: u64, id: &[u8]) -> Result<Vec<u64>, StoreError> {
+        let (&Log { first, end, .. }, mut found) = (self.log(number)?, Vec::new());
+        for position in self.index.positions(number, id)? {
+            if (first..end).contains(&position)
+                && ids(self.row((number, position))?).any(|it| it == id)
+            {
+                found.push(position);
+            }
+        }
+        found.sort_unstable();
+        Ok(found)
+    }
+
+    /// Puts `row` at the end of a log, and gives it its order.
+    pub fn push(&mut self, number: u64, row: &mut Row) -> Result<u64, StoreError> {
+        let position = self.edit_log(number)?.end;
+        row.order = self.summary.next_order;
+        for id in ids(row) {
+            self.index.add(&id, (number, position))?;
+        }
+        self.rows(number)?.push((number, position), row.clone())?;
+        let log = self.edit_log(number)?;
+        (log.end, log.bytes) = (position.saturating_add(1), log.bytes.saturating_add(row.bytes()));
+        self.summary.next_order = row.order.saturating_add(1);
+        self.summary.bytes = self.summary.bytes.saturating_add(row.bytes());
+        Ok(position)
+    }
+
+    /// Gives a message of ours the id of its first event.
+    pub fn name(&mut self, place: Place, id: [u8; 32]) -> Result<(), StoreError> {
+        if self.row(place)?.id.is_none() {
+            self.index.add(&id, place)?;
+            self.edit_row(place)?.id = Some(id);
+        }
+        Ok(())
+    }
+
+    pub fn withdraw(&mut self, place: Place) -> Result<(), StoreError> {
+        let row = self.edit_row(place)?;
+        let bytes = row.bytes();
+        row.words = None;
+        let freed = bytes.saturating_sub(row.bytes());
+        self.release(place.0, freed, Urgency::Now)
+    }
+
+    pub fn drop_oldest(&mut self, number: u64) -> Result<(), StoreError> {
+        let log = self.edit_log(number)?;
+        let urgency = if log.is_private() { Urgency::Now } else { Urgency::Daily };
+        let place = (number, log.first);
+        let row = self.row(place)?.clone();
+        for id in ids(&row) {
+            self.index.remove(&id, place)?;
+        }
+        self.rows(number)?.take(place)?;
+        let log = self.edit_log(number)?;
+        (log.first, log.dropped_ms) = (log.first.saturating_add(1), row.time_ms);
+        debug_assert!(!log.is_private() || log.first <= log.read, "an unread message was dropped");
+        self.release(number, row.bytes(), urgency)
+    }
+
+    /// How many records wait to be saved.
+    pub fn changed_count(&self) -> usize {
+        let rows = [&self.public, &self.private].map(|rows| rows.0.changed_count());
+        rows.iter().chain(&[self.logs.changed_count(), self.index.buckets.changed_count()]).sum()
+    }
+
+    /// Commits `transaction` together with every change.
+    pub fn save(&mut self, mut transaction: Transaction) -> Result<(), StoreError> {
+        *self.summaries.edit(SUMMARY_KEY)? = Some(self.summary.clone());
+        transaction = self.summaries.add_changes(transaction);
+        transaction = self.numbers.add_changes(transaction);
+        transaction = self.logs.add_changes(transaction);
+        transaction = self.public.0.add_changes(transaction);
+        transaction = self.private.0.add_changes(transaction);
+        transaction = self.index.buckets.add_changes(transaction);
+        for &(tree, urgency) in &self.erasures {
+            transaction = transaction.erasing(tree, urgency);
+        }
+        self.store.commit(transaction)?;
+        self.summaries.mark_saved();
+        self.numbers.mark_saved();
+        self.logs.mark_saved();
+        self.public.0.mark_saved();
+        self.private.0.mark_saved();
+        self.index.buckets.mark_saved();
+        self.erasures.clear();
+        Ok(())
+    }
+
+    fn rows(&mut self, number: u64) -> Result<&mut Rows, StoreError> {
+        Ok(if self.log(number)?.is_private() { &mut self.private } else { &mut self.public })
+    }
+
+    fn release(&mut self, number: u64, bytes: u64, urgency: Urgency) -> Result<(), StoreError> {
+        let log = self.edit_log(number)?;
+        log.bytes = log.bytes.saturating_sub(bytes);
+        self.summary.bytes = self.summary.bytes.saturating_sub(bytes);
+        let erasure = (self.rows(number)?.0.tree, urgency);
+        if !self.erasures.contains(&erasure) {
+            self.erasures.push(erasure);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! The limits that the server announces in `ISUPPORT`.
+
+pub(super) const MAX_AWAY_BYTES: usize = 300;
+pub(super) const MAX_CHANNELS: usize = 256;
+/// The most channels that one `NAMES` answers for.
+pub(super) const MAX_NAMES_TARGETS: usize = 10;
+/// The most lines in a page of history.
+pub(super) const MAX_PAGE_LINES: usize = 1000;
+pub(super) const MAX_TARGETS: usize = 4;
+pub(super) const MAX_TOPIC_BYTES: usize = 390;
+pub(super) const MAX_USER_BYTES: usize = 64;

@@ -1,0 +1,127 @@
+//! What every connection can reach.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use event_listener::Event;
+use log::{error, info};
+use parking_lot::Mutex;
+use smol::Timer;
+
+use super::client::ClientId;
+use super::hub::Hub;
+use super::service::{DeliveryServ, Service};
+use super::settings::{Settings, Setup};
+use super::status::Phase;
+use super::timestamp::format_minute;
+use crate::chat::{Chat, PasswordHash};
+
+/// Passwords are checked one at a time, and a wrong one holds up the next this long.
+const WRONG_PASSWORD_DELAY: Duration = Duration::from_secs(1);
+
+pub(super) struct Shared {
+    pub hub: Mutex<Hub>,
+    pub setup: Setup,
+    pub started_ms: u64,
+    pub client_left: Event,
+    password_turn: smol::lock::Mutex<()>,
+}
+
+impl Shared {
+    pub fn new(mut setup: Setup) -> Self {
+        setup.services.push(Arc::new(DeliveryServ(setup.chat.clone())));
+        let hub = Hub {
+            clients: BTreeMap::new(),
+            rooms: HashMap::new(),
+            keys_followed: None,
+            password: setup.password.take(),
+            autojoin: std::mem::take(&mut setup.autojoin),
+            phase: Phase::Connecting { trouble: None }.next(&setup.graph.status(), &setup.trouble),
+        };
+        Self {
+            hub: Mutex::new(hub),
+            started_ms: setup.clock.now().wall_ms,
+            setup,
+            client_left: Event::new(),
+            password_turn: smol::lock::Mutex::new(()),
+        }
+    }
+
+    pub fn chat(&self) -> &Chat {
+        &self.setup.chat
+    }
+
+    pub fn now_ms(&self) -> u64 {
+        self.setup.clock.now().wall_ms
+    }
+
+    pub fn service(&self, nick: &str) -> Option<&dyn Service> {
+        let mut services = self.setup.services.iter().map(|service| &**service);
+        services.find(|service| service.name().eq_ignore_ascii_case(nick))
+    }
+
+    /// Has the clients follow the chat's keys, and tells whether its history is complete for those.
+    /// Until it is, clients wait.
+    pub fn follow_keys(&self, hub: &mut Hub) -> bool {
+        let keys = self.chat().keys_in_effect();
+        if keys.is_some() && keys != std::mem::replace(&mut hub.keys_followed, keys) {
+            for client in hub.present_mut() {
+                client.follow_keyring(self.chat());
+            }
+        }
+        keys.is_some()
+    }
+
+    /// Reads the config again and logs the outcome. If it is bad, the old one stays.
+    pub fn rehash(&self, hub: &mut Hub) -> Result<(), String> {
+        let reloaded =
+            (self.setup.reload)().and_then(|Settings { keyring, password, autojoin }| {
+                self.chat().set_keyring(keyring).map_err(|why| format!("datastore: {why}"))?;
+                (hub.password, hub.autojoin) = (password, autojoin);
+                Ok(())
+            });
+        match &reloaded {
+            Ok(()) => info!("Reloaded the channels, contacts and password from the config"),
+            Err(why) => error!("Keeping the old config: {why}"),
+        }
+        reloaded
+    }
+
+    pub async fn verify(&self, hash: PasswordHash, password: String) -> bool {
+        let _turn = self.password_turn.lock().await;
+        let right = smol::unblock(move || hash.verify(&password)).await;
+        if !right {
+            Timer::after(WRONG_PASSWORD_DELAY).await;
+        }
+        right
+    }
+
+    pub fn remove_client(&self, id: ClientId) {
+        let mut hub = self.hub.lock();
+        if let Some(mut client) = hub.clients.remove(&id) {
+            hub.quit(&mut client, "Connection closed", self.now_ms());
+        }
+        self.chat().delivery().set_attended(!hub.clients.is_empty());
+        self.client_left.notify(usize::MAX);
+    }
+
+    /// Announces a new phase.
+    pub fn update_phase(&self, hub: &mut Hub) {
+        let phase = hub.phase.next(&self.setup.graph.status(), &self.setup.trouble);
+        if phase != hub.phase {
+            hub.announce(&phase.describe(), self.now_ms());
+            hub.phase = phase;
+        }
+    }
+
+    /// What to say if the history has lately reached its size limit.
+    pub fn limit_warning(&self) -> Option<String> {
+        let when = format_minute(self.chat().history().limit_reached_ms()?);
+        Some(format!(
+            "The history reached its size limit ({when}), so its oldest messages were dropped \
+             early, public ones first. Unread private ones are kept. To keep more, raise max_mib \
+             in the config's [history] table."
+        ))
+    }
+}
