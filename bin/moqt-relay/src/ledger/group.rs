@@ -1,8 +1,7 @@
 //! The ledger's record of one Group.
 
-use super::{Fault, PriorGaps};
 use crate::ranges::RangeSet;
-use crate::wire::{Status, object::Object};
+use crate::wire::{Status, fault::Fault, gaps::PriorGaps, object::Object};
 use std::collections::BTreeMap;
 
 /// The most Subgroups remembered in a Group. One more, and the lowest is forgotten.

@@ -8,6 +8,8 @@ mod group;
 #[allow(clippy::arithmetic_side_effects)]
 mod tests;
 
+pub use crate::wire::fault::Fault;
+pub use crate::wire::gaps::PriorGaps;
 pub use crate::wire::properties::object_prior_gaps;
 
 use crate::wire::{Location, Status, object::Object};
@@ -16,15 +18,6 @@ use std::{collections::BTreeMap, ops::Bound};
 
 /// The ledger remembers this many Groups: those with the highest IDs.
 pub const WINDOW: usize = 32;
-
-/// An Object's gap properties.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct PriorGaps {
-    /// The Prior Group ID Gap (§12.8).
-    pub group: Option<u64>,
-    /// The Prior Object ID Gap (§12.9).
-    pub object: Option<u64>,
-}
 
 /// The ledger's verdict on an Object.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,38 +37,6 @@ pub enum Dropped {
     Duplicate,
     /// A gap says that it does not exist.
     InGap,
-}
-
-/// What makes a track malformed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs)]
-pub enum Fault {
-    #[error("an Object has a gap property twice")]
-    RepeatedGap,
-    #[error("a gap is larger than its Group ID or Object ID")]
-    GapBelowZero,
-    #[error("a Group has two Prior Group ID Gap values")]
-    ConflictingGroupGaps,
-    #[error("an Object's properties cannot be parsed")]
-    UnparsableProperties,
-    #[error("a property's type or length is out of bounds")]
-    PropertyOutOfBounds,
-    #[error("Immutable Properties are repeated or nested")]
-    RepeatedImmutableProperties,
-    #[error("an Object has a Mandatory Track Property")]
-    MandatoryPropertyOnObject,
-    #[error("a Subgroup changed its Publisher Priority")]
-    PriorityChanged,
-    #[error("an Object lies past the end of its Subgroup")]
-    PastSubgroupEnd,
-    #[error("a Subgroup ended at two different Objects")]
-    ConflictingSubgroupEnds,
-    #[error("an Object lies past the end of its Group")]
-    PastGroupEnd,
-    #[error("an Object lies past the end of the track")]
-    PastTrackEnd,
-    #[error("two copies of an Object differ")]
-    DifferentDuplicate,
 }
 
 /// What the ledger knows of a run of consecutive Groups.

@@ -4,7 +4,8 @@
 //! codec's reader copies and allocates for each one and stops at IDs of 62 bits.
 
 use super::properties::DEFAULT_PRIORITY;
-use super::{Error, Location, Reader, Result, Status, get_slice, get_varint, put_varint, vi};
+use super::varint::get_slice;
+use super::{Error, Location, Reader, Result, Status, get_varint, put_varint, vi};
 use crate::budget::Budget;
 use bytes::{BufMut, Bytes};
 use moqtap_codec::draft20::data_stream::{DatagramHeader, SubgroupHeader};

@@ -1,7 +1,7 @@
 //! Object and Track Properties (§2.5, §12), read in place.
 
-use super::{GroupOrder, Refusal, RefusalCode, get_slice, get_varint, params};
-use crate::ledger::{Fault, PriorGaps};
+use super::{GroupOrder, Refusal, RefusalCode, get_varint, params};
+use super::{fault::Fault, gaps::PriorGaps, varint::get_slice};
 use moqtap_codec::kvp::{KeyValuePair, KvpValue, MAX_KVP_VALUE_LEN};
 use std::{ops::RangeInclusive, time::Duration};
 
