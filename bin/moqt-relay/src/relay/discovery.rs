@@ -1,8 +1,8 @@
 //! Namespace publication and discovery (§6), and TRACK_STATUS (§10.15).
 
-use super::registry::{Entry, Interest, NO_PUBLISHER, Origin};
-use super::track::{MALFORMED, Snapshot};
-use super::{peer::Peer, publish::ask, subscribe};
+use super::refusals::{MALFORMED, NO_PUBLISHER};
+use super::registry::{Entry, Interest, Origin, Registry};
+use super::{peer::Peer, subscribe, subscriber::Snapshot, upstream::Publisher};
 use crate::session::Request;
 use crate::wire::params::Params;
 use crate::wire::properties::TrackProperties;
@@ -13,17 +13,18 @@ use std::{collections::BTreeSet, sync::Arc};
 
 /// Serves a PUBLISH_NAMESPACE until it is cancelled.
 pub(super) async fn publish_namespace(
-    peer: Arc<Peer>,
+    publisher: Publisher,
+    registry: &Registry,
     mut request: Request,
     publish: message::PublishNamespace,
 ) -> Result<()> {
-    let _entry = match peer.relay.registry.announce(publish.track_namespace.into(), &peer) {
+    let _entry = match registry.announce(publish.track_namespace.into(), &publisher) {
         Ok(entry) => entry,
         Err(refusal) => return request.refuse(refusal).await,
     };
     loop {
         request.send(&request_ok(Params::default())).await?;
-        peer.update(request.next().await?)?;
+        publisher.peer.check_update(request.next().await?)?;
     }
 }
 
@@ -41,14 +42,14 @@ impl<'a> Watch<'a> {
     /// Answers the request. `None` if it was refused.
     async fn start(
         peer: &'a Peer,
+        registry: &'a Registry,
         mut request: Request,
         interest: Interest,
         prefix: Namespace,
         params: &Params,
     ) -> Result<Option<Self>> {
-        let accepted = Selection::new(params).and_then(|selection| {
-            Ok((selection, peer.relay.registry.watch(peer.id, interest, &prefix)?))
-        });
+        let accepted = Selection::new(params)
+            .and_then(|selection| Ok((selection, registry.watch(peer.id, interest, &prefix)?)));
         let (selection, (entry, changes)) = match accepted {
             Ok(accepted) => accepted,
             Err(refusal) => return request.refuse(refusal).await.map(|()| None),
@@ -63,7 +64,7 @@ impl<'a> Watch<'a> {
         let Either::Right(message) = either(self.changes.recv(), self.request.next()).await else {
             return Ok(Some(self));
         };
-        let (_, params) = self.peer.update(message?)?;
+        let (_, params) = self.peer.check_update(message?)?;
         if let Err(refusal) = self.update(&params) {
             drop(self.entry);
             return self.request.refuse(refusal).await.map(|()| None);
@@ -85,15 +86,17 @@ impl<'a> Watch<'a> {
 /// Serves a SUBSCRIBE_NAMESPACE. It sends the difference from what it has said, so a reader that
 /// is slow makes no queue grow.
 pub(super) async fn namespaces(
-    peer: Arc<Peer>,
+    peer: &Peer,
+    registry: &Registry,
     request: Request,
     subscribe: message::SubscribeNamespace,
 ) -> Result<()> {
     let (prefix, params) = (subscribe.namespace_prefix.into(), Params(subscribe.parameters));
-    let mut next = Watch::start(&peer, request, Interest::Namespaces, prefix, &params).await?;
+    let mut next =
+        Watch::start(peer, registry, request, Interest::Namespaces, prefix, &params).await?;
     let mut told = BTreeSet::<Namespace>::new();
     while let Some(mut watch) = next {
-        let now = peer.relay.registry.namespaces_under(&watch.prefix);
+        let now = registry.namespaces_under(&watch.prefix);
         // After a change of prefix, what lies outside the new one can no longer be named.
         for gone in told.difference(&now).filter(|gone| gone.starts_with(&watch.prefix)) {
             let done = message::NamespaceDone { namespace_suffix: gone.suffix(&watch.prefix) };
@@ -111,15 +114,16 @@ pub(super) async fn namespaces(
 
 /// Serves a SUBSCRIBE_TRACKS.
 pub(super) async fn tracks(
-    peer: Arc<Peer>,
+    peer: &Arc<Peer>,
+    registry: &Registry,
     request: Request,
     subscribe: message::SubscribeTracks,
 ) -> Result<()> {
     let (prefix, params) = (subscribe.namespace_prefix.into(), Params(subscribe.parameters));
-    let mut next = Watch::start(&peer, request, Interest::Tracks, prefix, &params).await?;
+    let mut next = Watch::start(peer, registry, request, Interest::Tracks, prefix, &params).await?;
     let mut offered = BTreeSet::new();
     while let Some(mut watch) = next {
-        let tracks = peer.relay.registry.tracks_under(&watch.prefix);
+        let tracks = registry.tracks_under(&watch.prefix);
         offered = &offered & &tracks.iter().map(|track| track.id).collect();
         for track in tracks.iter().filter(|_| peer.takes_requests()) {
             let due = {
@@ -133,7 +137,7 @@ pub(super) async fn tracks(
             if let Some(streams) = smol::future::poll_once(peer.session.connection.open_bi()).await
             {
                 subscribe::offer(
-                    &peer,
+                    peer,
                     Request::new(streams?),
                     track,
                     watch.selection.clone(),
@@ -155,12 +159,12 @@ pub(super) async fn tracks(
 
 /// Serves a TRACK_STATUS.
 pub(super) async fn track_status(
-    peer: Arc<Peer>,
+    registry: &Registry,
     mut request: Request,
     status: message::TrackStatus,
 ) -> Result<()> {
     let name = TrackName::new(status.track_namespace, status.track_name);
-    let snapshot = match either(status_of(&peer, &name), request.next()).await {
+    let snapshot = match either(status_of(registry, &name), request.next()).await {
         Either::Left(Ok(snapshot)) => snapshot,
         Either::Left(Err(refusal)) => return request.refuse(refusal).await,
         Either::Right(message) => return Err(Error::unexpected(&message?)),
@@ -174,8 +178,11 @@ pub(super) async fn track_status(
     Ok(())
 }
 
-async fn status_of(asker: &Peer, name: &TrackName) -> std::result::Result<Snapshot, Refusal> {
-    let publishers = match asker.relay.registry.locate(name).ok_or(NO_PUBLISHER)? {
+async fn status_of(
+    registry: &Registry,
+    name: &TrackName,
+) -> std::result::Result<Snapshot, Refusal> {
+    let publishers = match registry.locate(name).ok_or(NO_PUBLISHER)? {
         Origin::Upstream(publishers) => publishers,
         Origin::Track(track) => {
             let state = track.lock();
@@ -194,7 +201,7 @@ async fn status_of(asker: &Peer, name: &TrackName) -> std::result::Result<Snapsh
             track_name: name.name.clone(),
             parameters: Vec::new(),
         };
-        match ask(&publisher, &Message::TrackStatus(status)).await {
+        match publisher.ask(&Message::TrackStatus(status)).await {
             Ok((_, Message::RequestOk(ok))) => {
                 let properties = TrackProperties::parse(ok.track_properties)?.into();
                 return Ok(Snapshot { largest: Params(ok.parameters).largest(), properties });

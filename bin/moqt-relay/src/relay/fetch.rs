@@ -1,87 +1,31 @@
-//! FETCH (§10.13) and fills (§5.1.3): from the cache where it can, else from a publisher.
-//!
-//! Silence on a fetch stream means that an Object does not exist, so whatever neither the ledger
-//! nor a publisher can account for is marked as unknown.
+//! FETCH (§10.13): finding who can answer it, and serving its request stream.
 
-use super::fetch_upstream::UpstreamFetch;
-use super::outlet::{Outlet, stream_priority};
-use super::registry::{NO_PUBLISHER, Origin};
-use super::track::{MALFORMED, Track, TrackState};
-use super::{ANSWER_TIMEOUT, peer::Peer};
-use crate::filter::{Selection, Span};
-use crate::ledger::Groups;
+use super::fetch_response::{Job, Supplier, order_of, promptly, respond};
+use super::refusals::{MALFORMED, NO_PUBLISHER};
+use super::registry::{Origin, Registry};
+use super::{fetch_upstream::UpstreamFetch, peer::Peer};
 use crate::session::Request;
-use crate::wire::fetch::{FetchWriter, Missing, Record, follows};
-use crate::wire::object::Object;
 use crate::wire::params::{Params, key};
-use crate::wire::properties::TrackProperties;
-use crate::wire::{
-    self, Error, GroupOrder, Location, Message, Refusal, RefusalCode, ResetCode, Result, Status,
-    TrackName, message, request_ok, vi,
-};
-use crate::{Either, either, timeout};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
-use std::time::{Duration, Instant};
-
-/// Without FILL_TIMEOUT, how long a publisher may stay silent before the relay goes on without it.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(2);
+use crate::wire::{Message, Refusal, RefusalCode, Result, TrackName, message, request_ok, vi};
+use crate::{Either, either, filter::Selection};
+use std::sync::atomic::Ordering;
 
 const EMPTY_RANGE: Refusal =
     Refusal::new(RefusalCode::InvalidRange, "the range starts after the largest Object");
 
-const STALLED: Error = Error::Cancelled(ResetCode::TooFarBehind as u64);
-
-/// The terms of one response.
-pub(super) struct Job {
-    request_id: u64,
-    selection: Selection,
-    span: Span,
-    properties: Arc<TrackProperties>,
-    /// What is left of FILL_TIMEOUT.
-    patience: Option<Duration>,
-    /// The Subscriber Priority, which an update may change.
-    priority: Arc<AtomicU8>,
-}
-
-impl Job {
-    pub fn new(
-        request_id: u64,
-        selection: Selection,
-        params: &Params,
-        span: Span,
-        properties: Arc<TrackProperties>,
-    ) -> Self {
-        let patience = params.number(key::FILL_TIMEOUT).map(Duration::from_millis);
-        let priority = Arc::new(AtomicU8::new(selection.priority));
-        Self { request_id, selection, span, properties, patience, priority }
-    }
-
-    fn order(&self) -> GroupOrder {
-        order_of(&self.selection)
-    }
-}
-
-fn order_of(selection: &Selection) -> GroupOrder {
-    selection.order.unwrap_or(GroupOrder::Ascending)
-}
-
-enum Supplier {
-    Track(Arc<Track>),
-    Publisher(Box<UpstreamFetch>),
-}
-
 /// Serves a FETCH.
 pub(super) async fn fetch(
-    peer: Arc<Peer>,
+    peer: &Peer,
+    registry: &Registry,
     mut request: Request,
     fetch: message::Fetch,
 ) -> Result<()> {
     let name = TrackName::new(fetch.track_namespace, fetch.track_name);
     let params = Params(fetch.parameters);
-    let (_turn, stall) = (peer.response_turns.acquire().await, stall_limit(&peer));
+    let _turn = peer.response_turns.acquire().await;
+    let stall = peer.max_fetch_stall;
     let (job, supplier, end_of_track) =
-        match plan(&peer, &name, fetch.request_id.into(), &params).await {
+        match plan(registry, &name, fetch.request_id.into(), &params).await {
             Ok(plan) => plan,
             Err(refusal) => return request.refuse(refusal).await,
         };
@@ -97,7 +41,7 @@ pub(super) async fn fetch(
     let priority = job.priority.clone();
     let mut response = Box::pin(respond(stream, stall, job, supplier));
     while let Either::Right(message) = either(&mut response, request.next()).await {
-        let (_, update) = peer.update(message?)?;
+        let (_, update) = peer.check_update(message?)?;
         if let Some(new) = update.number(key::SUBSCRIBER_PRIORITY).and_then(|p| p.try_into().ok()) {
             priority.store(new, Ordering::Relaxed);
         }
@@ -107,33 +51,16 @@ pub(super) async fn fetch(
     Ok(())
 }
 
-/// Writes a subscription's fill fetch stream.
-pub(super) async fn fill(outlet: Arc<Outlet>, track: Arc<Track>, job: Job) {
-    let _turn = outlet.peer.response_turns.acquire().await;
-    let Ok(stream) = outlet.peer.session.connection.open_uni().await else { return };
-    outlet.streams_opened.fetch_add(1, Ordering::SeqCst);
-    respond(stream, stall_limit(&outlet.peer), job, Supplier::Track(track)).await;
-}
-
-fn stall_limit(peer: &Peer) -> Duration {
-    Duration::from_secs(peer.relay.limits.max_fetch_stall)
-}
-
-/// Waits for a fetcher, which may be holding up a publisher's stream.
-async fn promptly<T>(limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(limit, step).await.unwrap_or(Err(STALLED))
-}
-
 /// Finds who supplies a FETCH, and whether its range ends with the track.
 async fn plan(
-    peer: &Peer,
+    registry: &Registry,
     name: &TrackName,
     request_id: u64,
     params: &Params,
 ) -> std::result::Result<(Job, Supplier, bool), Refusal> {
     let selection = Selection::new(params)?;
     let (supplier, largest, track_end, properties) =
-        match peer.relay.registry.locate(name).ok_or(NO_PUBLISHER)? {
+        match registry.locate(name).ok_or(NO_PUBLISHER)? {
             Origin::Track(track) => {
                 let state = track.lock();
                 let snapshot =
@@ -171,227 +98,4 @@ async fn plan(
         supplier,
         track_end == Some(span.end),
     ))
-}
-
-async fn respond(stream: quinn::SendStream, stall: Duration, job: Job, supplier: Supplier) {
-    let writer = FetchWriter::new(stream, job.order());
-    let mut response =
-        Response { writer, job, stall, reset: Some(ResetCode::Cancelled), timed_out: false };
-    let outcome = match supplier {
-        Supplier::Publisher(upstream) => response.relay_whole(*upstream).await,
-        Supplier::Track(track) => match either(track.malformed(), response.serve(&track)).await {
-            Either::Left(()) => {
-                response.reset = Some(ResetCode::MalformedTrack);
-                return;
-            }
-            Either::Right(outcome) => outcome,
-        },
-    };
-    match outcome {
-        Ok(()) => response.reset = None,
-        Err(Error::Cancelled(code)) if code == ResetCode::TooFarBehind as u64 => {
-            response.reset = Some(ResetCode::TooFarBehind);
-        }
-        Err(_) => {}
-    }
-}
-
-/// A fetch stream being written.
-struct Response {
-    writer: FetchWriter,
-    job: Job,
-    stall: Duration,
-    /// How dropping it ends the stream: with this code, or else a FIN.
-    reset: Option<ResetCode>,
-    timed_out: bool,
-}
-
-impl Drop for Response {
-    fn drop(&mut self) {
-        if let Some(code) = self.reset {
-            wire::reset(&mut self.writer.stream, code);
-        }
-    }
-}
-
-/// What comes next in a recorded Group, and the last Object ID that it accounts for.
-enum Step {
-    Object(Arc<Object>),
-    Absent,
-    Unknown,
-}
-
-fn step(state: &TrackState, from: Location, max_age: Option<Duration>) -> (Step, u64) {
-    let cached = state.cache.first_from(from);
-    let before_cached = cached.map_or(u64::MAX, |next| next.location.object.saturating_sub(1));
-    match (cached.filter(|next| next.location == from), state.ledger.absent_from(from)) {
-        (Some(object), _) if object.status != Status::Normal => (Step::Absent, from.object),
-        (Some(object), _) if max_age.is_none_or(|age| object.received.elapsed() < age) => {
-            (Step::Object(object.clone()), from.object)
-        }
-        (Some(_), _) => {
-            // Expired Objects come in runs, and one request upstream should cover a run.
-            let mut last = from.object;
-            while let Some(next) = last
-                .checked_add(1)
-                .and_then(|id| state.cache.first_from(Location::new(from.group, id)))
-                && next.location.object - 1 == last
-                && max_age.is_some_and(|age| next.received.elapsed() >= age)
-            {
-                last += 1;
-            }
-            (Step::Unknown, last)
-        }
-        (None, Some((first, last))) if first <= from.object => {
-            (Step::Absent, last.min(before_cached))
-        }
-        (None, absent) => {
-            (Step::Unknown, absent.map_or(u64::MAX, |(first, _)| first - 1).min(before_cached))
-        }
-    }
-}
-
-impl Response {
-    async fn relay_whole(&mut self, upstream: UpstreamFetch) -> Result<()> {
-        promptly(self.stall, self.writer.start(self.job.request_id)).await?;
-        let span = self.job.span;
-        self.pipe(upstream, span).await
-    }
-
-    /// Walks the range one run of Groups at a time, so that it pins no more of the cache than the
-    /// Object it is writing.
-    async fn serve(&mut self, track: &Track) -> Result<()> {
-        promptly(self.stall, self.writer.start(self.job.request_id)).await?;
-        let (whole, ascending) = (self.job.span, self.job.order() == GroupOrder::Ascending);
-        let mut publishers = track.lock().publishers();
-        let mut next = Some(if ascending { whole.start.group } else { whole.end.group });
-        while let Some(group) = next {
-            let (known, first, last) = track.lock().ledger.groups_around(group);
-            let run =
-                if ascending { Span::groups(group, last) } else { Span::groups(first, group) };
-            let Some(run) = run.overlap(whole) else { break };
-            match known {
-                Groups::Recorded => self.serve_group(track, run, &mut publishers).await?,
-                Groups::Unknown => self.ask_upstream(track, run, &mut publishers).await?,
-                Groups::Absent => {}
-            }
-            next = if ascending { last.checked_add(1) } else { first.checked_sub(1) };
-        }
-        Ok(())
-    }
-
-    async fn serve_group(
-        &mut self,
-        track: &Track,
-        span: Span,
-        publishers: &mut Vec<Arc<Peer>>,
-    ) -> Result<()> {
-        let max_age = self.job.properties.max_cache_duration();
-        let mut from = span.start;
-        loop {
-            let (step, last) = step(&track.lock(), from, max_age);
-            let end = Location::new(from.group, last).min(span.end);
-            match step {
-                Step::Object(object) => self.write(&object).await?,
-                Step::Unknown => {
-                    self.ask_upstream(track, Span { start: from, end }, publishers).await?
-                }
-                Step::Absent => {}
-            }
-            if end == span.end {
-                return Ok(());
-            }
-            from.object = end.object + 1;
-        }
-    }
-
-    /// Fills `span` from a publisher. One that fails is not asked again for this response.
-    async fn ask_upstream(
-        &mut self,
-        track: &Track,
-        span: Span,
-        publishers: &mut Vec<Arc<Peer>>,
-    ) -> Result<()> {
-        let (fields, order) = (span.fields(), self.job.order());
-        while let Some(publisher) = publishers.last() {
-            match self.wait(UpstreamFetch::start(publisher, &track.name, &fields, order)).await {
-                Some(Ok(upstream)) => return self.pipe(upstream, span).await,
-                Some(Err(_)) | None => publishers.pop(),
-            };
-        }
-        self.give_up(span).await
-    }
-
-    /// Copies the records inside `span`, and marks what the publisher leaves unaccounted for.
-    async fn pipe(&mut self, mut upstream: UpstreamFetch, span: Span) -> Result<()> {
-        // A publisher that is behind another says nothing of what lies past its End Location.
-        let (order, end) = (self.job.order(), upstream.end);
-        let behind = end < span.end && !upstream.end_of_track;
-        let unknown_tail = behind.then_some(match order {
-            GroupOrder::Ascending => span.end,
-            GroupOrder::Descending => Location::new(end.group, u64::MAX).min(span.end),
-        });
-        if behind && order == GroupOrder::Descending && end.group < span.end.group {
-            let above = Location::new(end.group + 1, u64::MAX).min(span.end);
-            self.end_of_range(Missing::Unknown, above).await?;
-        }
-        loop {
-            let record = match self.wait(upstream.next()).await {
-                Some(Ok(record)) if record.as_ref().is_none_or(|r| span.contains(r.location())) => {
-                    record
-                }
-                _ => return self.give_up(span).await,
-            };
-            if let Some(tail) = unknown_tail
-                && record
-                    .as_ref()
-                    .is_none_or(|record| follows(order, Some(tail), record.location()))
-            {
-                self.end_of_range(Missing::Unknown, tail).await?;
-            }
-            match record {
-                Some(Record::Object(object)) => self.write(&object).await?,
-                Some(Record::End(missing, at)) => self.end_of_range(missing, at).await?,
-                None => return Ok(()),
-            }
-        }
-    }
-
-    /// Marks what is left of `span` as unknown or timed out.
-    async fn give_up(&mut self, span: Span) -> Result<()> {
-        let through = match self.job.order() {
-            GroupOrder::Descending if span.start.group < span.end.group => {
-                Location::new(span.start.group, u64::MAX)
-            }
-            _ => span.end,
-        };
-        let timed_out = self.timed_out || self.job.patience == Some(Duration::ZERO);
-        self.end_of_range(if timed_out { Missing::TimedOut } else { Missing::Unknown }, through)
-            .await
-    }
-
-    /// Waits for a publisher, within what is left of FILL_TIMEOUT (§10.2.5).
-    async fn wait<T>(&mut self, answer: impl Future<Output = T>) -> Option<T> {
-        let limit = self.job.patience.unwrap_or(DEFAULT_PATIENCE).min(ANSWER_TIMEOUT);
-        let started = Instant::now();
-        let outcome = if limit.is_zero() { None } else { timeout(limit, answer).await };
-        self.job.patience = self.job.patience.map(|left| left.saturating_sub(started.elapsed()));
-        self.timed_out |= outcome.is_none();
-        outcome
-    }
-
-    async fn end_of_range(&mut self, missing: Missing, through: Location) -> Result<()> {
-        promptly(self.stall, self.writer.end_of_range(missing, through)).await
-    }
-
-    async fn write(&mut self, object: &Object) -> Result<()> {
-        if !self.job.selection.passes(object, &self.job.properties) {
-            return Ok(());
-        }
-        let subscriber = self.job.priority.load(Ordering::Relaxed);
-        // One above live streams that rank alike: fills go first (§7.2).
-        let _ =
-            self.writer.stream.set_priority(stream_priority(subscriber, object.priority, 0, 0) + 1);
-        promptly(self.stall, self.writer.object(object)).await
-    }
 }

@@ -1,6 +1,6 @@
 //! The relay's own FETCH, for Objects that it neither holds nor knows to be absent.
 
-use super::{ANSWER_TIMEOUT, peer::Peer, publish::ask, registry::NO_PUBLISHER};
+use super::{limits::ANSWER_TIMEOUT, peer::Peer, refusals::NO_PUBLISHER};
 use crate::ledger::object_prior_gaps;
 use crate::session::Request;
 use crate::timeout;
@@ -10,7 +10,7 @@ use crate::wire::properties::TrackProperties;
 use crate::wire::{
     Error, GroupOrder, Location, Message, Refusal, RefusalCode, Result, TrackName, message,
 };
-use smol::channel::{Receiver, bounded};
+use smol::channel::Receiver;
 use smol::lock::SemaphoreGuardArc;
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ struct Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.peer.fetches.lock().remove(&self.request_id);
+        self.peer.forget_fetch(self.request_id);
     }
 }
 
@@ -53,8 +53,7 @@ impl UpstreamFetch {
     ) -> std::result::Result<Self, Refusal> {
         let turn = timeout(ANSWER_TIMEOUT, peer.upstream_turns.acquire_arc()).await.ok_or(BUSY)?;
         let request_id = peer.session.request_id();
-        let (sender, arrival) = bounded(1);
-        peer.fetches.lock().insert(request_id.into(), sender);
+        let arrival = peer.expect_fetch(request_id.into());
         let slot = Slot { peer: peer.clone(), request_id: request_id.into(), arrival };
         let mut params = Params::default().with_order(Some(order));
         if !location.is_empty() {
@@ -70,7 +69,7 @@ impl UpstreamFetch {
             [group, object, ..] => Location::new(group, object),
             _ => Location::default(),
         };
-        let error = match ask(peer, &Message::Fetch(fetch)).await? {
+        let error = match peer.ask(&Message::Fetch(fetch)).await? {
             (_request, Message::FetchOk(ok)) => {
                 let end = Location::new(ok.end_group.into(), ok.end_object.into());
                 if end >= start {

@@ -1,6 +1,6 @@
 //! Live Objects from a publisher: finding their track by its alias (§11.1), and handing them over.
 
-use super::{peer::Peer, track::Track, writers::Source};
+use super::{track::Track, writers::Source};
 use crate::ledger::{Fault, object_prior_gaps};
 use crate::wire::object::{Object, SubgroupReader};
 use crate::wire::properties::DEFAULT_PRIORITY;
@@ -164,8 +164,8 @@ impl Feed {
 }
 
 /// Reads one subgroup stream to its end.
-pub(super) async fn subgroup(peer: &Peer, mut stream: SubgroupReader) -> Result<()> {
-    let Some(feed) = peer.feeds.find(stream.header.alias).await else { return Ok(()) };
+pub(super) async fn subgroup(feeds: &Feeds, mut stream: SubgroupReader) -> Result<()> {
+    let Some(feed) = feeds.find(stream.header.alias).await else { return Ok(()) };
     feed.streams_started.fetch_add(1, SeqCst);
     stream.header.priority.get_or_insert(feed.default_priority);
     let mut source = Source::new(stream.header);
@@ -194,14 +194,14 @@ pub(super) async fn subgroup(peer: &Peer, mut stream: SubgroupReader) -> Result<
 }
 
 /// Reads a session's datagrams until it closes.
-pub(super) async fn datagrams(peer: Arc<Peer>) -> Result<()> {
+pub(super) async fn datagrams(connection: quinn::Connection, feeds: Arc<Feeds>) -> Result<()> {
     loop {
-        let datagram = peer.session.connection.read_datagram().await?;
+        let datagram = connection.read_datagram().await?;
         if get_varint(&mut datagram.as_ref()) == Ok(PADDING_DATAGRAM_TYPE) {
             continue;
         }
         let (alias, object) = Object::from_datagram(&datagram, DEFAULT_PRIORITY)?;
-        let mut aliases = peer.feeds.aliases.lock();
+        let mut aliases = feeds.aliases.lock();
         match aliases.live.get(&alias).and_then(|users| users.first()) {
             Some(feed) if feed.default_priority == DEFAULT_PRIORITY => feed.object(object, None)?,
             Some(feed) => feed.datagram(&datagram)?,

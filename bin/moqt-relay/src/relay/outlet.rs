@@ -2,7 +2,7 @@
 //! delays nobody: when its session's backlog is full it loses its own oldest streams.
 
 use super::lane::{Lane, Timeouts};
-use super::{peer::Peer, unique_id};
+use super::{id::unique_id, peer::Peer};
 use crate::wait_for;
 use crate::wire::object::{Object, Subgroup};
 use crate::wire::{GroupOrder, ResetCode, properties::DEFAULT_PRIORITY};
@@ -33,7 +33,7 @@ impl Outlet {
         Arc::new(Self {
             id: unique_id(),
             peer: peer.clone(),
-            alias: peer.next_alias.fetch_add(1, Ordering::Relaxed),
+            alias: peer.new_alias(),
             streams_opened: AtomicU64::new(0),
             lanes: Mutex::default(),
             running: AtomicUsize::new(0),

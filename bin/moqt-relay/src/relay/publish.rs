@@ -1,28 +1,21 @@
-//! Upstream subscriptions, whether a publisher offers one (PUBLISH) or the relay asks (SUBSCRIBE).
-//!
-//! They are always unfiltered and in Forward State 1, so that the cache is warm (§9.2).
+//! PUBLISH: a publisher offers a track without being asked.
 
-use super::track::{Ending, Snapshot, Supply};
-use super::{ANSWER_TIMEOUT, ingest::Binding, peer::Peer};
+use super::upstream::{Publisher, Upstream};
+use super::{registry::Registry, subscriber::Snapshot};
 use crate::session::Request;
 use crate::wire::params::{Params, key};
 use crate::wire::properties::TrackProperties;
-use crate::wire::{
-    DoneCode, Error, Message, Refusal, RefusalCode, Result, TrackName, message, request_ok,
-};
-use crate::{Either, either, timeout};
-use smol::future::FutureExt;
+use crate::wire::{Result, TrackName, message, request_ok};
 use std::sync::Arc;
-
-pub(super) const NO_ANSWER: Refusal =
-    Refusal::new(RefusalCode::Timeout, "the publisher did not answer");
 
 /// Serves a PUBLISH.
 pub(super) async fn accept(
-    peer: Arc<Peer>,
+    publisher: Publisher,
+    registry: &Registry,
     mut request: Request,
     publish: message::Publish,
 ) -> Result<()> {
+    let Publisher { peer, feeds } = publisher;
     let name = TrackName::new(publish.track_namespace, publish.track_name);
     let params = Params(publish.parameters);
     let properties = match TrackProperties::parse(publish.track_properties) {
@@ -31,167 +24,16 @@ pub(super) async fn accept(
     };
     let priority = properties.priority();
     let snapshot = Snapshot { largest: params.largest(), properties };
-    let registry = &peer.relay.registry;
     let supply =
         match registry.publish(&name, &peer, |supply, state| state.establish(supply, snapshot)) {
             Ok(supply) => supply,
             Err(refusal) => return request.refuse(refusal).await,
         };
-    let binding = peer.feeds.bind(publish.track_alias.into(), &supply.track, priority)?;
+    let binding = feeds.bind(publish.track_alias.into(), &supply.track, priority)?;
     request.send(&request_ok(Params::default())).await?;
-    let mut upstream =
-        Upstream { peer: &peer, request, supply, binding, pushed: true, updating: false };
+    let mut upstream = Upstream::new(&peer, request, supply, binding, true);
     if params.number(key::FORWARD) == Some(0) {
         upstream.update(key::FORWARD, 1).await?;
     }
     upstream.run().await
-}
-
-/// Subscribes to a track at a publisher of its namespace.
-pub(super) async fn pull(
-    peer: Arc<Peer>,
-    mut supply: Supply,
-    new_group: Option<u64>,
-) -> Result<()> {
-    let name = &supply.track.name;
-    let subscribe = Message::Subscribe(message::Subscribe {
-        request_id: peer.session.request_id(),
-        track_namespace: name.namespace.to_wire(),
-        track_name: name.name.clone(),
-        parameters: Params::default().with_number(key::NEW_GROUP_REQUEST, new_group).0,
-    });
-    let (request, ok) = match either(ask(&peer, &subscribe), supply.released()).await {
-        Either::Left(Ok((request, Message::SubscribeOk(ok)))) => (request, ok),
-        Either::Left(Ok((_, other))) => return Err(Error::unexpected(&other)),
-        Either::Left(Err(refusal)) => {
-            supply.refusal = refusal;
-            return Ok(());
-        }
-        Either::Right(()) => return Ok(()),
-    };
-    let properties = match TrackProperties::parse(ok.track_properties) {
-        Ok(properties) => Arc::new(properties),
-        Err(refusal) => {
-            supply.refusal = refusal;
-            return Ok(());
-        }
-    };
-    let priority = properties.priority();
-    let snapshot = Snapshot { largest: Params(ok.parameters).largest(), properties };
-    supply.track.lock().establish(&supply, snapshot);
-    let binding = peer.feeds.bind(ok.track_alias.into(), &supply.track, priority)?;
-    Upstream { peer: &peer, request, supply, binding, pushed: false, updating: false }.run().await
-}
-
-/// Sends a request to a publisher. Returns its answer, or what to tell the subscriber instead.
-pub(super) async fn ask(
-    peer: &Peer,
-    first: &Message,
-) -> std::result::Result<(Request, Message), Refusal> {
-    let exchange = async {
-        let mut request = peer.session.request(first).await?;
-        match request.reply().await? {
-            Message::RequestError(error) => {
-                if error.redirect.is_some_and(|redirect| !redirect.connect_uri.is_empty()) {
-                    return Err(Error::violation("a client's redirect has a URI"));
-                }
-                let code = RefusalCode::from_u64(error.error_code.into());
-                let code = code.filter(|&code| code != RefusalCode::Redirect);
-                Ok(Err(Refusal::new(
-                    code.unwrap_or(RefusalCode::InternalError),
-                    "the publisher refused",
-                )))
-            }
-            answer => Ok(Ok((request, answer))),
-        }
-    };
-    timeout(ANSWER_TIMEOUT, exchange).await.ok_or(NO_ANSWER)?.unwrap_or_else(|error| {
-        peer.session.close_if_violation(&error);
-        Err(super::registry::NO_PUBLISHER)
-    })
-}
-
-struct Upstream<'a> {
-    peer: &'a Peer,
-    request: Request,
-    supply: Supply,
-    binding: Binding<'a>,
-    pushed: bool,
-    /// Whether the publisher has yet to answer an update of ours.
-    updating: bool,
-}
-
-impl Upstream<'_> {
-    async fn run(mut self) -> Result<()> {
-        let done = match self.until_done().await {
-            Ok(Some(done)) => done,
-            Ok(None) => return Ok(()),
-            Err(error @ Error::Closed(_)) => {
-                // What arrived before the connection closed can still be read.
-                smol::future::yield_now().await;
-                self.binding.streams_closed().await;
-                return Err(error);
-            }
-            Err(error) => return Err(error),
-        };
-        self.binding.drain(done.stream_count.into()).await;
-        self.supply.ending = Ending {
-            code: DoneCode::from_u64(done.status_code.into()).unwrap_or(DoneCode::InternalError),
-            reason: String::from_utf8(done.reason_phrase).unwrap_or_default(),
-        };
-        drop((self.binding, self.supply));
-        self.request.finish().await;
-        Ok(())
-    }
-
-    /// The publisher's PUBLISH_DONE, or `None` if the track lets it go first.
-    async fn until_done(&mut self) -> Result<Option<message::PublishDone>> {
-        loop {
-            // One update at a time is within any MAX_REQUEST_UPDATES (§10.3.1.7).
-            let wanted = async {
-                if self.updating {
-                    std::future::pending::<()>().await;
-                }
-                self.supply.new_groups.recv().await.ok()
-            };
-            let wanted = wanted.or(async {
-                self.supply.released().await;
-                None
-            });
-            let message = match either(wanted, self.request.reply()).await {
-                Either::Left(Some(group)) => {
-                    self.update(key::NEW_GROUP_REQUEST, group).await?;
-                    continue;
-                }
-                Either::Left(None) => return Ok(None),
-                Either::Right(message) => message?,
-            };
-            let parameters = match message {
-                Message::PublishDone(done) => return Ok(Some(done)),
-                Message::PublishStateNotify(notify) => notify.parameters,
-                Message::RequestOk(ok) if self.updating && ok.track_properties.is_empty() => {
-                    self.updating = false;
-                    ok.parameters
-                }
-                // PUBLISH_DONE follows (§10.9.1).
-                Message::RequestError(_) if self.updating => continue,
-                update @ Message::RequestUpdate(_) if self.pushed => {
-                    self.peer.update(update)?;
-                    self.request.send(&request_ok(Params::default())).await?;
-                    continue;
-                }
-                other => return Err(Error::unexpected(&other)),
-            };
-            self.supply.track.lock().note_largest(Params(parameters).largest());
-        }
-    }
-
-    async fn update(&mut self, key: u64, value: u64) -> Result<()> {
-        self.updating = true;
-        let update = message::RequestUpdate {
-            request_id: self.peer.session.request_id(),
-            parameters: Params::default().with_number(key, value).0,
-        };
-        self.request.send(&Message::RequestUpdate(update)).await
-    }
 }

@@ -1,8 +1,8 @@
 //! Which tracks and namespaces exist, and who is waiting to hear of them (§9.5).
 
-use super::peer::Peer;
 use super::track::{Supply, Track, TrackState};
-use super::{Limits, publish, unique_id};
+use super::upstream::{self, Publisher};
+use super::{id::unique_id, limits::Limits, peer::Peer};
 use crate::budget::Budget;
 use crate::wire::{Namespace, Refusal, RefusalCode, TrackName};
 use parking_lot::Mutex;
@@ -12,9 +12,6 @@ use std::{sync::Arc, time::Duration};
 
 /// How long the cache of a track that has ended still answers FETCH.
 const RETENTION: Duration = Duration::from_secs(30);
-
-pub(super) const NO_PUBLISHER: Refusal =
-    Refusal::new(RefusalCode::DoesNotExist, "the track has no publisher");
 
 pub(super) struct Registry {
     limits: Limits,
@@ -27,7 +24,7 @@ struct Tables {
     tracks: BTreeMap<TrackName, Arc<Track>>,
     /// Tracks that have ended, kept for their caches.
     ended: BTreeMap<TrackName, Arc<Track>>,
-    announcements: BTreeMap<u64, (Namespace, Arc<Peer>)>,
+    announcements: BTreeMap<u64, (Namespace, Publisher)>,
     watchers: BTreeMap<u64, Watcher>,
 }
 
@@ -62,7 +59,9 @@ impl Registry {
         let announcers = tables.announcers(name);
         self.with_track(&mut tables, name, |track, state| {
             if !state.is_established() || !state.has_subscribers() {
-                announcers.iter().for_each(|peer| pull(peer, track, state, new_group));
+                for publisher in &announcers {
+                    pull(publisher, track, state, new_group);
+                }
             }
             join(track, state)
         })
@@ -127,14 +126,19 @@ impl Registry {
         }
         let announcers = tables.announcers(name);
         if !announcers.is_empty() {
-            return Some(Origin::Upstream(announcers));
+            let peers = announcers.into_iter().map(|publisher| publisher.peer);
+            return Some(Origin::Upstream(peers.collect()));
         }
         let past = current.filter(|track| track.lock().snapshot().is_some());
         past.or(tables.ended.get(name)).cloned().map(Origin::Track)
     }
 
-    /// Records a PUBLISH_NAMESPACE, and asks `peer` for the wanted tracks under it.
-    pub fn announce(&self, namespace: Namespace, peer: &Arc<Peer>) -> Result<Entry<'_>, Refusal> {
+    /// Records a PUBLISH_NAMESPACE, and asks `publisher` for the wanted tracks under it.
+    pub fn announce(
+        &self,
+        namespace: Namespace,
+        publisher: &Publisher,
+    ) -> Result<Entry<'_>, Refusal> {
         let mut tables = self.tables.lock();
         if tables.announcements.len() >= self.limits.max_tracks {
             return Err(Refusal::new(RefusalCode::ExcessiveLoad, "too many namespaces"));
@@ -142,12 +146,12 @@ impl Registry {
         for track in tables.tracks_under(&namespace) {
             let mut state = track.lock();
             if state.has_subscribers() {
-                pull(peer, track, &mut state, None);
+                pull(publisher, track, &mut state, None);
             }
         }
         tables.wake(Interest::Namespaces, &namespace);
         let id = unique_id();
-        tables.announcements.insert(id, (namespace, peer.clone()));
+        tables.announcements.insert(id, (namespace, publisher.clone()));
         Ok(Entry { registry: self, id })
     }
 
@@ -216,12 +220,14 @@ impl Drop for Entry<'_> {
 }
 
 impl Tables {
-    fn announcers(&self, name: &TrackName) -> Vec<Arc<Peer>> {
-        let matching = self
-            .announcements
-            .values()
-            .filter(|(prefix, peer)| name.namespace.starts_with(prefix) && peer.takes_requests());
-        let by_id: BTreeMap<_, _> = matching.map(|(_, peer)| (peer.id, peer.clone())).collect();
+    /// The sessions that have published a namespace above `name`, each once, oldest first.
+    fn announcers(&self, name: &TrackName) -> Vec<Publisher> {
+        let mut by_id = BTreeMap::new();
+        for (prefix, publisher) in self.announcements.values() {
+            if name.namespace.starts_with(prefix) && publisher.peer.takes_requests() {
+                by_id.insert(publisher.peer.id, publisher.clone());
+            }
+        }
         by_id.into_values().collect()
     }
 
@@ -265,9 +271,11 @@ impl Tables {
     }
 }
 
-/// Subscribes to `track` at `peer`, unless it already supplies it.
-fn pull(peer: &Arc<Peer>, track: &Arc<Track>, state: &mut TrackState, new_group: Option<u64>) {
+/// Subscribes to `track` at `publisher`, unless that already supplies it.
+fn pull(publisher: &Publisher, track: &Arc<Track>, state: &mut TrackState, new_group: Option<u64>) {
+    let peer = &publisher.peer;
     if !state.is_supplied_by(peer.id) {
-        peer.spawn(publish::pull(peer.clone(), state.add_upstream(track, peer, false), new_group));
+        let supply = state.add_upstream(track, peer, false);
+        peer.spawn(upstream::pull(publisher.clone(), supply, new_group));
     }
 }

@@ -1,7 +1,10 @@
 //! Downstream subscriptions, whether a subscriber asks (SUBSCRIBE) or the relay offers (PUBLISH).
 
-use super::track::{Ending, Notice, Snapshot, Track, TrackState};
-use super::{ANSWER_TIMEOUT, fetch, outlet::Outlet, peer::Peer};
+use super::fetch_response::{self, Job};
+use super::limits::{ANSWER_TIMEOUT, MAX_REQUEST_UPDATES};
+use super::subscriber::{Ending, Notice, Snapshot};
+use super::track::{Track, TrackState};
+use super::{outlet::Outlet, peer::Peer, refusals::NO_PUBLISHER, registry::Registry};
 use crate::session::Request;
 use crate::wire::params::{Params, key};
 use crate::wire::{
@@ -18,12 +21,11 @@ const MAX_RENDEZVOUS: Duration = Duration::from_secs(300);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most fill fetch streams open on one subscription.
 const MAX_FILLS: usize = 8;
-/// Updates are answered one by one, so only those that precede SUBSCRIBE_OK can pile up.
-pub(super) const MAX_REQUEST_UPDATES: usize = 16;
 
 /// Serves a SUBSCRIBE.
 pub(super) async fn subscribe(
-    peer: Arc<Peer>,
+    peer: &Arc<Peer>,
+    registry: &Registry,
     mut request: Request,
     subscribe: message::Subscribe,
 ) -> Result<()> {
@@ -33,9 +35,9 @@ pub(super) async fn subscribe(
     let new_group = params.number(key::NEW_GROUP_REQUEST);
     let joined = Selection::new(&params).and_then(|selection| {
         let fill = fill_selection(&selection, &params)?;
-        peer.relay.registry.subscribe(&name, new_group, |track, state| {
+        registry.subscribe(&name, new_group, |track, state| {
             new_group.into_iter().for_each(|group| state.request_new_group(group));
-            (Subscription::join(&peer, track, state, selection, rendezvous.is_some()), fill)
+            (Subscription::join(peer, track, state, selection, rendezvous.is_some()), fill)
         })
     });
     let (mut subscription, fill) = match joined {
@@ -130,10 +132,10 @@ impl Subscription {
         track: &Arc<Track>,
         state: &mut TrackState,
         selection: Selection,
-        patient: bool,
+        rendezvous: bool,
     ) -> Self {
         let outlet = Outlet::new(peer);
-        let notices = state.add_subscriber(outlet.clone(), selection.clone(), patient);
+        let notices = state.add_subscriber(outlet.clone(), selection.clone(), rendezvous);
         Self { track: track.clone(), outlet, selection, notices, fills: Vec::new() }
     }
 
@@ -182,7 +184,7 @@ impl Subscription {
                     Either::Right(message) => message?,
                 },
             };
-            let (id, params) = self.outlet.peer.update(update)?;
+            let (id, params) = self.outlet.peer.check_update(update)?;
             match self.update(id, &params) {
                 Ok(params) => request.send(&request_ok(params)).await?,
                 Err(refusal) => {
@@ -214,7 +216,7 @@ impl Subscription {
             match either(&mut closed, request.next()).await {
                 Either::Left(Some(())) => return Ok(ending),
                 Either::Left(None) => break,
-                Either::Right(update) => outlet.peer.update(update?)?,
+                Either::Right(update) => outlet.peer.check_update(update?)?,
             };
             request.send(&request_ok(Params::default())).await?;
         }
@@ -237,7 +239,7 @@ impl Subscription {
         if let Some(group) = params.number(key::NEW_GROUP_REQUEST) {
             state.request_new_group(group);
         }
-        let snapshot = state.snapshot().ok_or(super::registry::NO_PUBLISHER)?;
+        let snapshot = state.snapshot().ok_or(NO_PUBLISHER)?;
         drop(state);
         self.outlet
             .prioritise(selection.priority, selection.order.unwrap_or(snapshot.properties.order()));
@@ -250,8 +252,11 @@ impl Subscription {
         let Some((params, mut selection)) = fill else { return };
         let Some(span) = selection.fetch_span(snapshot.largest) else { return };
         selection.order.get_or_insert(snapshot.properties.order());
-        let job =
-            fetch::Job::new(request_id, selection, &params, span, snapshot.properties.clone());
-        self.fills.push(smol::spawn(fetch::fill(self.outlet.clone(), self.track.clone(), job)));
+        let job = Job::new(request_id, selection, &params, span, snapshot.properties.clone());
+        self.fills.push(smol::spawn(fetch_response::fill(
+            self.outlet.clone(),
+            self.track.clone(),
+            job,
+        )));
     }
 }

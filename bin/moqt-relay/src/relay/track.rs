@@ -2,20 +2,19 @@
 
 use super::cache::Cache;
 use super::outlet::Outlet;
+use super::refusals::{MALFORMED, NO_PUBLISHER};
+use super::subscriber::{Ending, Notice, Snapshot, Subscriber};
 use super::writers::{Source, WriterSet};
-use super::{peer::Peer, registry::NO_PUBLISHER, unique_id};
-use crate::filter::{Selection, Span};
+use super::{id::unique_id, peer::Peer};
+use crate::filter::Selection;
 use crate::ledger::{Claim, Dropped, Fault, PriorGaps, TrackEntry};
 use crate::wire::properties::{TrackProperties, property};
-use crate::wire::{DoneCode, Location, Refusal, RefusalCode, ResetCode, TrackName, object::Object};
+use crate::wire::{DoneCode, Location, Refusal, ResetCode, TrackName, object::Object};
 use crate::{budget::Budget, wait_for};
 use event_listener::Event;
 use parking_lot::{Mutex, MutexGuard};
-use smol::channel::{Receiver, Sender, bounded, unbounded};
+use smol::channel::{Receiver, Sender, bounded};
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Instant};
-
-pub(super) const MALFORMED: Refusal =
-    Refusal::new(RefusalCode::MalformedTrack, "the track is malformed");
 
 pub(super) struct Track {
     pub id: u64,
@@ -41,49 +40,6 @@ pub(super) struct TrackState {
     ending: Option<Ending>,
     ended: Option<Instant>,
     malformed: bool,
-}
-
-/// What SUBSCRIBE_OK and its like say of a track.
-#[derive(Clone)]
-pub(super) struct Snapshot {
-    pub largest: Option<Location>,
-    pub properties: Arc<TrackProperties>,
-}
-
-/// The content of a PUBLISH_DONE.
-#[derive(Clone)]
-pub(super) struct Ending {
-    pub code: DoneCode,
-    pub reason: String,
-}
-
-/// What a track tells the task of a subscription.
-pub(super) enum Notice {
-    Accepted(Snapshot),
-    Refused(Refusal),
-    Done(Ending),
-}
-
-pub(super) struct Subscriber {
-    pub outlet: Arc<Outlet>,
-    pub selection: Selection,
-    /// `None` until the track has a publisher.
-    span: Option<Span>,
-    /// Whether it waits for a publisher to appear (§10.2.6).
-    patient: bool,
-    notices: Sender<Notice>,
-}
-
-impl Subscriber {
-    /// Whether the Forward State and Location Filter let `at` through.
-    pub fn wants(&self, at: Location) -> bool {
-        self.selection.forward && self.span.is_some_and(|span| span.contains(at))
-    }
-
-    fn accept(&mut self, snapshot: Snapshot) {
-        self.span = Some(self.selection.span(snapshot.largest));
-        let _ = self.notices.try_send(Notice::Accepted(snapshot));
-    }
 }
 
 struct Upstream {
@@ -260,7 +216,7 @@ impl TrackState {
         self.note_largest(snapshot.largest);
         self.properties = Some(snapshot.properties.clone());
         let snapshot = Snapshot { largest: self.largest, ..snapshot };
-        for subscriber in self.subscribers.iter_mut().filter(|s| s.span.is_none()) {
+        for subscriber in self.subscribers.iter_mut().filter(|s| !s.is_accepted()) {
             subscriber.accept(snapshot.clone());
         }
     }
@@ -277,14 +233,13 @@ impl TrackState {
         &mut self,
         outlet: Arc<Outlet>,
         selection: Selection,
-        patient: bool,
+        rendezvous: bool,
     ) -> Receiver<Notice> {
-        let (notices, receiver) = unbounded();
-        let mut subscriber = Subscriber { outlet, selection, span: None, patient, notices };
+        let (mut subscriber, receiver) = Subscriber::new(outlet, selection, rendezvous);
         if let Some(snapshot) = self.snapshot().filter(|_| self.is_established()) {
             subscriber.accept(snapshot);
-        } else if self.upstreams.is_empty() && !patient {
-            let _ = subscriber.notices.try_send(Notice::Refused(NO_PUBLISHER));
+        } else if self.upstreams.is_empty() && !rendezvous {
+            subscriber.notify(Notice::Refused(NO_PUBLISHER));
             self.release_if_unwanted();
             return receiver;
         }
@@ -297,10 +252,10 @@ impl TrackState {
         let Some(subscriber) = self.subscribers.iter_mut().find(|s| s.outlet.id == id) else {
             return;
         };
-        if relocated {
-            subscriber.span = Some(selection.span(self.largest));
-        }
         subscriber.selection = selection.clone();
+        if relocated {
+            subscriber.locate(self.largest);
+        }
         if !selection.forward {
             self.writers.values_mut().for_each(|set| set.forget(id));
         }
@@ -337,11 +292,11 @@ impl TrackState {
     fn lose_publishers(&mut self, refusal: &Refusal) {
         self.subscribers.retain(|subscriber| {
             let notice = match &self.ending {
-                Some(ending) if subscriber.span.is_some() => Notice::Done(ending.clone()),
-                None if subscriber.patient && is_passing(refusal) => return true,
+                Some(ending) if subscriber.is_accepted() => Notice::Done(ending.clone()),
+                None if subscriber.waits_after(refusal) => return true,
                 _ => Notice::Refused(refusal.clone()),
             };
-            let _ = subscriber.notices.try_send(notice);
+            subscriber.notify(notice);
             false
         });
         self.release_if_unwanted();
@@ -408,9 +363,4 @@ impl TrackState {
         }
         Ok(())
     }
-}
-
-/// Whether another publisher might yet supply what one refused.
-fn is_passing(refusal: &Refusal) -> bool {
-    !matches!(refusal.code, RefusalCode::UnsupportedExtension | RefusalCode::MalformedTrack)
 }

@@ -1,7 +1,7 @@
 //! The downstream streams of one Subgroup: when they continue, end, or start afresh (§11.4.3).
 
 use super::lane::{Lane, Timeouts};
-use super::track::Subscriber;
+use super::subscriber::Subscriber;
 use crate::ledger::{PriorGaps, TrackEntry};
 use crate::wire::Location;
 use crate::wire::object::{Object, Subgroup};

@@ -1,0 +1,131 @@
+//! Accepts a session's streams, and hands each to the code for its kind.
+
+#![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
+
+use super::{control::Control, limits::Limits, peer::Peer, registry::Registry};
+use super::{discovery, fetch, ingest, publish, subscribe};
+use super::{shutdown::Shutdown, upstream::Publisher};
+use crate::session::Request;
+use crate::wire::fetch::{FETCH_STREAM, FetchReader};
+use crate::wire::object::{Intake, SubgroupReader};
+use crate::wire::{Error, Message, Namespace, Reader, Refusal, RefusalCode, Result, message};
+use moqtap_codec::draft20::data_stream::PADDING_STREAM_TYPE;
+use smol::future::FutureExt;
+use std::sync::Arc;
+
+const SETUP_STREAM: u64 = message::MessageType::Setup as u64;
+
+/// What all sessions share.
+pub(super) struct Shared {
+    pub limits: Limits,
+    pub registry: Registry,
+    pub shutdown: Shutdown,
+}
+
+/// The receiving side of one session.
+struct Dispatcher {
+    relay: Arc<Shared>,
+    peer: Arc<Peer>,
+    control: Control,
+    /// The tracks that the peer sends, by alias.
+    feeds: Arc<ingest::Feeds>,
+    intake: Intake,
+    /// Separate from `intake`, so that fetches cannot crowd out live Objects.
+    fetch_intake: Intake,
+}
+
+/// Serves a session until it closes.
+pub(super) async fn serve(relay: Arc<Shared>, connection: quinn::Connection) {
+    let peer = Arc::new(Peer::new(connection, &relay.limits));
+    let dispatcher = Arc::new(Dispatcher {
+        peer: peer.clone(),
+        control: Control::new(peer.clone()),
+        feeds: Arc::default(),
+        intake: Intake::new(relay.limits.max_object_size),
+        fetch_intake: Intake::new(relay.limits.max_object_size),
+        relay: relay.clone(),
+    });
+    // Each loop ends with the connection, after handing on what had already arrived.
+    peer.spawn(dispatcher.clone().accept_streams());
+    peer.spawn(dispatcher.clone().accept_requests());
+    peer.spawn(ingest::datagrams(peer.session.connection.clone(), dispatcher.feeds.clone()));
+    let closed = async { Err(peer.session.connection.closed().await.into()) };
+    if let Err(error) = closed.or(dispatcher.control.write(&relay.shutdown)).await {
+        peer.session.close_if_violation(&error);
+        log::debug!("session {} ended: {error}", peer.session.connection.stable_id());
+    }
+}
+
+impl Dispatcher {
+    async fn accept_streams(self: Arc<Self>) -> Result<()> {
+        loop {
+            let reader = Reader::new(self.peer.session.connection.accept_uni().await?);
+            self.peer.spawn(self.clone().stream(reader));
+        }
+    }
+
+    async fn stream(self: Arc<Self>, mut reader: Reader) -> Result<()> {
+        match reader.stream_type().await? {
+            None => Ok(()),
+            Some(SETUP_STREAM) => self.control.read(reader).await,
+            Some(PADDING_STREAM_TYPE) => reader.discard().await,
+            Some(FETCH_STREAM) => {
+                let stream = FetchReader::new(reader, self.fetch_intake.clone()).await?;
+                self.peer.deliver_fetch(stream);
+                Ok(())
+            }
+            Some(_) => {
+                let stream = SubgroupReader::new(reader, self.intake.clone()).await?;
+                ingest::subgroup(&self.feeds, stream).await
+            }
+        }
+    }
+
+    async fn accept_requests(self: Arc<Self>) -> Result<()> {
+        self.control.ready().await?;
+        loop {
+            let request = Request::new(self.peer.session.connection.accept_bi().await?);
+            self.peer.spawn(self.clone().request(request));
+        }
+    }
+
+    async fn request(self: Arc<Self>, mut request: Request) -> Result<()> {
+        let Some(first) = request.reader.message().await? else { return Ok(()) };
+        let (id, namespace, parameters) = match &first {
+            Message::Subscribe(m) => (m.request_id, &m.track_namespace, &m.parameters),
+            Message::Publish(m) => (m.request_id, &m.track_namespace, &m.parameters),
+            Message::Fetch(m) => (m.request_id, &m.track_namespace, &m.parameters),
+            Message::TrackStatus(m) => (m.request_id, &m.track_namespace, &m.parameters),
+            Message::PublishNamespace(m) => (m.request_id, &m.track_namespace, &m.parameters),
+            Message::SubscribeNamespace(m) => (m.request_id, &m.namespace_prefix, &m.parameters),
+            Message::SubscribeTracks(m) => (m.request_id, &m.namespace_prefix, &m.parameters),
+            other => return Err(Error::unexpected(other)),
+        };
+        self.peer.session.check_request(id, parameters)?;
+        if self.relay.shutdown.has_begun() {
+            return request.refuse(Refusal::new(RefusalCode::GoingAway, "shutting down")).await;
+        }
+        if Namespace::from(namespace.clone()).is_reserved() {
+            let refusal = Refusal::new(RefusalCode::DoesNotExist, "the namespace is reserved");
+            return request.refuse(refusal).await;
+        }
+        let (peer, registry) = (&self.peer, &self.relay.registry);
+        let publisher = || Publisher { peer: peer.clone(), feeds: self.feeds.clone() };
+        // Boxed, or every request would take as much memory as the largest kind.
+        match first {
+            Message::Subscribe(m) => subscribe::subscribe(peer, registry, request, m).boxed(),
+            Message::Publish(m) => publish::accept(publisher(), registry, request, m).boxed(),
+            Message::Fetch(m) => fetch::fetch(peer, registry, request, m).boxed(),
+            Message::TrackStatus(m) => discovery::track_status(registry, request, m).boxed(),
+            Message::PublishNamespace(m) => {
+                discovery::publish_namespace(publisher(), registry, request, m).boxed()
+            }
+            Message::SubscribeNamespace(m) => {
+                discovery::namespaces(peer, registry, request, m).boxed()
+            }
+            Message::SubscribeTracks(m) => discovery::tracks(peer, registry, request, m).boxed(),
+            other => return Err(Error::unexpected(&other)),
+        }
+        .await
+    }
+}

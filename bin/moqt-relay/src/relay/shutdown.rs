@@ -1,0 +1,29 @@
+//! The signal that tells every session that the relay is going away (§3.6).
+
+use crate::wait_for;
+use event_listener::Event;
+use std::{sync::OnceLock, time::Duration};
+
+#[derive(Default)]
+pub(super) struct Shutdown {
+    /// The time that sessions are given to leave.
+    grace: OnceLock<Duration>,
+    begun: Event,
+}
+
+impl Shutdown {
+    /// Only the first call sets the grace period.
+    pub fn begin(&self, grace: Duration) {
+        self.grace.get_or_init(|| grace);
+        self.begun.notify(usize::MAX);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.grace.get().is_some()
+    }
+
+    /// Waits until it has begun, and returns the grace period.
+    pub async fn wait(&self) -> Duration {
+        wait_for(&self.begun, || self.grace.get().copied()).await
+    }
+}

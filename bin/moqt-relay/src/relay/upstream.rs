@@ -1,0 +1,157 @@
+//! Upstream subscriptions, whether a publisher offers one (PUBLISH) or the relay asks (SUBSCRIBE).
+//!
+//! They are always unfiltered and in Forward State 1, so that the cache is warm (§9.2).
+
+use super::ingest::{Binding, Feeds};
+use super::subscriber::{Ending, Snapshot};
+use super::{peer::Peer, track::Supply};
+use crate::session::Request;
+use crate::wire::params::{Params, key};
+use crate::wire::properties::TrackProperties;
+use crate::wire::{DoneCode, Error, Message, Result, message, request_ok};
+use crate::{Either, either};
+use smol::future::FutureExt;
+use std::sync::Arc;
+
+/// A session in its role as a publisher.
+#[derive(Clone)]
+pub(super) struct Publisher {
+    pub peer: Arc<Peer>,
+    pub feeds: Arc<Feeds>,
+}
+
+/// Subscribes to a track at a publisher of its namespace.
+pub(super) async fn pull(
+    publisher: Publisher,
+    mut supply: Supply,
+    new_group: Option<u64>,
+) -> Result<()> {
+    let Publisher { peer, feeds } = publisher;
+    let name = &supply.track.name;
+    let subscribe = Message::Subscribe(message::Subscribe {
+        request_id: peer.session.request_id(),
+        track_namespace: name.namespace.to_wire(),
+        track_name: name.name.clone(),
+        parameters: Params::default().with_number(key::NEW_GROUP_REQUEST, new_group).0,
+    });
+    let (request, ok) = match either(peer.ask(&subscribe), supply.released()).await {
+        Either::Left(Ok((request, Message::SubscribeOk(ok)))) => (request, ok),
+        Either::Left(Ok((_, other))) => return Err(Error::unexpected(&other)),
+        Either::Left(Err(refusal)) => {
+            supply.refusal = refusal;
+            return Ok(());
+        }
+        Either::Right(()) => return Ok(()),
+    };
+    let properties = match TrackProperties::parse(ok.track_properties) {
+        Ok(properties) => Arc::new(properties),
+        Err(refusal) => {
+            supply.refusal = refusal;
+            return Ok(());
+        }
+    };
+    let priority = properties.priority();
+    let snapshot = Snapshot { largest: Params(ok.parameters).largest(), properties };
+    supply.track.lock().establish(&supply, snapshot);
+    let binding = feeds.bind(ok.track_alias.into(), &supply.track, priority)?;
+    Upstream::new(&peer, request, supply, binding, false).run().await
+}
+
+/// An established upstream subscription.
+pub(super) struct Upstream<'a> {
+    peer: &'a Peer,
+    request: Request,
+    supply: Supply,
+    binding: Binding<'a>,
+    /// Whether it came by PUBLISH, which lets the publisher send updates.
+    pushed: bool,
+    /// Whether the publisher has yet to answer an update of ours.
+    updating: bool,
+}
+
+impl<'a> Upstream<'a> {
+    pub fn new(
+        peer: &'a Peer,
+        request: Request,
+        supply: Supply,
+        binding: Binding<'a>,
+        pushed: bool,
+    ) -> Self {
+        Self { peer, request, supply, binding, pushed, updating: false }
+    }
+
+    /// Serves the request stream until the publisher or the track ends the subscription.
+    pub async fn run(mut self) -> Result<()> {
+        let done = match self.until_done().await {
+            Ok(Some(done)) => done,
+            Ok(None) => return Ok(()),
+            Err(error @ Error::Closed(_)) => {
+                // What arrived before the connection closed can still be read.
+                smol::future::yield_now().await;
+                self.binding.streams_closed().await;
+                return Err(error);
+            }
+            Err(error) => return Err(error),
+        };
+        self.binding.drain(done.stream_count.into()).await;
+        self.supply.ending = Ending {
+            code: DoneCode::from_u64(done.status_code.into()).unwrap_or(DoneCode::InternalError),
+            reason: String::from_utf8(done.reason_phrase).unwrap_or_default(),
+        };
+        drop((self.binding, self.supply));
+        self.request.finish().await;
+        Ok(())
+    }
+
+    /// The publisher's PUBLISH_DONE, or `None` if the track lets it go first.
+    async fn until_done(&mut self) -> Result<Option<message::PublishDone>> {
+        loop {
+            // One update at a time is within any MAX_REQUEST_UPDATES (§10.3.1.7).
+            let wanted = async {
+                if self.updating {
+                    std::future::pending::<()>().await;
+                }
+                self.supply.new_groups.recv().await.ok()
+            };
+            let wanted = wanted.or(async {
+                self.supply.released().await;
+                None
+            });
+            let message = match either(wanted, self.request.reply()).await {
+                Either::Left(Some(group)) => {
+                    self.update(key::NEW_GROUP_REQUEST, group).await?;
+                    continue;
+                }
+                Either::Left(None) => return Ok(None),
+                Either::Right(message) => message?,
+            };
+            let parameters = match message {
+                Message::PublishDone(done) => return Ok(Some(done)),
+                Message::PublishStateNotify(notify) => notify.parameters,
+                Message::RequestOk(ok) if self.updating && ok.track_properties.is_empty() => {
+                    self.updating = false;
+                    ok.parameters
+                }
+                // PUBLISH_DONE follows (§10.9.1).
+                Message::RequestError(_) if self.updating => continue,
+                update @ Message::RequestUpdate(_) if self.pushed => {
+                    self.peer.check_update(update)?;
+                    self.request.send(&request_ok(Params::default())).await?;
+                    continue;
+                }
+                other => return Err(Error::unexpected(&other)),
+            };
+            self.supply.track.lock().note_largest(Params(parameters).largest());
+        }
+    }
+
+    /// Sends a REQUEST_UPDATE with one parameter.
+    pub async fn update(&mut self, key: u64, value: u64) -> Result<()> {
+        self.updating = true;
+        let update = message::RequestUpdate {
+            request_id: self.peer.session.request_id(),
+            parameters: Params::default().with_number(key, value).0,
+        };
+        self.request.send(&Message::RequestUpdate(update)).await
+    }
+}
