@@ -47,9 +47,10 @@ impl Client {
     /// Connects and exchanges SETUP.
     pub async fn connect(address: SocketAddr, host: &str, trust: &Trust) -> io::Result<Self> {
         let (endpoint, connection) = dial(address, host, trust).await?;
-        let authority = match host.contains(':') {
-            true => format!("[{host}]:{}", address.port()),
-            false => format!("{host}:{}", address.port()),
+        let authority = if host.contains(':') {
+            format!("[{host}]:{}", address.port())
+        } else {
+            format!("{host}:{}", address.port())
         };
         Self::set_up(endpoint, Session::new(connection), authority).await.map_err(io::Error::other)
     }

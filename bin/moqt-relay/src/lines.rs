@@ -178,8 +178,12 @@ impl<'a> Streams<'a> {
             }
             Ok(())
         };
-        smol::spawn(async move { print_all.await.map_err(|error| report.try_send(error)) })
-            .detach();
+        smol::spawn(async move {
+            if let Err(error) = print_all.await {
+                let _ = report.try_send(error);
+            }
+        })
+        .detach();
     }
 
     /// The next error that ends the command. A reset stream only earns a warning.
@@ -189,8 +193,11 @@ impl<'a> Streams<'a> {
 
     async fn finish(mut self) -> Result<(), Error> {
         drop(self.report);
-        let failure = next_failure(&self.failures, &mut self.cut_short).await;
-        failure.or(self.cut_short.then_some(Error::Incomplete)).map_or(Ok(()), Err)
+        match next_failure(&self.failures, &mut self.cut_short).await {
+            Some(error) => Err(error),
+            None if self.cut_short => Err(Error::Incomplete),
+            None => Ok(()),
+        }
     }
 }
 

@@ -79,7 +79,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let filter = env_logger::Env::default().default_filter_or("moqt_relay=info");
     env_logger::Builder::from_env(filter).format_target(false).init();
-    // On the executor's thread with every other task: waking one from another thread is dear.
+    // Spawned, so that it shares the executor's thread: waking a task across threads is slow.
     let outcome = smol::future::block_on(smol::spawn(async {
         match cli.command {
             None => serve(cli.serve).await,
@@ -89,10 +89,13 @@ fn main() -> ExitCode {
             }
         }
     }));
-    if let Err(error) = &outcome {
-        eprintln!("moqt-relay: {error}");
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("moqt-relay: {error}");
+            ExitCode::FAILURE
+        }
     }
-    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 async fn serve(options: Serve) -> Outcome {
@@ -108,8 +111,10 @@ async fn serve(options: Serve) -> Outcome {
     }
     signals.next().await;
     log::info!("sent GOAWAY; closing within {} s, or at another signal", options.grace);
-    let impatient = async { drop(signals.next().await) };
-    relay.go_away(Duration::from_secs(options.grace.into())).or(impatient).await;
+    let second_signal = async {
+        signals.next().await;
+    };
+    relay.go_away(Duration::from_secs(options.grace.into())).or(second_signal).await;
     relay.close().await;
     Ok(())
 }

@@ -64,7 +64,9 @@ mod tests {
     #[test]
     fn forgets_its_lowest_run_when_full() {
         let mut set = RangeSet::default();
-        (0..=MAX_RUNS as u64).for_each(|n| set.insert(2 * n, 2 * n));
+        for n in 0..=MAX_RUNS as u64 {
+            set.insert(2 * n, 2 * n);
+        }
         assert_eq!((set.0.len(), set.contains(0), set.contains(2)), (MAX_RUNS, false, true));
     }
 }

@@ -91,19 +91,21 @@ impl TrackEntry {
     /// another path, and a lower value can only clear a FIRST_OBJECT flag.
     pub fn admit(&mut self, object: &Object, gaps: PriorGaps) -> Claim {
         let at = object.location;
-        let claim = match self.judge(at, gaps) {
-            claim @ (Claim::Malformed(_) | Claim::Drop(Dropped::InGap)) => return claim,
-            _ if let Err(fault) = self.check_shape(object) => return Claim::Malformed(fault),
-            _ => self.claim_delivered(at.group, at.object, gaps),
-        };
-        let record = self.groups.get_mut(&at.group);
-        if claim != Claim::Fresh {
-            record.into_iter().for_each(|record| record.note_subgroup(object));
+        if let claim @ (Claim::Malformed(_) | Claim::Drop(Dropped::InGap)) = self.judge(at, gaps) {
             return claim;
         }
-        if let Some(record) = record {
+        if let Err(fault) = self.check_shape(object) {
+            return Claim::Malformed(fault);
+        }
+        let claim = self.claim_delivered(at.group, at.object, gaps);
+        if let Some(record) = self.groups.get_mut(&at.group) {
             record.note_subgroup(object);
-            record.note_extent(object);
+            if claim == Claim::Fresh {
+                record.note_extent(object);
+            }
+        }
+        if claim != Claim::Fresh {
+            return claim;
         }
         match object.status {
             Status::Normal => self.highest = self.highest.max(Some(at)),
@@ -221,7 +223,10 @@ impl TrackEntry {
     /// The record of `group`, moving the window up if need be. `None` below the window.
     fn record_of(&mut self, group: u64) -> Option<&mut Group> {
         if self.groups.len() >= WINDOW && !self.groups.contains_key(&group) {
-            self.groups.first_entry().filter(|lowest| *lowest.key() < group)?.remove();
+            if Some(group) < self.window_start() {
+                return None;
+            }
+            self.groups.pop_first();
         }
         Some(self.groups.entry(group).or_default())
     }

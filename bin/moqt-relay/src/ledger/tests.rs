@@ -24,7 +24,9 @@ fn status(group: u64, subgroup: u64, id: u64, status: Status) -> Object {
 
 fn ledger_of(objects: &[Object]) -> TrackEntry {
     let mut ledger = TrackEntry::default();
-    objects.iter().for_each(|object| assert_eq!(ledger.admit(object, NONE), Fresh));
+    for object in objects {
+        assert_eq!(ledger.admit(object, NONE), Fresh);
+    }
     ledger
 }
 

@@ -90,7 +90,9 @@ mod tests {
         let space = Arc::new(Budget::new(5 * one));
         let [mut a, mut b] = [(); 2].map(|()| Cache::new(space.clone(), 3 * one));
         for cache in [&mut a, &mut b] {
-            (0..6).for_each(|group| cache.insert(object(group), Some(0)));
+            for group in 0..6 {
+                cache.insert(object(group), Some(0));
+            }
         }
         assert_eq!((groups(&a), groups(&b)), (vec![3, 4, 5], vec![4, 5]));
         drop(a);

@@ -1,7 +1,7 @@
 //! Namespace publication and discovery (§6), and TRACK_STATUS (§10.15).
 
 use super::refusals::{MALFORMED, NO_PUBLISHER};
-use super::registry::{Entry, Interest, Origin, Registry};
+use super::registry::{Interest, Origin, Registration, Registry};
 use super::{peer::Peer, subscribe, subscriber::Snapshot, upstream::Publisher};
 use crate::session::Request;
 use crate::wire::params::Params;
@@ -18,8 +18,8 @@ pub(super) async fn publish_namespace(
     mut request: Request,
     publish: message::PublishNamespace,
 ) -> Result<()> {
-    let _entry = match registry.announce(publish.track_namespace.into(), &publisher) {
-        Ok(entry) => entry,
+    let _registration = match registry.announce(publish.track_namespace.into(), &publisher) {
+        Ok(registration) => registration,
         Err(refusal) => return request.refuse(refusal).await,
     };
     loop {
@@ -34,7 +34,7 @@ struct Watch<'a> {
     request: Request,
     prefix: Namespace,
     selection: Selection,
-    entry: Entry<'a>,
+    registration: Registration<'a>,
     changes: Receiver<()>,
 }
 
@@ -50,12 +50,15 @@ impl<'a> Watch<'a> {
     ) -> Result<Option<Self>> {
         let accepted = Selection::new(params)
             .and_then(|selection| Ok((selection, registry.watch(peer.id, interest, &prefix)?)));
-        let (selection, (entry, changes)) = match accepted {
+        let (selection, (registration, changes)) = match accepted {
             Ok(accepted) => accepted,
-            Err(refusal) => return request.refuse(refusal).await.map(|()| None),
+            Err(refusal) => {
+                request.refuse(refusal).await?;
+                return Ok(None);
+            }
         };
         request.send(&request_ok(Params::default())).await?;
-        Ok(Some(Self { peer, request, prefix, selection, entry, changes }))
+        Ok(Some(Self { peer, request, prefix, selection, registration, changes }))
     }
 
     /// Waits until what matches may have changed. `None` if an update was refused, which ends the
@@ -66,8 +69,9 @@ impl<'a> Watch<'a> {
         };
         let (_, params) = self.peer.check_update(message?)?;
         if let Err(refusal) = self.update(&params) {
-            drop(self.entry);
-            return self.request.refuse(refusal).await.map(|()| None);
+            drop(self.registration);
+            self.request.refuse(refusal).await?;
+            return Ok(None);
         }
         self.request.send(&request_ok(Params::default())).await?;
         Ok(Some(self))
@@ -76,15 +80,15 @@ impl<'a> Watch<'a> {
     fn update(&mut self, params: &Params) -> std::result::Result<(), Refusal> {
         self.selection = self.selection.updated(params)?;
         if let Some(prefix) = params.prefix() {
-            self.entry.move_to(&prefix)?;
+            self.registration.move_to(&prefix)?;
             self.prefix = prefix;
         }
         Ok(())
     }
 }
 
-/// Serves a SUBSCRIBE_NAMESPACE. It sends the difference from what it has said, so a reader that
-/// is slow makes no queue grow.
+/// Serves a SUBSCRIBE_NAMESPACE. It sends the difference from what it last sent, so that nothing
+/// has to be queued for a slow reader.
 pub(super) async fn namespaces(
     peer: &Peer,
     registry: &Registry,
@@ -124,7 +128,8 @@ pub(super) async fn tracks(
     let mut offered = BTreeSet::new();
     while let Some(mut watch) = next {
         let tracks = registry.tracks_under(&watch.prefix);
-        offered = &offered & &tracks.iter().map(|track| track.id).collect();
+        let current: BTreeSet<_> = tracks.iter().map(|track| track.id).collect();
+        offered.retain(|id| current.contains(id));
         for track in tracks.iter().filter(|_| peer.takes_requests()) {
             let due = {
                 let state = track.lock();
@@ -151,6 +156,7 @@ pub(super) async fn tracks(
                 watch.request.send(&Message::PublishSkipped(skipped)).await?;
             }
         }
+        // Holding these while we wait would keep the caches of ended tracks in memory.
         drop(tracks);
         next = watch.changed().await?;
     }

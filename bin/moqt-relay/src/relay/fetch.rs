@@ -1,6 +1,6 @@
 //! FETCH (§10.13): finding who can answer it, and serving its request stream.
 
-use super::fetch_response::{Job, Supplier, order_of, promptly, respond};
+use super::fetch_response::{Job, Supplier, order_of, respond, unless_stalled};
 use super::refusals::{MALFORMED, NO_PUBLISHER};
 use super::registry::{Origin, Registry};
 use super::{fetch_upstream::UpstreamFetch, peer::Peer};
@@ -36,8 +36,9 @@ pub(super) async fn fetch(
         parameters: Vec::new(),
         track_properties: job.properties.for_request(&params),
     };
-    promptly(stall, request.send(&Message::FetchOk(ok))).await?;
-    let stream = promptly(stall, async { Ok(peer.session.connection.open_uni().await?) }).await?;
+    unless_stalled(stall, request.send(&Message::FetchOk(ok))).await?;
+    let stream =
+        unless_stalled(stall, async { Ok(peer.session.connection.open_uni().await?) }).await?;
     let priority = job.priority.clone();
     let mut response = Box::pin(respond(stream, stall, job, supplier));
     while let Either::Right(message) = either(&mut response, request.next()).await {
@@ -45,7 +46,7 @@ pub(super) async fn fetch(
         if let Some(new) = update.number(key::SUBSCRIBER_PRIORITY).and_then(|p| p.try_into().ok()) {
             priority.store(new, Ordering::Relaxed);
         }
-        promptly(stall, request.send(&request_ok(Params::default()))).await?;
+        unless_stalled(stall, request.send(&request_ok(Params::default()))).await?;
     }
     request.finish().await;
     Ok(())

@@ -25,7 +25,7 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(2);
 
 const STALLED: Error = Error::Cancelled(ResetCode::TooFarBehind as u64);
 
-/// The terms of one response.
+/// What one response is to contain.
 pub(super) struct Job {
     request_id: u64,
     selection: Selection,
@@ -72,8 +72,8 @@ pub(super) async fn fill(outlet: Arc<Outlet>, track: Arc<Track>, job: Job) {
     respond(stream, outlet.peer.max_fetch_stall, job, Supplier::Track(track)).await;
 }
 
-/// Waits for a fetcher, which may be holding up a publisher's stream.
-pub(super) async fn promptly<T>(
+/// Limits a wait for the fetcher, since a stalled one would hold up a publisher's stream.
+pub(super) async fn unless_stalled<T>(
     limit: Duration,
     step: impl Future<Output = Result<T>>,
 ) -> Result<T> {
@@ -126,13 +126,14 @@ impl Drop for Response {
     }
 }
 
-/// What comes next in a recorded Group, and the last Object ID that it accounts for.
+/// What comes next in a recorded Group.
 enum Step {
     Object(Arc<Object>),
     Absent,
     Unknown,
 }
 
+/// The step at `from`, and the last Object ID that it accounts for.
 fn step(state: &TrackState, from: Location, max_age: Option<Duration>) -> (Step, u64) {
     let cached = state.cache.first_from(from);
     let before_cached = cached.map_or(u64::MAX, |next| next.location.object.saturating_sub(1));
@@ -165,7 +166,7 @@ fn step(state: &TrackState, from: Location, max_age: Option<Duration>) -> (Step,
 
 impl Response {
     async fn relay_whole(&mut self, upstream: UpstreamFetch) -> Result<()> {
-        promptly(self.stall, self.writer.start(self.job.request_id)).await?;
+        unless_stalled(self.stall, self.writer.start(self.job.request_id)).await?;
         let span = self.job.span;
         self.pipe(upstream, span).await
     }
@@ -173,7 +174,7 @@ impl Response {
     /// Walks the range one run of Groups at a time, so that it pins no more of the cache than the
     /// Object it is writing.
     async fn serve(&mut self, track: &Track) -> Result<()> {
-        promptly(self.stall, self.writer.start(self.job.request_id)).await?;
+        unless_stalled(self.stall, self.writer.start(self.job.request_id)).await?;
         let (whole, ascending) = (self.job.span, self.job.order() == GroupOrder::Ascending);
         let mut publishers = track.lock().publishers();
         let mut next = Some(if ascending { whole.start.group } else { whole.end.group });
@@ -226,17 +227,18 @@ impl Response {
     ) -> Result<()> {
         let (fields, order) = (span.fields(), self.job.order());
         while let Some(publisher) = publishers.last() {
-            match self.wait(UpstreamFetch::start(publisher, &track.name, &fields, order)).await {
-                Some(Ok(upstream)) => return self.pipe(upstream, span).await,
-                Some(Err(_)) | None => publishers.pop(),
-            };
+            let start = UpstreamFetch::start(publisher, &track.name, &fields, order);
+            if let Some(Ok(upstream)) = self.wait(start).await {
+                return self.pipe(upstream, span).await;
+            }
+            publishers.pop();
         }
         self.give_up(span).await
     }
 
     /// Copies the records inside `span`, and marks what the publisher leaves unaccounted for.
     async fn pipe(&mut self, mut upstream: UpstreamFetch, span: Span) -> Result<()> {
-        // A publisher that is behind another says nothing of what lies past its End Location.
+        // This publisher may have less than the range, so what lies past its End Location is unknown.
         let (order, end) = (self.job.order(), upstream.end);
         let behind = end < span.end && !upstream.end_of_track;
         let unknown_tail = behind.then_some(match order {
@@ -293,7 +295,7 @@ impl Response {
     }
 
     async fn end_of_range(&mut self, missing: Missing, through: Location) -> Result<()> {
-        promptly(self.stall, self.writer.end_of_range(missing, through)).await
+        unless_stalled(self.stall, self.writer.end_of_range(missing, through)).await
     }
 
     async fn write(&mut self, object: &Object) -> Result<()> {
@@ -301,9 +303,9 @@ impl Response {
             return Ok(());
         }
         let subscriber = self.job.priority.load(Ordering::Relaxed);
-        // One above live streams that rank alike: fills go first (§7.2).
+        // Plus one, so that it goes before a live stream of the same priority (§7.2).
         let _ =
             self.writer.stream.set_priority(stream_priority(subscriber, object.priority, 0, 0) + 1);
-        promptly(self.stall, self.writer.object(object)).await
+        unless_stalled(self.stall, self.writer.object(object)).await
     }
 }

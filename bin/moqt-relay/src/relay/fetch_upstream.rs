@@ -94,7 +94,8 @@ impl UpstreamFetch {
         Err(NO_PUBLISHER)
     }
 
-    /// The next record, or `None` at the end. An error is the publisher's, and has been dealt with.
+    /// The next record, or `None` at the end. A violation closes the publisher's session here,
+    /// so the caller must not blame its own peer for an error.
     pub async fn next(&mut self) -> Result<Option<Record>> {
         let outcome = self.read().await;
         outcome.inspect_err(|error| self.slot.peer.session.close_if_violation(error))

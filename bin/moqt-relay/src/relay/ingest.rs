@@ -49,9 +49,16 @@ pub(super) struct Feeds {
 struct Aliases {
     /// Subscriptions to one track may share an alias; data goes to the oldest.
     live: HashMap<u64, Vec<Arc<Feed>>>,
-    /// Those lately in use, whose late data is dropped without waiting.
+    /// Aliases that were recently in use, whose late data is dropped without waiting.
     retired: VecDeque<u64>,
-    early_datagrams: VecDeque<(u64, Bytes, Instant)>,
+    early_datagrams: VecDeque<EarlyDatagram>,
+}
+
+/// A datagram that overtook the message which names its alias.
+struct EarlyDatagram {
+    alias: u64,
+    bytes: Bytes,
+    received: Instant,
 }
 
 /// A Track Alias in use. Dropping it stops the subscription's streams.
@@ -90,11 +97,12 @@ impl Feeds {
         let binding = Binding { feeds: self, alias, feed };
         aliases.retired.retain(|&old| old != alias);
         let early = std::mem::take(&mut aliases.early_datagrams);
-        let (own, others): (VecDeque<_>, _) = early.into_iter().partition(|held| held.0 == alias);
+        let (own, others): (VecDeque<_>, _) =
+            early.into_iter().partition(|held| held.alias == alias);
         aliases.early_datagrams = others;
         // Under the lock, so that no later datagram overtakes these.
-        let mut recent = own.iter().filter(|held| held.2.elapsed() < REORDERING);
-        let outcome = recent.try_for_each(|held| binding.feed.datagram(&held.1));
+        let mut recent = own.iter().filter(|held| held.received.elapsed() < REORDERING);
+        let outcome = recent.try_for_each(|held| binding.feed.datagram(&held.bytes));
         drop(aliases);
         self.added.notify(usize::MAX);
         outcome.map(|()| binding)
@@ -173,7 +181,7 @@ pub(super) async fn subgroup(feeds: &Feeds, mut stream: SubgroupReader) -> Resul
         let mut burst = 0u8;
         while let Some(object) = stream.next().await? {
             feed.object(object, Some(&mut source))?;
-            // A publisher with much buffered must not keep the writers from running.
+            // Reading buffered data never waits, so yield or the sending tasks would starve.
             burst = (burst + 1) % 64;
             if burst == 0 {
                 smol::future::yield_now().await;
@@ -210,8 +218,12 @@ pub(super) async fn datagrams(connection: quinn::Connection, feeds: Arc<Feeds>) 
                 if aliases.early_datagrams.len() == MAX_EARLY_DATAGRAMS {
                     aliases.early_datagrams.pop_front();
                 }
-                let copy = Bytes::copy_from_slice(&datagram);
-                aliases.early_datagrams.push_back((alias, copy, Instant::now()));
+                let bytes = Bytes::copy_from_slice(&datagram);
+                aliases.early_datagrams.push_back(EarlyDatagram {
+                    alias,
+                    bytes,
+                    received: Instant::now(),
+                });
             }
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
-use std::{collections::VecDeque, future::poll_fn};
+use std::{collections::VecDeque, future::poll_fn, ops::ControlFlow};
 
 /// The delivery timeouts in force (§8).
 #[derive(Clone, Copy)]
@@ -78,6 +78,7 @@ impl Lane {
     }
 
     /// Charges `cost` to the backlog and queues `object`, if any. False if there is no room.
+    /// A lane that has ended discards the Object, and returns true.
     pub fn try_push(&self, object: Option<&Arc<Object>>, cost: usize, backlog: &Budget) -> bool {
         let mut queue = self.queue.lock();
         if queue.end.is_some() {
@@ -87,7 +88,9 @@ impl Lane {
             return false;
         }
         queue.charged += cost;
-        queue.objects.extend(object.cloned());
+        if let Some(object) = object {
+            queue.objects.push_back(object.clone());
+        }
         queue.wake();
         true
     }
@@ -153,17 +156,20 @@ impl Lane {
     ) -> Result<End, ResetCode> {
         let mut priority = None;
         loop {
-            let next =
-                self.when(|queue| queue.objects.front().cloned().map(Ok).or(queue.end.map(Err)));
+            let next = self.when(|queue| match queue.objects.front() {
+                Some(object) => Some(ControlFlow::Continue(object.clone())),
+                None => queue.end.map(ControlFlow::Break),
+            });
             let object = match next.await {
-                Ok(object) => object,
-                Err(end) => return Ok(end),
+                ControlFlow::Continue(object) => object,
+                ControlFlow::Break(end) => return Ok(end),
             };
             if self.timeouts.object.is_some_and(|limit| object.received.elapsed() > limit) {
                 return Err(ResetCode::DeliveryTimeout);
             }
             let wanted = self.priority.load(Ordering::Relaxed);
-            if priority.replace(wanted) != Some(wanted) {
+            if priority != Some(wanted) {
+                priority = Some(wanted);
                 let _ = writer.stream.set_priority(wanted);
             }
             writer.write(&object).await.map_err(|_| ResetCode::Cancelled)?;
@@ -187,13 +193,14 @@ impl Lane {
                 Some(End::Finish(at)) => Some(at),
                 _ => None,
             });
-            finished.await.checked_add(limit).map_or_else(Timer::never, Timer::at).await;
+            let deadline = finished.await.checked_add(limit);
+            deadline.map_or_else(Timer::never, Timer::at).await;
             ResetCode::DeliveryTimeout
         };
         abandoned.or(expired).await
     }
 
-    /// Waits until `check` gives a value. Only the lane's own task may wait.
+    /// Waits until `check` gives a value. Only the lane's own task may: there is one waker.
     fn when<T>(&self, check: impl Fn(&Queue) -> Option<T>) -> impl Future<Output = T> {
         poll_fn(move |context| {
             let mut queue = self.queue.lock();

@@ -70,8 +70,9 @@ impl Outlet {
         self.charge(lane, Some(object), object.footprint());
     }
 
+    /// Queues on `lane`, resetting the oldest streams until the backlog has room.
     fn charge(&self, lane: &Lane, object: Option<&Arc<Object>>, cost: usize) {
-        // Once `lane` itself has been abandoned, it takes anything.
+        // This ends: at worst `lane` itself is abandoned, and `try_push` then succeeds.
         while !lane.try_push(object, cost, &self.peer.backlog) {
             let oldest = self.lanes.lock().pop_front();
             oldest.as_deref().unwrap_or(lane).abandon(ResetCode::TooFarBehind, &self.peer.backlog);
@@ -83,8 +84,8 @@ impl Outlet {
         let _ = self.peer.session.connection.send_datagram(object.to_datagram(self.alias));
     }
 
-    /// Ranks the open streams as §7.2 says. Groups count from the one to be sent first, so that
-    /// every subscription's most urgent stream ranks alike.
+    /// Ranks the open streams as §7.2 says. A Group is ranked by its distance from the first to be
+    /// sent, because the Group IDs of different tracks cannot be compared.
     pub fn prioritise(&self, subscriber_priority: u8, order: GroupOrder) {
         let lanes = self.lanes.lock();
         let groups = lanes.iter().map(|lane| lane.header.group);
@@ -102,7 +103,9 @@ impl Outlet {
     /// Resets every open stream.
     pub fn abort(&self, code: ResetCode) {
         let lanes = std::mem::take(&mut *self.lanes.lock());
-        lanes.iter().for_each(|lane| lane.abandon(code, &self.peer.backlog));
+        for lane in lanes {
+            lane.abandon(code, &self.peer.backlog);
+        }
     }
 
     /// Waits until every stream has been finished or reset.

@@ -106,10 +106,14 @@ impl Peer {
                 answer => Ok(Ok((request, answer))),
             }
         };
-        timeout(ANSWER_TIMEOUT, exchange).await.ok_or(NO_ANSWER)?.unwrap_or_else(|error| {
-            self.session.close_if_violation(&error);
-            Err(NO_PUBLISHER)
-        })
+        match timeout(ANSWER_TIMEOUT, exchange).await {
+            Some(Ok(answer)) => answer,
+            Some(Err(error)) => {
+                self.session.close_if_violation(&error);
+                Err(NO_PUBLISHER)
+            }
+            None => Err(NO_ANSWER),
+        }
     }
 
     /// Where the stream that answers the relay's FETCH will arrive, until `forget_fetch`.

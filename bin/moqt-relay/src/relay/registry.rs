@@ -138,7 +138,7 @@ impl Registry {
         &self,
         namespace: Namespace,
         publisher: &Publisher,
-    ) -> Result<Entry<'_>, Refusal> {
+    ) -> Result<Registration<'_>, Refusal> {
         let mut tables = self.tables.lock();
         if tables.announcements.len() >= self.limits.max_tracks {
             return Err(Refusal::new(RefusalCode::ExcessiveLoad, "too many namespaces"));
@@ -152,7 +152,7 @@ impl Registry {
         tables.wake(Interest::Namespaces, &namespace);
         let id = unique_id();
         tables.announcements.insert(id, (namespace, publisher.clone()));
-        Ok(Entry { registry: self, id })
+        Ok(Registration { registry: self, id })
     }
 
     /// Adds a watcher. The channel fires when something under its prefix may have changed.
@@ -161,12 +161,13 @@ impl Registry {
         peer: u64,
         interest: Interest,
         prefix: &Namespace,
-    ) -> Result<(Entry<'_>, Receiver<()>), Refusal> {
-        let (id, (wake, changes)) = (unique_id(), bounded(1));
+    ) -> Result<(Registration<'_>, Receiver<()>), Refusal> {
+        let id = unique_id();
+        let (wake, changes) = bounded(1);
         let mut tables = self.tables.lock();
         tables.check_overlap(id, peer, interest, prefix)?;
         tables.watchers.insert(id, Watcher { peer, interest, prefix: prefix.clone(), wake });
-        Ok((Entry { registry: self, id }, changes))
+        Ok((Registration { registry: self, id }, changes))
     }
 
     pub fn namespaces_under(&self, prefix: &Namespace) -> BTreeSet<Namespace> {
@@ -192,24 +193,26 @@ pub(super) enum Origin {
 }
 
 /// An announcement or a watcher. Dropping it takes that out of the registry.
-pub(super) struct Entry<'a> {
+pub(super) struct Registration<'a> {
     registry: &'a Registry,
     id: u64,
 }
 
-impl Entry<'_> {
+impl Registration<'_> {
     /// Changes a watcher's prefix (§10.9.2).
     pub fn move_to(&self, prefix: &Namespace) -> Result<(), Refusal> {
         let mut tables = self.registry.tables.lock();
         if let Some(watcher) = tables.watchers.get(&self.id) {
             tables.check_overlap(self.id, watcher.peer, watcher.interest, prefix)?;
         }
-        tables.watchers.entry(self.id).and_modify(|watcher| watcher.prefix = prefix.clone());
+        if let Some(watcher) = tables.watchers.get_mut(&self.id) {
+            watcher.prefix = prefix.clone();
+        }
         Ok(())
     }
 }
 
-impl Drop for Entry<'_> {
+impl Drop for Registration<'_> {
     fn drop(&mut self) {
         let mut tables = self.registry.tables.lock();
         tables.watchers.remove(&self.id);

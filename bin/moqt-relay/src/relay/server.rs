@@ -79,7 +79,7 @@ async fn accept(endpoint: quinn::Endpoint, shared: Arc<Shared>, sessions: Arc<Se
             log::debug!("refusing a session: the relay is full or going away");
             incoming.refuse();
         } else if open >= shared.limits.max_sessions / 2 && !incoming.remote_address_validated() {
-            // Handshakes from forged addresses can then take only half of the places.
+            // Validate the address first, so that forged ones can fill only half of the sessions.
             let _ = incoming.retry();
         } else {
             sessions.count.fetch_add(1, Ordering::SeqCst);

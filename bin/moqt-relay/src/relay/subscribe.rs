@@ -36,7 +36,9 @@ pub(super) async fn subscribe(
     let joined = Selection::new(&params).and_then(|selection| {
         let fill = fill_selection(&selection, &params)?;
         registry.subscribe(&name, new_group, |track, state| {
-            new_group.into_iter().for_each(|group| state.request_new_group(group));
+            if let Some(group) = new_group {
+                state.request_new_group(group);
+            }
             (Subscription::join(peer, track, state, selection, rendezvous.is_some()), fill)
         })
     });
@@ -213,11 +215,12 @@ impl Subscription {
             outlet.idle().await;
         }));
         loop {
-            match either(&mut closed, request.next()).await {
+            let update = match either(&mut closed, request.next()).await {
                 Either::Left(Some(())) => return Ok(ending),
                 Either::Left(None) => break,
-                Either::Right(update) => outlet.peer.check_update(update?)?,
+                Either::Right(update) => update?,
             };
+            outlet.peer.check_update(update)?;
             request.send(&request_ok(Params::default())).await?;
         }
         outlet.abort(ResetCode::TooFarBehind);

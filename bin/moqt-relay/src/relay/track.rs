@@ -62,7 +62,7 @@ pub(super) struct Supply {
     held: Receiver<Infallible>,
     /// What subscribers hear if this was the last publisher.
     pub ending: Ending,
-    /// What those not yet accepted hear instead.
+    /// What subscribers that were not yet accepted hear instead of `ending`.
     pub refusal: Refusal,
 }
 
@@ -116,20 +116,22 @@ impl Track {
         source: Option<&mut Source>,
     ) {
         let mut state = self.lock();
-        if state.ended.is_none()
-            && let Err(fault) = gaps.and_then(|gaps| state.receive(Arc::new(object), gaps, source))
-        {
-            self.condemn(&mut state, fault);
+        if state.ended.is_some() {
+            return;
+        }
+        if let Err(fault) = gaps.and_then(|gaps| state.receive(Arc::new(object), gaps, source)) {
+            self.end_malformed(&mut state, fault);
         }
     }
 
     /// Takes the end of a subgroup stream: a FIN if `finished`.
     pub fn close_source(&self, source: &Source, finished: bool) {
         let mut state = self.lock();
-        if state.ended.is_none()
-            && let Err(fault) = state.close_source(source, finished)
-        {
-            self.condemn(&mut state, fault);
+        if state.ended.is_some() {
+            return;
+        }
+        if let Err(fault) = state.close_source(source, finished) {
+            self.end_malformed(&mut state, fault);
         }
     }
 
@@ -139,12 +141,14 @@ impl Track {
     }
 
     /// Ends a malformed track (§2.4.2).
-    fn condemn(&self, state: &mut TrackState, fault: Fault) {
+    fn end_malformed(&self, state: &mut TrackState, fault: Fault) {
         log::warn!("track {} is malformed: {fault}", self.name);
         state.malformed = true;
         state.cache.clear();
         state.upstreams.clear();
-        state.subscribers.iter().for_each(|s| s.outlet.abort(ResetCode::MalformedTrack));
+        for subscriber in &state.subscribers {
+            subscriber.outlet.abort(ResetCode::MalformedTrack);
+        }
         state.ending = Some(Ending { code: DoneCode::MalformedTrack, reason: fault.to_string() });
         state.lose_publishers(&MALFORMED);
         self.found_malformed.notify(usize::MAX);
@@ -192,11 +196,12 @@ impl TrackState {
     }
 
     pub fn add_upstream(&mut self, track: &Arc<Track>, peer: &Arc<Peer>, pushed: bool) -> Supply {
-        let (id, (sender, new_groups)) = (unique_id(), bounded(1));
-        let (peer, (_held, held)) = (peer.clone(), bounded(1));
+        let id = unique_id();
+        let (sender, new_groups) = bounded(1);
+        let (_held, held) = bounded(1);
         self.upstreams.push(Upstream {
             id,
-            peer,
+            peer: peer.clone(),
             pushed,
             established: false,
             new_groups: sender,
@@ -257,13 +262,13 @@ impl TrackState {
             subscriber.locate(self.largest);
         }
         if !selection.forward {
-            self.writers.values_mut().for_each(|set| set.forget(id));
+            self.end_streams_of(id);
         }
     }
 
     pub fn remove_subscriber(&mut self, id: u64) {
         self.subscribers.retain(|subscriber| subscriber.outlet.id != id);
-        self.writers.values_mut().for_each(|set| set.forget(id));
+        self.end_streams_of(id);
         self.release_if_unwanted();
     }
 
@@ -279,6 +284,14 @@ impl TrackState {
         }
     }
 
+    fn end_streams_of(&mut self, subscription: u64) {
+        for set in self.writers.values_mut() {
+            set.forget(subscription);
+        }
+    }
+
+    /// Without subscribers, drops the publishers that the relay asked, and ends the track if no
+    /// other is left.
     fn release_if_unwanted(&mut self) {
         if self.subscribers.is_empty() {
             self.upstreams.retain(|upstream| upstream.pushed);
@@ -289,6 +302,7 @@ impl TrackState {
         }
     }
 
+    /// Ends or refuses every subscription, except those that wait for another publisher.
     fn lose_publishers(&mut self, refusal: &Refusal) {
         self.subscribers.retain(|subscriber| {
             let notice = match &self.ending {
@@ -316,7 +330,6 @@ impl TrackState {
         let claim = self.ledger.admit(&object, gaps);
         match claim {
             Claim::Malformed(fault) => return Err(fault),
-
             Claim::Drop(_) => {}
             Claim::Fresh => {
                 self.note_largest(Some(at));
@@ -358,7 +371,9 @@ impl TrackState {
         let ends_group = source.header.ends_group;
         let complete = finished && self.ledger.finish_subgroup(last, subgroup, ends_group)?;
         let key = (last.group, subgroup);
-        if self.writers.get_mut(&key).is_some_and(|set| set.detach(source, complete)) {
+        let Some(set) = self.writers.get_mut(&key) else { return Ok(()) };
+        let was_last = set.detach(source, complete);
+        if was_last {
             self.writers.remove(&key);
         }
         Ok(())

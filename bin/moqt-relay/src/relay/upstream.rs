@@ -98,7 +98,9 @@ impl<'a> Upstream<'a> {
             code: DoneCode::from_u64(done.status_code.into()).unwrap_or(DoneCode::InternalError),
             reason: String::from_utf8(done.reason_phrase).unwrap_or_default(),
         };
-        drop((self.binding, self.supply));
+        // Subscribers hear of the end now, without waiting for the publisher's FIN.
+        drop(self.binding);
+        drop(self.supply);
         self.request.finish().await;
         Ok(())
     }

@@ -58,7 +58,7 @@ impl Drop for Writer {
 }
 
 impl WriterSet {
-    /// Reads the ledger once. From then on the set keeps the minimum of that and its own value.
+    /// Starts `lowest` from the ledger, which remembers what earlier sets forwarded.
     pub fn new(ledger: &TrackEntry, group: u64, subgroup: u64) -> Self {
         Self {
             sources: 0,
@@ -73,9 +73,10 @@ impl WriterSet {
     /// Notes that `source` carried the Object `id`.
     pub fn attach(&mut self, source: &mut Source, subgroup: u64, id: u64) {
         source.first.get_or_insert(id);
-        if source.position.replace((subgroup, id)).is_none() {
+        if source.position.is_none() {
             self.sources += 1;
         }
+        source.position = Some((subgroup, id));
     }
 
     /// Notes that the Object `id` has been forwarded, just now or before.
@@ -89,11 +90,19 @@ impl WriterSet {
     pub fn detach(&mut self, source: &Source, complete: bool) -> bool {
         if complete && source.last_existing == self.last {
             // After a skipped Object a FIN would name the wrong one as the Subgroup's last.
-            self.writers.values().filter(|w| !w.skipped).for_each(|writer| writer.lane.finish());
-            self.writers.retain(|_, writer| writer.lane.is_abandoned());
+            for writer in self.writers.values().filter(|writer| !writer.skipped) {
+                writer.lane.finish();
+            }
+            self.end_streams();
         }
         self.sources -= 1;
         self.sources == 0
+    }
+
+    /// Ends every stream. Abandoned ones stay on record, so that a subscriber which gave up on the
+    /// Subgroup gets no new stream for it.
+    fn end_streams(&mut self) {
+        self.writers.retain(|_, writer| writer.lane.is_abandoned());
     }
 
     /// Ends the stream of one subscription.
@@ -113,8 +122,7 @@ impl WriterSet {
     ) {
         let Location { group, object: id } = object.location;
         if !self.is_next(object.location, gaps, source, ledger) {
-            // A subscriber that gave up on the Subgroup gets no new stream for it.
-            self.writers.retain(|_, writer| writer.lane.is_abandoned());
+            self.end_streams();
         }
         self.last = Some(id);
         let first_object = source.header.first_object
@@ -146,7 +154,8 @@ impl WriterSet {
     ) {
         let Subscriber { outlet, selection, .. } = subscriber;
         if !subscriber.wants(object.location) {
-            return self.forget(outlet.id);
+            self.forget(outlet.id);
+            return;
         }
         let passes = selection.passes(object, track);
         match self.writers.get_mut(&outlet.id) {
@@ -179,7 +188,7 @@ impl WriterSet {
     /// Whether the Object at `at` may follow the last one on the same stream.
     fn is_next(&self, at: Location, gaps: PriorGaps, source: &Source, ledger: &TrackEntry) -> bool {
         let Some(last) = self.last else { return true };
-        // An Object that denies the last one cannot be the next after it.
+        // If this Object's gap covers the last one, the two cannot share a stream.
         let gap_start = at.object.saturating_sub(gaps.object.unwrap_or(0));
         last < gap_start
             && (source.last_existing == Some(last)

@@ -116,7 +116,8 @@ impl FetchReader {
                 Record::Object(object)
             }
         };
-        if !follows(order, self.prior.replace(record.location()), record.location()) {
+        let prior = self.prior.replace(record.location());
+        if !follows(order, prior, record.location()) {
             return Err(Error::violation("a fetch stream is out of order"));
         }
         Ok(Some(record))

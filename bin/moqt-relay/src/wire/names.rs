@@ -57,15 +57,20 @@ impl TrackName {
     }
 }
 
+fn escape(f: &mut std::fmt::Formatter<'_>, field: &[u8]) -> std::fmt::Result {
+    for &byte in field {
+        if byte == b'_' || byte.is_ascii_alphanumeric() {
+            write!(f, "{}", char::from(byte))?;
+        } else {
+            write!(f, ".{byte:02x}")?;
+        }
+    }
+    Ok(())
+}
+
 /// The form that §1.5 recommends, which is safe to log.
 impl std::fmt::Display for TrackName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let escape = |f: &mut std::fmt::Formatter<'_>, field: &[u8]| {
-            field.iter().try_for_each(|&byte| match byte {
-                b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => write!(f, "{}", char::from(byte)),
-                _ => write!(f, ".{byte:02x}"),
-            })
-        };
         for field in self.namespace.0.iter() {
             escape(f, field)?;
             f.write_str("-")?;

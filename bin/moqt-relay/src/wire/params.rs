@@ -58,7 +58,9 @@ impl Params {
     /// Adds a value that is a sequence of integers.
     pub fn with_numbers(self, key: u64, values: &[u64]) -> Self {
         let mut bytes = Vec::new();
-        values.iter().for_each(|&value| put_varint(&mut bytes, value));
+        for &value in values {
+            put_varint(&mut bytes, value);
+        }
         self.with_bytes(key, bytes)
     }
 

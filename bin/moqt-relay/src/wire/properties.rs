@@ -30,7 +30,8 @@ enum Value<'a> {
     Bytes(&'a [u8]),
 }
 
-/// Visits each pair, and those inside Immutable Properties (§12.7), which `raw` may be `inside`.
+/// Visits each pair, and those inside Immutable Properties (§12.7).
+/// `inside` says that `raw` is itself their content, where they may not appear again.
 fn walk<'a>(
     mut raw: &'a [u8],
     inside: bool,
@@ -72,7 +73,11 @@ pub fn object_prior_gaps(raw: &[u8]) -> Result<PriorGaps, Fault> {
             _ if MANDATORY.contains(&kind) => return Err(Fault::MandatoryPropertyOnObject),
             _ => return Ok(()),
         };
-        slot.replace(gap).map_or(Ok(()), |_| Err(Fault::RepeatedGap))
+        if slot.is_some() {
+            return Err(Fault::RepeatedGap);
+        }
+        *slot = Some(gap);
+        Ok(())
     })?;
     Ok(gaps)
 }

@@ -74,7 +74,8 @@ fn bad_input_closes_only_its_session() {
             let connection = culprit.client.session.connection.clone();
             match input {
                 Request(bytes) => {
-                    drop(connection.open_bi().await.unwrap().0.write_all(&bytes).await)
+                    // The relay may close the session before all of it is written.
+                    let _ = connection.open_bi().await.unwrap().0.write_all(&bytes).await;
                 }
                 Stream(bytes) => {
                     connection.open_uni().await.unwrap().write_all(bytes).await.unwrap()

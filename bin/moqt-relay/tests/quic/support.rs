@@ -162,7 +162,9 @@ impl Party {
     }
 
     pub fn datagrams(&self, objects: impl IntoIterator<Item = Object>) {
-        objects.into_iter().for_each(|object| self.datagram(object));
+        for object in objects {
+            self.datagram(object);
+        }
     }
 
     pub async fn next_datagram(&self) -> Object {
