@@ -19,7 +19,8 @@ impl Budget {
     }
 
     pub fn release(&self, amount: usize) {
-        self.used.fetch_sub(amount, Relaxed);
+        let used = self.used.fetch_sub(amount, Relaxed);
+        debug_assert!(used >= amount, "released more than was taken");
     }
 
     /// Takes `amount` until the result is dropped.

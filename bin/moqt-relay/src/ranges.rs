@@ -23,6 +23,7 @@ impl RangeSet {
     }
 
     pub fn insert(&mut self, first: u64, last: u64) {
+        debug_assert!(first <= last);
         let from = self.0.partition_point(|run| run.1.saturating_add(1) < first);
         let to = self.0.partition_point(|run| run.0 <= last.saturating_add(1));
         if let Some([lowest, others @ ..]) = self.0.get_mut(from..to) {

@@ -134,6 +134,7 @@ impl Request {
 
     /// Sends REQUEST_ERROR and ends the request.
     pub async fn refuse(mut self, refusal: Refusal) -> Result<()> {
+        log::trace!("refusing the request on {}: {refusal}", self.stream.id());
         self.send(&refusal.message()).await?;
         self.finish().await;
         Ok(())

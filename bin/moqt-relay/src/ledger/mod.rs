@@ -222,6 +222,7 @@ impl TrackEntry {
 
     /// The record of `group`, moving the window up if need be. `None` below the window.
     fn record_of(&mut self, group: u64) -> Option<&mut Group> {
+        debug_assert!(self.groups.len() <= WINDOW);
         if self.groups.len() >= WINDOW && !self.groups.contains_key(&group) {
             if Some(group) < self.window_start() {
                 return None;

@@ -56,6 +56,7 @@ impl Cache {
 
     pub fn clear(&mut self) {
         while self.evict() {}
+        debug_assert_eq!(self.size, 0, "the size counts an Object that is not held");
     }
 
     fn evict(&mut self) -> bool {

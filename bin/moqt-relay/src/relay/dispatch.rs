@@ -45,6 +45,7 @@ pub(super) async fn serve(relay: Arc<Shared>, connection: quinn::Connection) {
         fetch_intake: Intake::new(relay.limits.max_object_size),
         relay: relay.clone(),
     });
+    log::trace!("{peer} connected");
     // Each loop ends with the connection, after handing on what had already arrived.
     peer.spawn(dispatcher.clone().accept_streams());
     peer.spawn(dispatcher.clone().accept_requests());
@@ -52,7 +53,7 @@ pub(super) async fn serve(relay: Arc<Shared>, connection: quinn::Connection) {
     let closed = async { Err(peer.session.connection.closed().await.into()) };
     if let Err(error) = closed.or(dispatcher.control.write(&relay.shutdown)).await {
         peer.session.close_if_violation(&error);
-        log::debug!("session {} ended: {error}", peer.session.connection.stable_id());
+        log::debug!("{peer} ended: {error}");
     }
 }
 
@@ -76,6 +77,7 @@ impl Dispatcher {
             }
             Some(_) => {
                 let stream = SubgroupReader::new(reader, self.intake.clone()).await?;
+                log::trace!("{}: incoming stream {:?}", self.peer, stream.header);
                 ingest::subgroup(&self.feeds, stream).await
             }
         }
@@ -101,6 +103,8 @@ impl Dispatcher {
             Message::SubscribeTracks(m) => (m.request_id, &m.namespace_prefix, &m.parameters),
             other => return Err(Error::unexpected(other)),
         };
+        let (kind, stream) = (first.message_type(), request.stream.id());
+        log::trace!("{}: request {} is {}, on {stream}", self.peer, id.into_inner(), kind.name());
         self.peer.session.check_request(id, parameters)?;
         if self.relay.shutdown.has_begun() {
             return request.refuse(Refusal::new(RefusalCode::GoingAway, "shutting down")).await;

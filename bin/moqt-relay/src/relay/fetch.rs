@@ -29,6 +29,7 @@ pub(super) async fn fetch(
             Ok(plan) => plan,
             Err(refusal) => return request.refuse(refusal).await,
         };
+    log::trace!("track {name}: {peer} fetches {:?}", job.span);
     let ok = message::FetchOk {
         end_of_track: end_of_track.into(),
         end_group: vi(job.span.end.group),

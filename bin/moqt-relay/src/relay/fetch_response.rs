@@ -203,6 +203,7 @@ impl Response {
         let mut from = span.start;
         loop {
             let (step, last) = step(&track.lock(), from, max_age);
+            debug_assert!(last >= from.object, "a step must advance");
             let end = Location::new(from.group, last).min(span.end);
             match step {
                 Step::Object(object) => self.write(&object).await?,
@@ -295,6 +296,7 @@ impl Response {
     }
 
     async fn end_of_range(&mut self, missing: Missing, through: Location) -> Result<()> {
+        log::trace!("fetch {}: {missing:?} through {through:?}", self.job.request_id);
         unless_stalled(self.stall, self.writer.end_of_range(missing, through)).await
     }
 

@@ -173,7 +173,10 @@ impl Feed {
 
 /// Reads one subgroup stream to its end.
 pub(super) async fn subgroup(feeds: &Feeds, mut stream: SubgroupReader) -> Result<()> {
-    let Some(feed) = feeds.find(stream.header.alias).await else { return Ok(()) };
+    let Some(feed) = feeds.find(stream.header.alias).await else {
+        log::trace!("dropping a stream: alias {} is not in use", stream.header.alias);
+        return Ok(());
+    };
     feed.streams_started.fetch_add(1, SeqCst);
     stream.header.priority.get_or_insert(feed.default_priority);
     let mut source = Source::new(stream.header);

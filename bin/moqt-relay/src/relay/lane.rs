@@ -143,6 +143,11 @@ impl Lane {
             }
         };
         let outcome = async { Err(self.interrupted().await) }.or(send).await;
+        let Subgroup { alias, group, .. } = self.header;
+        log::trace!(
+            "session {}: alias {alias}, Group {group}: stream ended: {outcome:?}",
+            connection.stable_id()
+        );
         if let (Err(code), Some(writer)) = (outcome, &mut writer) {
             wire::reset(&mut writer.stream, code);
         }
@@ -174,7 +179,9 @@ impl Lane {
             }
             writer.write(&object).await.map_err(|_| ResetCode::Cancelled)?;
             let mut queue = self.queue.lock();
-            if queue.objects.pop_front().is_some() {
+            // The queue is empty if the lane was abandoned during the write.
+            if let Some(sent) = queue.objects.pop_front() {
+                debug_assert!(Arc::ptr_eq(&sent, &object), "the front of the queue changed");
                 queue.charged -= object.footprint();
                 backlog.release(object.footprint());
             }

@@ -51,6 +51,7 @@ impl Outlet {
     ) -> Arc<Lane> {
         let lane = Arc::new(Lane::new(Subgroup { alias: self.alias, ..header }, timeouts));
         self.lanes.lock().push_back(lane.clone());
+        log::trace!("{}: new stream {:?}", self.peer, lane.header);
         self.charge(&lane, None, LANE_COST);
         self.prioritise(subscriber_priority, order);
         self.running.fetch_add(1, Ordering::SeqCst);
@@ -67,6 +68,7 @@ impl Outlet {
     }
 
     pub fn push(&self, lane: &Lane, object: &Arc<Object>) {
+        debug_assert_eq!(lane.header.alias, self.alias, "the lane is another subscription's");
         self.charge(lane, Some(object), object.footprint());
     }
 
@@ -74,6 +76,7 @@ impl Outlet {
     fn charge(&self, lane: &Lane, object: Option<&Arc<Object>>, cost: usize) {
         // This ends: at worst `lane` itself is abandoned, and `try_push` then succeeds.
         while !lane.try_push(object, cost, &self.peer.backlog) {
+            log::trace!("{}: the backlog is full; resetting a stream", self.peer);
             let oldest = self.lanes.lock().pop_front();
             oldest.as_deref().unwrap_or(lane).abandon(ResetCode::TooFarBehind, &self.peer.backlog);
         }

@@ -15,7 +15,7 @@ use smol::channel::{Receiver, Sender, bounded};
 use smol::lock::Semaphore;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, fmt, time::Duration};
 
 /// Few enough that unread fetch streams leave room in a publisher's window for its live Objects.
 const MAX_FETCHES: usize = 8;
@@ -35,6 +35,13 @@ pub(super) struct Peer {
     fetches: Mutex<HashMap<u64, Sender<FetchReader>>>,
     next_alias: AtomicU64,
     sent_go_away: AtomicBool,
+}
+
+/// Its name in logs, which holds no address.
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "session {}", self.session.connection.stable_id())
+    }
 }
 
 impl Peer {
@@ -89,6 +96,7 @@ impl Peer {
 
     /// Sends a request to it as a publisher. Returns its answer, or what to tell the subscriber instead.
     pub async fn ask(&self, first: &Message) -> std::result::Result<(Request, Message), Refusal> {
+        log::trace!("{self}: sending {}", first.message_type().name());
         let exchange = async {
             let mut request = self.session.request(first).await?;
             match request.reply().await? {

@@ -137,6 +137,7 @@ impl Subscription {
         rendezvous: bool,
     ) -> Self {
         let outlet = Outlet::new(peer);
+        log::trace!("track {}: {peer} subscribes, with alias {}", track.name, outlet.alias);
         let notices = state.add_subscriber(outlet.clone(), selection.clone(), rendezvous);
         Self { track: track.clone(), outlet, selection, notices, fills: Vec::new() }
     }
@@ -199,6 +200,7 @@ impl Subscription {
         };
         let ending = self.drain(&mut request, ending).await?;
         let streams = self.outlet.streams_opened.load(Ordering::SeqCst);
+        log::trace!("track {}: done for {}: {:?}", self.track.name, self.outlet.peer, ending.code);
         request.send(&publish_done(ending.code, streams, &ending.reason)).await?;
         drop(self);
         request.finish().await;

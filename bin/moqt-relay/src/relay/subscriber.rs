@@ -67,6 +67,7 @@ impl Subscriber {
     }
 
     pub fn accept(&mut self, snapshot: Snapshot) {
+        debug_assert!(!self.is_accepted(), "a subscription is accepted once");
         self.locate(snapshot.largest);
         self.notify(Notice::Accepted(snapshot));
     }

@@ -77,6 +77,11 @@ impl Drop for Supply {
     fn drop(&mut self) {
         let mut state = self.track.lock();
         let Some(place) = state.upstreams.iter().position(|up| up.id == self.id) else { return };
+        log::trace!(
+            "track {}: {} leaves as a publisher",
+            self.track.name,
+            state.upstreams[place].peer
+        );
         if state.upstreams.swap_remove(place).established {
             state.ending = Some(self.ending.clone());
         }
@@ -119,7 +124,9 @@ impl Track {
         if state.ended.is_some() {
             return;
         }
-        if let Err(fault) = gaps.and_then(|gaps| state.receive(Arc::new(object), gaps, source)) {
+        if let Err(fault) =
+            gaps.and_then(|gaps| state.receive(&self.name, Arc::new(object), gaps, source))
+        {
             self.end_malformed(&mut state, fault);
         }
     }
@@ -196,6 +203,8 @@ impl TrackState {
     }
 
     pub fn add_upstream(&mut self, track: &Arc<Track>, peer: &Arc<Peer>, pushed: bool) -> Supply {
+        debug_assert!(self.ended.is_none(), "a later publisher must start a new track");
+        log::trace!("track {}: {peer} joins as a publisher", track.name);
         let id = unique_id();
         let (sender, new_groups) = bounded(1);
         let (_held, held) = bounded(1);
@@ -318,6 +327,7 @@ impl TrackState {
 
     fn receive(
         &mut self,
+        name: &TrackName,
         object: Arc<Object>,
         gaps: PriorGaps,
         source: Option<&mut Source>,
@@ -328,6 +338,7 @@ impl TrackState {
             return Err(Fault::DifferentDuplicate);
         }
         let claim = self.ledger.admit(&object, gaps);
+        log::trace!("track {name}: Object {}/{}: {claim:?}", at.group, at.object);
         match claim {
             Claim::Malformed(fault) => return Err(fault),
             Claim::Drop(_) => {}

@@ -95,6 +95,7 @@ impl WriterSet {
             }
             self.end_streams();
         }
+        debug_assert!(self.sources > 0, "a source was detached without being attached");
         self.sources -= 1;
         self.sources == 0
     }
