@@ -103,6 +103,7 @@ impl Feeds {
         // Under the lock, so that no later datagram overtakes these.
         let mut recent = own.iter().filter(|held| held.received.elapsed() < REORDERING);
         let outcome = recent.try_for_each(|held| binding.feed.datagram(&held.bytes));
+        // An error drops `binding`, which takes this lock, so it is returned only afterwards.
         drop(aliases);
         self.added.notify(usize::MAX);
         outcome.map(|()| binding)

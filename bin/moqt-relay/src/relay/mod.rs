@@ -1,6 +1,7 @@
 //! The relay.
 //!
-//! Each file uses only those of its own row and the rows below, and never in a circle.
+//! Each file uses only those of its own row and the rows below, and `script/import-circles` finds
+//! any circle.
 //!
 //! | Layer | Files | Owns |
 //! |---|---|---|

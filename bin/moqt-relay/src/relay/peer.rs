@@ -94,7 +94,7 @@ impl Peer {
         self.next_alias.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Sends a request to it as a publisher. Returns its answer, or what to tell the subscriber instead.
+    /// Sends it a request. Returns its answer, or what to tell the subscriber instead.
     pub async fn ask(&self, first: &Message) -> std::result::Result<(Request, Message), Refusal> {
         log::trace!("{self}: sending {}", first.message_type().name());
         let exchange = async {
