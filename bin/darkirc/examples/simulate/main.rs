@@ -50,7 +50,7 @@ struct Args {
     first_seed: u64,
     #[arg(value_enum, default_value_t = Variant::Whole)]
     variant: Variant,
-    /// Prints every input that this host is given.
+    /// Prints every input that this host is given, and the records that each changes.
     #[arg(long)]
     trace: Option<usize>,
     /// Sets spies on this many messages for each kind of network, in place of the seeds.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use darkirc::chat::{Draft, Keyring};
-use darkirc::delivery::{self, Composer, Graph, MsgId, Outbox, SendMode, Submission};
+use darkirc::delivery::{self, Composer, FullReport, Graph, MsgId, Outbox, Report, SendMode, Submission};
 use darkirc_core::clock::Now;
 use darkirc_core::event_graph::{self, Action, Engine, EventId, Outgoing, PeerId, SpareState};
 use darkirc_core::kvdb::{MemoryStore, Store, Ticket};
@@ -80,6 +80,8 @@ pub struct Node {
     pub has_spares: bool,
     /// How many hours it fetches.
     pub sync_slots: u32,
+    /// The records that its last input changed.
+    pub reports: Vec<FullReport>,
     variant: Variant,
     starts_synced: bool,
     process: Option<(Switched, Outbox)>,
@@ -103,6 +105,7 @@ impl Node {
             slept_ms: 0,
             has_spares: false,
             sync_slots: 24,
+            reports: Vec::new(),
             variant,
             starts_synced,
             process,
@@ -163,7 +166,7 @@ impl Node {
             self.obey(command, &mut graph, &mut outbox);
         }
         outbox.poll(&mut graph);
-        outbox.take_full_reports();
+        self.reports = outbox.take_full_reports();
         carry_out(&mut graph.engine, outputs);
 
         let disk = self.store.progress();
@@ -185,6 +188,18 @@ impl Node {
             graph.engine.next_deadline().min(outbox.deadline()).saturating_add(self.slept_ms);
         self.process = Some((graph, outbox));
         [self.flush_at, self.sync_at].into_iter().flatten().fold(timers, u64::min)
+    }
+
+    /// Prints the records that its last input changed.
+    pub fn print_reports(&self) {
+        for FullReport { report, confirmed, .. } in &self.reports {
+            let typed = self.typed.iter().find(|typed| typed.msgid == report.msgid);
+            let text = typed.map_or("?", |typed| &typed.text);
+            let Report { state, event_id, attempts, holders, .. } = report;
+            println!(
+                "    record {text}: {state:?} {event_id:?}, attempts {attempts}, holders {holders}, confirmed {confirmed}"
+            );
+        }
     }
 
     fn run_disk(&mut self, now_ms: u64, engine: &mut Engine) {

@@ -290,6 +290,11 @@ impl World {
                 u64::MAX
             }
         };
+        if self.trace == Some(host)
+            && let Some(node) = self.node(host)
+        {
+            node.print_reports();
+        }
         if wake_ms < self.hosts[host].wake_ms {
             self.hosts[host].wake_ms = wake_ms;
             self.after(wake_ms.saturating_sub(now_ms).max(1), move |world| {
