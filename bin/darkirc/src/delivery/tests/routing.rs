@@ -190,4 +190,15 @@ fn a_spare_hosts_word_for_a_withdrawn_event_does_not_stop_its_successor() {
     desk.ask(&format!("CANCEL {regretted}"));
     desk.pass(1000);
     assert_eq!(desk.states()[1..3], [State::Superseded, State::Pending]);
+
+    let successor = desk.records()[2].link().unwrap().id;
+    let is_sent = |desk: &Desk| desk.puts.iter().any(|(.., event)| event.id() == successor);
+    assert!(!is_sent(&desk));
+    for host in [SPARES[1], SPARES[2]] {
+        desk.pass(10_000);
+        desk.open_spare(host, Does::Hold);
+    }
+    desk.pass(1000);
+    assert!(is_sent(&desk));
+    assert_eq!(desk.states()[1..3], [State::Superseded, State::Delivered]);
 }
