@@ -72,8 +72,8 @@ pub(super) struct Ledger {
     pub failed: BTreeMap<MsgId, Key>,
     /// The events that evidence can still change something for.
     pub watched: HashMap<EventId, Key>,
-    /// Each conversation's newest event in the graph.
-    returned: BTreeMap<Conversation, Link>,
+    /// Each conversation's newest event in the graph, and the last position that has one there.
+    returned: BTreeMap<Conversation, (Link, u64)>,
     pub reports: Vec<FullReport>,
     pruned_before: Option<Slot>,
 }
@@ -135,7 +135,7 @@ impl Ledger {
     pub fn last_link(&self, conversation: &Conversation) -> Option<Link> {
         let newest = self.lanes.get(conversation).and_then(|lane| lane.outside.last());
         let outside = newest.and_then(|(_, msgid)| self.unsent.get(msgid)?.link());
-        outside.or_else(|| self.returned.get(conversation).copied())
+        outside.or_else(|| self.returned.get(conversation).map(|&(link, _)| link))
     }
 
     /// Writes `records` in one transaction, and then makes memory agree.
@@ -299,7 +299,7 @@ impl Ledger {
             self.watched.remove(&link.id);
             engine.unwatch(link);
         }
-        self.returned.retain(|_, link| link.slot >= engine.open_slot());
+        self.returned.retain(|_, (link, _)| link.slot >= engine.open_slot());
         self.pruned_before = Some(floor);
         Ok(())
     }
@@ -337,12 +337,12 @@ impl Ledger {
             Stage::Unconfirmed(_, link) => {
                 let delivered_in = Slot::at(record.delivered_ms.unwrap_or(record.updated_ms));
                 self.unconfirmed.insert(key.msgid, Unconfirmed { key, link, delivered_in });
-                self.note_returned(engine, record.conversation, link);
+                self.note_returned(engine, record, link);
             }
             Stage::Settled { link, .. } => {
                 self.watched.remove(&link.id);
                 engine.unwatch(link);
-                self.note_returned(engine, record.conversation, link);
+                self.note_returned(engine, record, link);
             }
             Stage::Failed { .. } => {
                 self.failed.insert(key.msgid, key);
@@ -379,11 +379,12 @@ impl Ledger {
         self.unsent.remove(&record.key.msgid);
     }
 
-    fn note_returned(&mut self, engine: &Engine, conversation: Conversation, link: Link) {
+    fn note_returned(&mut self, engine: &Engine, record: Record, link: Link) {
         if link.slot == engine.open_slot() && engine.holds(&link.id) {
-            let newest = self.returned.entry(conversation).or_insert(link);
-            if newest.slot != link.slot || newest.layer < link.layer {
-                *newest = link;
+            let (newest, last) = self.returned.entry(record.conversation).or_insert((link, 0));
+            // A withdrawn event that comes back can lie below the recreation of an older message.
+            if newest.slot != link.slot || newest.layer < link.layer || *last < record.position {
+                (*newest, *last) = (link, record.position.max(*last));
             }
         }
     }
