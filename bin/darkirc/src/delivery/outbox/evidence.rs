@@ -210,9 +210,8 @@ fn deliver_late(
     key: Key,
     gains: Gains,
 ) -> Result<(), StoreError> {
-    let (Some(held), Some(current)) = (ledger.get(key)?, ledger.tracker.current(key.msgid)?) else {
-        return Ok(());
-    };
+    let Some(held) = ledger.get(key)? else { return Ok(()) };
+    let Some(mut current) = ledger.tracker.current(key.msgid)? else { return Ok(()) };
     let is_first_evidence = held.delivered_ms.or(current.delivered_ms).is_none();
     // Only an event in the graph can take over from one that is still being sent, or has failed.
     let is_news = match current.stage {
@@ -221,6 +220,9 @@ fn deliver_late(
         _ => gains.has_returned && is_first_evidence,
     };
     let Some(link) = held.link().filter(|_| is_news) else { return Ok(()) };
+    if requeue_ahead_of(ledger, graph, &current, link.slot)? {
+        current = ledger.tracker.current(key.msgid)?.unwrap_or(current);
+    }
     let wall_ms = graph.engine().now().wall_ms;
     let stage = match current.words().filter(|_| !gains.is_confirmed) {
         Some(words) => Stage::Unconfirmed(words.clone(), link),
@@ -244,4 +246,26 @@ fn deliver_late(
         _ => None,
     };
     ledger.end(graph, &current, changes, news)
+}
+
+/// Queues a conversation's waiting events again if older messages wait ahead of `current`, and tells
+/// whether it did. They do not descend from the event in `slot` that replaces `current`, so a new
+/// message that followed them could overtake that event.
+fn requeue_ahead_of(
+    ledger: &mut Ledger,
+    graph: &mut dyn Graph,
+    current: &Record,
+    slot: Slot,
+) -> Result<bool, StoreError> {
+    let Some(oldest) = ledger.oldest_outside(&current.conversation).cloned() else {
+        return Ok(false);
+    };
+    let Stage::Outside(words, link, _) = &oldest.stage else { return Ok(false) };
+    let is_waiting = ledger.unsent.contains_key(&current.key.msgid);
+    if !is_waiting || link.slot != slot || oldest.position >= current.position {
+        return Ok(false);
+    }
+    let renewal = ledger.renewal(&oldest, words, oldest.attempts, graph.engine().now().wall_ms)?;
+    ledger.end(graph, &oldest, renewal.into(), None)?;
+    Ok(true)
 }

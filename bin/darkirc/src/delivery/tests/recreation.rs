@@ -1,8 +1,11 @@
 //! When a message is made anew, and when it must not be.
 
-use darkirc_core::event_graph::Slot;
+use darkirc_core::event_graph::proto::GraphMessage;
+use darkirc_core::event_graph::test_helpers::put_of;
+use darkirc_core::event_graph::{PeerId, SLOT_MS, Slot};
 
 use super::State::{Cancelled, Delivered, Failed, Pending, Superseded};
+use super::desk::{Desk, Does};
 use super::*;
 
 fn quick() -> Options {
@@ -171,4 +174,51 @@ fn a_cancelled_message_never_leaves_even_after_a_restart() {
     net.run_until("delivery", || author.states() == [Delivered, Cancelled, Superseded, Delivered]);
     net.run_for(40_000);
     assert_eq!(texts(&reader), ["before", "after"]);
+}
+
+/// The events that have been put with this text, oldest first.
+fn events_saying(desk: &Desk, text: &str) -> Vec<Event> {
+    let events = desk.puts.iter().map(|(.., event)| event);
+    events.filter(|event| read(event).0 == text).cloned().collect()
+}
+
+fn descends_from(desk: &Desk, event: &Event, ancestor: &Event) -> bool {
+    let mut parents = desk.puts.iter().filter(|(.., it)| event.header.parents.contains(&it.id()));
+    event == ancestor || parents.any(|(.., parent)| descends_from(desk, parent, ancestor))
+}
+
+#[test]
+fn the_next_message_follows_a_withdrawn_event_that_came_back() {
+    const VISITOR: u64 = 3;
+    let relay = |desk: &mut Desk, event: &Event| {
+        desk.engine.receive(PeerId(VISITOR), GraphMessage::EventPut(put_of(event).into()));
+        desk.pass(1);
+    };
+    let follows = [false, true].map(|recreations_are_back| {
+        let mut desk = Desk::new();
+        desk.dial(1, Does::Swallow);
+        desk.say("old one");
+        desk.say("old two");
+        let mut desk = desk.restart(SLOT_MS);
+        let regretted = desk.say("regretted");
+        desk.say("withdrawn");
+        // This peer lacks the old two. The cancellation then puts them ahead of "withdrawn".
+        desk.dial(2, Does::Nothing);
+        desk.ask(&format!("CANCEL {regretted}"));
+        desk.visit(VISITOR, Does::Nothing);
+        if recreations_are_back {
+            for text in ["old one", "old two"] {
+                let recreation = events_saying(&desk, text).pop().unwrap();
+                relay(&mut desk, &recreation);
+            }
+        }
+        let [parent, withdrawn] =
+            ["regretted", "withdrawn"].map(|text| events_saying(&desk, text).remove(0));
+        relay(&mut desk, &parent);
+        relay(&mut desk, &withdrawn);
+        desk.say("next");
+        desk.pass(1000);
+        descends_from(&desk, &events_saying(&desk, "next")[0], &withdrawn)
+    });
+    assert_eq!(follows, [true, true]);
 }
