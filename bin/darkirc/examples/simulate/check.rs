@@ -201,7 +201,7 @@ fn check_author(
             tally.problem(Count::Unresolved, name.clone());
         }
         // The user was told that a failed message had lost its place, even if it turned up later.
-        if is_owed && !is_told {
+        if is_owed && !is_told && !typed.is_withdrawn {
             // One that was delivered and then made anew belongs to the hour that the reader missed.
             let held = generations.iter().rev().skip(1).find(|full| full.report.holders > 0);
             let first_slot = held.map(|full| Slot::at(full.report.created_ms));

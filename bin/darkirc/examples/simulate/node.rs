@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use darkirc::chat::{Draft, Keyring};
-use darkirc::delivery::{self, Composer, FullReport, Graph, MsgId, Outbox, Report, SendMode, Submission};
+use darkirc::delivery::{
+    self, Composer, FullReport, Graph, MsgId, Outbox, Report, SendMode, Submission,
+};
 use darkirc_core::clock::Now;
 use darkirc_core::event_graph::{self, Action, Engine, EventId, Outgoing, PeerId, SpareState};
 use darkirc_core::kvdb::{MemoryStore, Store, Ticket};
@@ -22,6 +24,9 @@ pub struct Typed {
     /// It is echoed once this is synced, and forgotten in a crash before then.
     ticket: Option<Ticket>,
     pub cancellation: Option<Cancellation>,
+    /// The user cancelled it when a spare's host held it and it had not come back. That withdraws
+    /// its event, so later messages no longer descend from it.
+    pub is_withdrawn: bool,
 }
 
 pub struct Cancellation {
@@ -237,15 +242,17 @@ impl Node {
                     msgid: accepted.msgids[0],
                     ticket: Some(accepted.ticket),
                     cancellation: None,
+                    is_withdrawn: false,
                 });
             }
             Command::Cancel(text, never_left) => {
                 let Some(typed) = self.typed.iter_mut().find(|typed| typed.text == text) else {
                     return;
                 };
-                if outbox.service(graph, USER, &format!("CANCEL {}", typed.msgid))[0]
-                    .starts_with("Cancelled 1")
-                {
+                let was_outside = outbox.unsent().iter().any(|(msgid, ..)| *msgid == typed.msgid);
+                let reply = outbox.service(graph, USER, &format!("CANCEL {}", typed.msgid));
+                typed.is_withdrawn |= was_outside && reply[0].ends_with("will not be sent again.");
+                if reply[0].starts_with("Cancelled 1") {
                     typed.cancellation = Some(Cancellation {
                         ticket: Some(self.store.progress().written),
                         never_left,

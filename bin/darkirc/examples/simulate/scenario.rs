@@ -75,18 +75,30 @@ pub fn run(seed: u64, variant: Variant, trace: Option<usize>) -> Tally {
 
 /// Runs on without faults.
 pub fn settle(world: &mut World) {
-    let is_sending = |host: &Host| match &host.kind {
-        Kind::Ours(node) => node.running().is_none_or(|(_, outbox)| !outbox.unsent().is_empty()),
-        _ => false,
-    };
     for _ in 0..MAX_SETTLINGS {
         world.run_for(SETTLE_MS / 2);
         let fetches = world.fetches;
         world.run_for(SETTLE_MS / 2);
-        if world.fetches == fetches && !world.hosts.iter().any(is_sending) {
+        if world.fetches == fetches && backlog(world) == 0 {
             return;
         }
     }
+    // The hour has turned again, which recreates what a dialled liar lacks, at a line a second if
+    // there is a legacy peer. That may finish, but a backlog that stands still gets no more time.
+    let mut before = usize::MAX;
+    while (1..before).contains(&backlog(world)) {
+        before = backlog(world);
+        world.run_for(MINUTE_MS);
+    }
+}
+
+/// How many messages have no event in the graph. A node that is down counts as one.
+fn backlog(world: &World) -> usize {
+    let unsent = |host: &Host| match &host.kind {
+        Kind::Ours(node) => node.running().map_or(1, |(_, outbox)| outbox.unsent().len()),
+        _ => 0,
+    };
+    world.hosts.iter().map(unsent).sum()
 }
 
 /// Makes the hosts and links. Our nodes come first, and are connected among themselves when
