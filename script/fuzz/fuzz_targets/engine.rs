@@ -319,7 +319,7 @@ impl World {
                         GraphMessage::EventPutStatus(_) => {
                             assert!(peer.modern, "0.5.1 would ban us")
                         }
-                        GraphMessage::EventPut(put) => assert!(!put.event.is_hollow()),
+                        GraphMessage::EventPut(put) => assert!(!put.event.content.is_empty()),
                         GraphMessage::TipReq(_)
                         | GraphMessage::HeaderReq(_)
                         | GraphMessage::EventReq(_) => peer.requests.push_back(message),
