@@ -33,9 +33,9 @@ pub(super) struct Node {
     /// This node made it. No answer to a peer may depend on that.
     pub local: bool,
     /// Only its header is held.
-    pub hollow: bool,
-    /// It or an ancestor is hollow, so we cannot serve its ancestry.
-    pub tainted: bool,
+    pub header_only: bool,
+    /// We lack its content or an ancestor's, so a peer could not fetch its whole ancestry from us.
+    pub unservable: bool,
     pub carrier: bool,
     /// The size of its content and blob.
     bytes: u32,
@@ -61,7 +61,7 @@ pub(super) enum View {
 
 impl View {
     pub fn shows(self, node: &Node) -> bool {
-        self == Self::All || !node.tainted
+        self == Self::All || !node.unservable
     }
 }
 
@@ -103,19 +103,22 @@ pub(super) struct Dag {
     pub id: DagId,
     nodes: IndexMap<EventId, Node>,
     tips: TipSet,
-    /// How many events were hollow when they came.
-    pub hollows: usize,
-    /// The journal entries of hollow events whose content came later. Descendants load after them.
+    /// How many events came without their content.
+    pub header_only_count: usize,
+    /// The journal entries of headers whose content came later. They are kept, since descendants
+    /// that were stored in between could not be loaded without them.
     filled_seqs: Vec<u64>,
-    /// Some nodes are marked as tainted that no longer are.
-    pub taint_is_stale: bool,
+    /// Content has come for a header, so some nodes may be wrongly marked as unservable.
+    pub servable_is_stale: bool,
     bytes: usize,
 }
 
 impl Dag {
     pub fn new(id: DagId) -> Self {
-        let (nodes, tips, hollows, filled_seqs, taint_is_stale, bytes) = Default::default();
-        let mut dag = Self { id, nodes, tips, hollows, filled_seqs, taint_is_stale, bytes };
+        let (nodes, tips, header_only_count, filled_seqs, servable_is_stale, bytes) =
+            Default::default();
+        let mut dag =
+            Self { id, nodes, tips, header_only_count, filled_seqs, servable_is_stale, bytes };
         let genesis = id.genesis();
         dag.insert(genesis.id(), &genesis, 0, 0, false);
         dag
@@ -142,12 +145,12 @@ impl Dag {
 
     /// Whether it holds the event with its content.
     pub fn holds(&self, id: &EventId) -> bool {
-        self.find(id).is_some_and(|(_, node)| !node.hollow)
+        self.find(id).is_some_and(|(_, node)| !node.header_only)
     }
 
     /// Whether it holds only the event's header.
-    pub fn is_hollow(&self, id: &EventId) -> bool {
-        self.find(id).is_some_and(|(_, node)| node.hollow)
+    pub fn is_header_only(&self, id: &EventId) -> bool {
+        self.find(id).is_some_and(|(_, node)| node.header_only)
     }
 
     pub fn at(&self, index: Index) -> Option<(EventId, &Node)> {
@@ -192,8 +195,8 @@ impl Dag {
         in_time.then_some(()).ok_or(Unfit::Malformed(Fault::Timestamp))
     }
 
-    /// Adds an event that passed [`Dag::check`], or gives a hollow one its content. `bytes` is
-    /// the size of that and its blob.
+    /// Adds an event that passed [`Dag::check`], or adds the content to its header. `bytes` is
+    /// the size of the content and the blob.
     pub fn insert(
         &mut self,
         id: EventId,
@@ -205,11 +208,12 @@ impl Dag {
         self.bytes += HEADER_BYTES + bytes;
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
         let Header { timestamp, parents, layer, content_hash } = event.header;
-        let (hollow, carrier) = (event.is_hollow(), event.content == CARRIER_CONTENT);
+        let (header_only, carrier) = (event.is_header_only(), event.content == CARRIER_CONTENT);
         if let Some((index, _, node)) = self.nodes.get_full_mut(&id) {
             self.filled_seqs.push(node.seq);
-            (node.seq, node.hollow, node.carrier, node.bytes) = (seq, hollow, carrier, bytes);
-            self.taint_is_stale = true;
+            (node.seq, node.header_only, node.carrier, node.bytes) =
+                (seq, header_only, carrier, bytes);
+            self.servable_is_stale = true;
             return index as Index;
         }
         let index = self.nodes.len() as Index;
@@ -220,8 +224,8 @@ impl Dag {
             parents: [NO_PARENT; MAX_PARENTS],
             layer: layer as u32,
             local,
-            hollow,
-            tainted: hollow,
+            header_only,
+            unservable: header_only,
             carrier,
             bytes,
         };
@@ -230,12 +234,12 @@ impl Dag {
         {
             if let Some((index, parent)) = self.find(&id) {
                 *place = index;
-                node.tainted |= parent.tainted;
+                node.unservable |= parent.unservable;
                 self.tips.remove(&(Reverse(parent.layer), id));
             }
         }
         self.tips.insert((Reverse(node.layer), id));
-        self.hollows += usize::from(hollow);
+        self.header_only_count += usize::from(header_only);
         self.nodes.insert(id, node);
         index
     }
@@ -248,7 +252,7 @@ impl Dag {
     }
 
     /// An event and its descendants, parents first.
-    pub fn family(&self, root: Index) -> Vec<Index> {
+    pub fn with_descendants(&self, root: Index) -> Vec<Index> {
         let mut family = vec![root];
         for (index, _, node) in self.iter().skip(root as usize) {
             if node.parents().any(|parent| family.binary_search(&parent).is_ok()) {
@@ -258,7 +262,7 @@ impl Dag {
         family
     }
 
-    /// Removes a [`Dag::family`]. Every [`Index`] from before is void.
+    /// Removes the nodes from [`Dag::with_descendants`]. This invalidates every [`Index`].
     pub fn remove(&mut self, family: &[Index]) {
         for (index, (id, mut node)) in (0..).zip(std::mem::take(&mut self.nodes)) {
             if family.binary_search(&index).is_ok() {
@@ -273,16 +277,16 @@ impl Dag {
         self.tips = self.tips_among(|_, _| true);
     }
 
-    /// Catches up with the hollow events that have been filled. It walks the whole DAG.
-    pub fn refresh_taint(&mut self) {
-        if !std::mem::take(&mut self.taint_is_stale) {
+    /// Works out again which nodes are unservable, if content has come. It walks the whole DAG.
+    pub fn refresh_servable(&mut self) {
+        if !std::mem::take(&mut self.servable_is_stale) {
             return;
         }
-        let mut tainted = Vec::with_capacity(self.nodes.len());
+        let mut unservable = Vec::with_capacity(self.nodes.len());
         for node in self.nodes.values_mut() {
-            node.tainted =
-                node.hollow || node.parents().any(|at| tainted.get(at as usize) == Some(&true));
-            tainted.push(node.tainted);
+            node.unservable = node.header_only
+                || node.parents().any(|at| unservable.get(at as usize) == Some(&true));
+            unservable.push(node.unservable);
         }
     }
 

@@ -108,12 +108,19 @@ impl Event {
     }
 
     /// Whether only its header is here, because the content was too large to keep.
-    pub fn is_hollow(&self) -> bool {
+    pub(crate) fn is_header_only(&self) -> bool {
         self.content.is_empty()
     }
 
+    /// Whether only its header is here.
+    #[deprecated(note = "use `content.is_empty()`")]
+    pub fn is_hollow(&self) -> bool {
+        self.is_header_only()
+    }
+
     pub(super) fn check_content(&self) -> Result<(), Fault> {
-        let whole = !self.is_hollow() && blake3::hash(&self.content) == self.header.content_hash;
+        let whole =
+            !self.is_header_only() && blake3::hash(&self.content) == self.header.content_hash;
         whole.then_some(()).ok_or(Fault::Content)
     }
 }

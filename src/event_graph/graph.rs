@@ -68,7 +68,7 @@ impl Graph {
             admission.inspect(|admission| admission.recall(dag.id, &put));
         })?;
         journal.remove(stale)?;
-        dags.values_mut().for_each(Dag::refresh_taint);
+        dags.values_mut().for_each(Dag::refresh_servable);
         Ok(Self { dags, journal, settings, pruned_before })
     }
 
@@ -122,7 +122,7 @@ impl Graph {
 
     /// Whether this DAG has the content of the event and of all its ancestors.
     pub fn can_serve(&self, dag: impl Into<DagId>, id: &EventId) -> bool {
-        self.dag(dag).and_then(|dag| dag.find(id)).is_some_and(|(_, node)| !node.tainted)
+        self.dag(dag).and_then(|dag| dag.find(id)).is_some_and(|(_, node)| !node.unservable)
     }
 
     /// Newest first.
@@ -130,8 +130,8 @@ impl Graph {
         self.dags.values().rev()
     }
 
-    pub fn refresh_taint(&mut self) {
-        self.dags.values_mut().for_each(Dag::refresh_taint);
+    pub fn refresh_servable(&mut self) {
+        self.dags.values_mut().for_each(Dag::refresh_servable);
     }
 
     /// The DAG that has this event.
@@ -192,7 +192,7 @@ impl Graph {
     /// Removes an event and its descendants, and returns them. Every [`Index`] of that DAG is void.
     pub fn remove(&mut self, slot: Slot, root: Index) -> Result<Vec<EventPut>, StoreError> {
         let Some(dag) = self.dag(slot) else { return Ok(Vec::new()) };
-        let family = dag.family(root);
+        let family = dag.with_descendants(root);
         let nodes: Vec<_> = family.iter().filter_map(|&index| dag.at(index)).collect();
         let removed = nodes.iter().filter_map(|(id, _)| self.load(dag, id)).collect();
         // If this is cut short, the rest are orphans, which the next start removes.

@@ -101,7 +101,7 @@ impl Entry {
 
     fn into_arrival(self, seq: u64) -> Option<Arrival> {
         let Self { dag, origin, put: EventPut { event, .. } } = self;
-        let slot = dag.slot().filter(|_| !event.is_hollow())?;
+        let slot = dag.slot().filter(|_| !event.is_header_only())?;
         Some(Arrival { seq, id: event.id(), slot, event, origin })
     }
 }

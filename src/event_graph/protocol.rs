@@ -57,7 +57,7 @@ fn profile(channel: &Channel) -> PeerProfile {
 }
 
 /// What to do with the start of a message that was too large. `None` if it is the peer's fault.
-type Salvage = fn(&mut Engine, PeerId, Reader<'_>) -> Option<()>;
+type OnOversized = fn(&mut Engine, PeerId, Reader<'_>) -> Option<()>;
 
 impl ProtocolEventGraph {
     pub(super) fn new(graph: Arc<EventGraph>) -> Arc<Self> {
@@ -68,7 +68,7 @@ impl ProtocolEventGraph {
         &self,
         channel: &ChannelPtr,
         wrap: fn(M) -> GraphMessage,
-        salvage: Salvage,
+        on_oversized: OnOversized,
     ) {
         let graph = self.graph.clone();
         channel.add_dispatch(move |channel, payload| match payload {
@@ -78,7 +78,9 @@ impl ProtocolEventGraph {
             Payload::Undecodable(error) => channel.strike(&format!("{}: {error}", M::NAME)),
             Payload::Oversized { prefix } => {
                 if graph
-                    .with_engine(|engine| salvage(engine, channel.into(), Reader::new(&prefix)))
+                    .with_engine(|engine| {
+                        on_oversized(engine, channel.into(), Reader::new(&prefix))
+                    })
                     .is_none()
                 {
                     channel.strike(&format!("{} is too large", M::NAME));
@@ -104,7 +106,7 @@ impl ProtocolEventGraph {
     /// `HeaderPut` is reserved, and is skipped like any unknown command.
     fn add_dispatches(&self, channel: &ChannelPtr) {
         // Legacy peers relay events of any size, so a large one is not its relayer's fault.
-        let (blame, forgive): (Salvage, Salvage) = (|_, _, _| None, |_, _, _| Some(()));
+        let (blame, forgive): (OnOversized, OnOversized) = (|_, _, _| None, |_, _, _| Some(()));
         self.dispatch(
             channel,
             |put: EventPut| GraphMessage::EventPut(put.into()),

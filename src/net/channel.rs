@@ -101,7 +101,7 @@ pub(super) struct Dispatch {
 }
 
 #[derive(Default)]
-struct Outbox {
+struct SendQueue {
     frames: VecDeque<Frame>,
     /// Includes the batch that is being written.
     bytes: usize,
@@ -117,7 +117,7 @@ pub struct Channel {
     /// `None` if banning its address would hit others, or the policy forbids it.
     bans: Option<Arc<Bans>>,
     dispatches: Mutex<HashMap<&'static str, Arc<Dispatch>>>,
-    outbox: Mutex<Outbox>,
+    queue: Mutex<SendQueue>,
     queued: Event,
     strikes: AtomicU32,
     stopped: AtomicBool,
@@ -144,7 +144,7 @@ impl Channel {
             session,
             bans,
             dispatches: Mutex::default(),
-            outbox: Mutex::default(),
+            queue: Mutex::default(),
             queued: Event::new(),
             strikes: AtomicU32::new(0),
             stopped: AtomicBool::new(false),
@@ -210,21 +210,21 @@ impl Channel {
         if self.is_stopped() {
             return;
         }
-        let mut outbox = self.outbox.lock();
-        if outbox.bytes >= MAX_BACKLOG_BYTES {
-            *outbox = Outbox::default();
+        let mut queue = self.queue.lock();
+        if queue.bytes >= MAX_BACKLOG_BYTES {
+            *queue = SendQueue::default();
             log::warn!("Dropping peer {}: it does not read what we send", self.id);
             return self.stop();
         }
-        outbox.bytes = outbox.bytes.saturating_add(frame.wire_len());
-        outbox.frames.push_back(frame);
-        drop(outbox);
+        queue.bytes = queue.bytes.saturating_add(frame.wire_len());
+        queue.frames.push_back(frame);
+        drop(queue);
         self.queued.notify(1);
     }
 
     /// How much is queued and not yet written to the socket.
     pub fn backlog_bytes(&self) -> usize {
-        self.outbox.lock().bytes
+        self.queue.lock().bytes
     }
 
     /// Counts an offence. The fifth disconnects.
@@ -302,26 +302,26 @@ impl Channel {
     }
 
     fn take_batch(&self, magic: [u8; 4], bytes: usize) -> Vec<u8> {
-        let mut outbox = self.outbox.lock();
-        let mut batch = Vec::with_capacity(outbox.bytes.min(bytes));
+        let mut queue = self.queue.lock();
+        let mut batch = Vec::with_capacity(queue.bytes.min(bytes));
         while batch.len() < bytes
-            && let Some(frame) = outbox.frames.pop_front()
+            && let Some(frame) = queue.frames.pop_front()
         {
             frame.append_to(magic, &mut batch);
         }
-        if outbox.frames.is_empty() {
-            outbox.frames.shrink_to(16);
+        if queue.frames.is_empty() {
+            queue.frames.shrink_to(16);
         }
         batch
     }
 
     pub(super) fn written(&self, bytes: usize) {
-        let mut outbox = self.outbox.lock();
-        outbox.bytes = outbox.bytes.saturating_sub(bytes);
+        let mut queue = self.queue.lock();
+        queue.bytes = queue.bytes.saturating_sub(bytes);
     }
 
     pub(super) fn discard_backlog(&self) {
-        *self.outbox.lock() = Outbox::default();
+        *self.queue.lock() = SendQueue::default();
     }
 }
 

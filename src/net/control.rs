@@ -108,7 +108,7 @@ fn learn(state: &State, source: Source, addrs: Vec<(String, u64)>) {
         {
             let mut hosts = state.hosts.lock();
             news |= hosts.insert(address.clone(), colour, last_seen.min(now), source.clone());
-            hosts.vouch(&address, &source);
+            hosts.note_named(&address, &source);
         }
     }
     if news {

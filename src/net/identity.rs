@@ -79,13 +79,13 @@ impl Identity {
 
 type Nonce = [u8; 16];
 
-/// What a handshake says about its connection.
-pub(super) struct Greeting {
+/// The `nonce:` and `twin` features of a peer's handshake.
+pub(super) struct PeerNonce {
     nonce: Nonce,
     twins: Vec<u32>,
 }
 
-impl Greeting {
+impl PeerNonce {
     pub fn read(features: &[(String, u32)]) -> Option<Self> {
         let digits = features.iter().find_map(|(name, _)| name.strip_prefix(NONCE_FEATURE))?;
         let nonce = hex::decode(digits).ok()?.try_into().ok()?;
@@ -112,8 +112,8 @@ pub(super) struct OwnNonce {
 pub(super) struct Nonces(Mutex<Vec<Weak<OwnNonce>>>);
 
 impl Nonces {
-    /// Adds a greeting to `version`. `is_local` is for a direct connection on loopback.
-    pub fn greet(&self, is_inbound: bool, is_local: bool, version: &mut Version) -> Arc<OwnNonce> {
+    /// Lists a new nonce in `version`. `is_local` is for a direct connection on loopback.
+    pub fn add_to(&self, is_inbound: bool, is_local: bool, version: &mut Version) -> Arc<OwnNonce> {
         let own = Arc::new(OwnNonce { nonce: rand::random(), is_inbound, is_local });
         version.features.push((format!("{NONCE_FEATURE}{}", hex::encode(own.nonce)), 1));
         let mut live = self.0.lock();
@@ -126,10 +126,10 @@ impl Nonces {
         own
     }
 
-    /// Whether one of our listeners made `greeting`. The nonces that we dialled with do not count,
+    /// Whether one of our listeners made this nonce. The nonces that we dialled with do not count,
     /// or two hosts could learn that one node had dialled them both.
-    pub fn listener_made(&self, greeting: &Greeting) -> bool {
-        let is_it = |own: Arc<OwnNonce>| own.is_inbound && own.nonce == greeting.nonce;
+    pub fn listener_made(&self, peer_nonce: &PeerNonce) -> bool {
+        let is_it = |own: Arc<OwnNonce>| own.is_inbound && own.nonce == peer_nonce.nonce;
         self.0.lock().iter().filter_map(Weak::upgrade).any(is_it)
     }
 }

@@ -75,7 +75,7 @@ impl P2p {
             return Err(NetError::setting("net.node_id", "expected at most 64 bytes"));
         }
         for &mixed in &settings.mixed_profiles {
-            if transport::carrier(settings, mixed).is_none() {
+            if transport::profile_for(settings, mixed).is_none() {
                 let problem = format!("no profile in net.active_profiles has a proxy for {mixed}");
                 return Err(NetError::setting("net.mixed_profiles", problem));
             }

@@ -13,7 +13,7 @@ use super::bans::Bans;
 use super::connection::Connection;
 use super::frame::FrameReader;
 use super::hosts::{Colour, Hosts};
-use super::identity::{Greeting, Nonces};
+use super::identity::{Nonces, PeerNonce};
 use super::session::spare::Disguise;
 use super::session::trouble::{Part, Trouble};
 use super::transport::{self, BoxStream, tls};
@@ -36,11 +36,11 @@ pub struct Peer {
     /// Where the peer says it listens.
     pub aliases: Vec<Address>,
     /// What its handshake said of this connection and its others.
-    greeting: Option<Greeting>,
+    peer_nonce: Option<PeerNonce>,
 }
 
 /// A stream before its handshake.
-pub struct Link {
+pub struct NewStream {
     pub stream: BoxStream,
     pub address: Address,
     pub session: Session,
@@ -171,9 +171,9 @@ impl State {
         dialled.map(|address| keep_latest(&mut self.own_aliases.lock(), address)).is_some()
     }
 
-    /// Whether a host that we dialled has greeted us as one of our own listeners has just done.
-    fn is_own_greeting(&self, theirs: &Version) -> bool {
-        Greeting::read(&theirs.features).is_some_and(|it| self.nonces.listener_made(&it))
+    /// Whether a host that we dialled has sent a nonce that one of our own listeners has just made.
+    fn has_own_nonce(&self, theirs: &Version) -> bool {
+        PeerNonce::read(&theirs.features).is_some_and(|it| self.nonces.listener_made(&it))
     }
 
     /// Stops every connection.
@@ -213,23 +213,29 @@ impl State {
         let transport::Dialled { stream, local } = dialled?;
 
         self.dialling_from.lock().extend(local.map(|end| (end, address.clone())));
-        let link =
-            Link { stream, address: address.clone(), session, anonymous, timeouts, disguise: None };
+        let link = NewStream {
+            stream,
+            address: address.clone(),
+            session,
+            anonymous,
+            timeouts,
+            disguise: None,
+        };
         let channel = self.establish(link).await;
         self.dialling_from.lock().retain(|end, _| Some(*end) != local);
         channel.map_err(|error| if self.is_ours(address) { SELF } else { error })
     }
 
     /// Runs the handshake, and leaves the connection running in a task of its own.
-    pub async fn establish(self: &Arc<Self>, link: Link) -> Result<ChannelPtr, NetError> {
-        let Link { stream, address, session, anonymous, timeouts, disguise } = link;
+    pub async fn establish(self: &Arc<Self>, link: NewStream) -> Result<ChannelPtr, NetError> {
+        let NewStream { stream, address, session, anonymous, timeouts, disguise } = link;
         let (inbound, magic) = (session == Session::Inbound, self.settings.magic_bytes);
         let protocols = if session.is_visit() { Vec::new() } else { self.protocols.lock().clone() };
         let is_local = !anonymous && address.is_local();
         let mut ours = self.version(&address, inbound, anonymous, &protocols);
         // Only a full node lists features, and a visit must not look like one.
         let nonce =
-            (!ours.features.is_empty()).then(|| self.nonces.greet(inbound, is_local, &mut ours));
+            (!ours.features.is_empty()).then(|| self.nonces.add_to(inbound, is_local, &mut ours));
         if let Some(disguise) = &disguise {
             disguise.apply(&mut ours);
         }
@@ -245,7 +251,7 @@ impl State {
                 if inbound {
                     return self.is_dialling_from(&address);
                 }
-                let is_ourselves = self.is_own_greeting(theirs);
+                let is_ourselves = self.has_own_nonce(theirs);
                 if is_ourselves && disguise.is_none() {
                     keep_latest(&mut self.own_aliases.lock(), address.clone());
                 }
@@ -266,9 +272,9 @@ impl State {
         }
 
         let offset_secs = i128::from(theirs.unix_secs) - i128::from(self.unix_secs());
-        let greeting = Greeting::read(&theirs.features).filter(|_| is_local);
+        let peer_nonce = PeerNonce::read(&theirs.features).filter(|_| is_local);
         let aliases = aliases(&address, &theirs.external_addrs);
-        let twin = greeting.as_ref().and_then(|greeting| self.twin_of(greeting));
+        let twin = peer_nonce.as_ref().and_then(|peer_nonce| self.twin_of(peer_nonce));
         let identity = Identity::of(&address, inbound, anonymous, twin.as_deref(), &aliases);
         let info = PeerInfo {
             inbound,
@@ -294,7 +300,7 @@ impl State {
             self.trouble.set(Part::Seeds, None);
         }
         if !session.is_visit() {
-            let peer = Peer { channel: channel.clone(), aliases, greeting };
+            let peer = Peer { channel: channel.clone(), aliases, peer_nonce };
             self.peers.lock().insert(channel.id(), peer);
             log::log!(level(&channel), "Connected to {} ({})", channel.address(), session.name());
         }
@@ -313,9 +319,10 @@ impl State {
         Ok(channel)
     }
 
-    /// Another connection to the node that sent `greeting`.
-    fn twin_of(&self, greeting: &Greeting) -> Option<ChannelPtr> {
-        let is_twin = |peer: &&Peer| peer.greeting.as_ref().is_some_and(|it| it.is_twin(greeting));
+    /// Another connection to the node that sent `peer_nonce`.
+    fn twin_of(&self, peer_nonce: &PeerNonce) -> Option<ChannelPtr> {
+        let is_twin =
+            |peer: &&Peer| peer.peer_nonce.as_ref().is_some_and(|it| it.is_twin(peer_nonce));
         self.peers.lock().values().find(is_twin).map(|peer| peer.channel.clone())
     }
 

@@ -13,7 +13,7 @@ use crate::codec::record;
 use crate::event_graph::{Blob, Event};
 use crate::kvdb::{Batch, StoreError, Ticket};
 
-/// A [`Ledger`] for each commitment. It outlives the identity's removal.
+/// The [`UsedSlots`] of each commitment. It outlives the identity's removal.
 const TREE: &str = "darkirc_rln_slots";
 const RECORD_VERSION: u8 = 1;
 /// Two days of constant use.
@@ -34,16 +34,16 @@ pub enum ReserveError {
     /// Its secret is public.
     #[error("it has been slashed, and the network refuses its messages")]
     Slashed,
-    /// The ledger no longer says what was used at this time.
+    /// The record of used slots no longer says what was used at this time.
     #[error("the clock has been set back too far to know which slots are unused")]
     ClockSetBack,
-    /// The ledger cannot be read or written.
+    /// The record of used slots cannot be read or written.
     #[error("its used slots cannot be recorded: {0}")]
     Store(#[from] StoreError),
 }
 
 #[derive(Default, bincode::Encode, bincode::Decode)]
-struct Ledger {
+struct UsedSlots {
     /// Epochs before this one have been forgotten.
     floor: u64,
     /// The first unused slot of each epoch.
@@ -61,39 +61,39 @@ pub struct Reservation {
 }
 
 impl Rln {
-    /// The ledger of an identity that may send.
-    fn ledger(
+    /// The slots that `member` has used, or why it may not send.
+    fn used_slots(
         &self,
         memory: &Memory,
         member: &Commitment,
         epoch: u64,
-    ) -> Result<Ledger, ReserveError> {
+    ) -> Result<UsedSlots, ReserveError> {
         if !self.members().contains(member) {
             return Err(ReserveError::NotMember);
         } else if memory.slashed.contains_key(member) {
             return Err(ReserveError::Slashed);
         }
         let stored = self.store.get(TREE, &to_bytes(&member.0))?;
-        let ledger = stored.map(|bytes| record::decode(RECORD_VERSION, &bytes)).transpose();
-        let ledger: Ledger =
-            ledger.map_err(|why| StoreError::Failed(why.to_string()))?.unwrap_or_default();
-        if epoch < ledger.floor { Err(ReserveError::ClockSetBack) } else { Ok(ledger) }
+        let used = stored.map(|bytes| record::decode(RECORD_VERSION, &bytes)).transpose();
+        let used: UsedSlots =
+            used.map_err(|why| StoreError::Failed(why.to_string()))?.unwrap_or_default();
+        if epoch < used.floor { Err(ReserveError::ClockSetBack) } else { Ok(used) }
     }
 
-    /// The first slot that neither the ledger nor the network shows as used. The network knows of
+    /// The first slot that neither our record nor the network shows as used. The network knows of
     /// slots that were used from another datastore.
-    fn next_slot(&self, memory: &Memory, ledger: &Ledger, identity: &Identity, epoch: u64) -> u16 {
+    fn next_slot(&self, memory: &Memory, used: &UsedSlots, identity: &Identity, epoch: u64) -> u16 {
         let (external, limit) = (self.external(epoch), self.members().limit());
         let unseen =
             |&slot: &u16| memory.seen(epoch, &nullifier(&identity.0, external, slot)).is_empty();
-        (ledger.next.get(&epoch).copied().unwrap_or(0)..limit).find(unseen).unwrap_or(limit)
+        (used.next.get(&epoch).copied().unwrap_or(0)..limit).find(unseen).unwrap_or(limit)
     }
 
     /// How many more messages `identity` can send in the epoch of `wall_ms`.
     pub fn budget(&self, identity: &Identity, wall_ms: u64) -> Result<u16, ReserveError> {
         let (memory, epoch) = (self.memory.lock(), epoch_at(wall_ms));
-        let ledger = self.ledger(&memory, &identity.commitment(), epoch)?;
-        Ok(self.members().limit() - self.next_slot(&memory, &ledger, identity, epoch))
+        let used = self.used_slots(&memory, &identity.commitment(), epoch)?;
+        Ok(self.members().limit() - self.next_slot(&memory, &used, identity, epoch))
     }
 
     /// Takes a slot for an event that is stamped `wall_ms`.
@@ -102,20 +102,20 @@ impl Rln {
         identity: &Identity,
         wall_ms: u64,
     ) -> Result<Reservation, ReserveError> {
-        // Held to the end, so that two callers never read the same ledger.
+        // Held to the end, so that two callers never read the same record of used slots.
         let memory = self.memory.lock();
         let (member, epoch) = (identity.commitment(), epoch_at(wall_ms));
-        let mut ledger = self.ledger(&memory, &member, epoch)?;
-        let slot = self.next_slot(&memory, &ledger, identity, epoch);
+        let mut used = self.used_slots(&memory, &member, epoch)?;
+        let slot = self.next_slot(&memory, &used, identity, epoch);
         if slot >= self.members().limit() {
             return Err(ReserveError::Exhausted { until_ms: (epoch + 1).saturating_mul(EPOCH_MS) });
         }
-        ledger.next.insert(epoch, slot + 1);
-        if ledger.next.len() > MAX_EPOCHS {
-            ledger.floor = ledger.next.pop_first().map_or(ledger.floor, |(oldest, _)| oldest + 1);
+        used.next.insert(epoch, slot + 1);
+        if used.next.len() > MAX_EPOCHS {
+            used.floor = used.next.pop_first().map_or(used.floor, |(oldest, _)| oldest + 1);
         }
         let batch =
-            Batch::default().put(to_bytes(&member.0), record::encode(RECORD_VERSION, &ledger));
+            Batch::default().put(to_bytes(&member.0), record::encode(RECORD_VERSION, &used));
         let ticket = self.store.write(TREE, batch)?;
         Ok(Reservation { ticket, rln: self.clone(), identity: identity.clone(), epoch, slot })
     }

@@ -45,7 +45,7 @@ fn node(harness: &Harness) -> (TestNode, Arc<Rln>) {
     (harness.node_with(NodeOptions { admission: Some(rln.clone()), ..Default::default() }), rln)
 }
 
-/// Alice's proof for any slot, as a node that keeps no ledger would make it.
+/// Alice's proof for any slot, as a node that keeps no record of used slots would make it.
 fn signed(event: Event, epoch: u64, slot: u16) -> EventPut {
     let prover = FORGE.prover(&ALICE).unwrap();
     let (snark, share) =

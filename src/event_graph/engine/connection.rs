@@ -65,10 +65,10 @@ pub(super) struct Connection {
     /// When its clock was compared with ours.
     met: Now,
     /// We have asked for it to be closed.
-    pub dismissed: bool,
+    pub is_closing: bool,
     /// When something of its own next comes due.
     pub wake_ms: u64,
-    /// Of its last answer about tips; a cautious guess until then.
+    /// How long its last answer about tips took. Until then, a third of the reply timeout.
     pub round_trip_ms: u64,
     /// It answers requests, so it is synced and takes puts.
     pub answers: bool,
@@ -99,7 +99,7 @@ impl Connection {
             profile,
             identity,
             met: now,
-            dismissed: false,
+            is_closing: false,
             wake_ms: now.mono_ms,
             answers: false,
             fetching_until: 0,

@@ -23,8 +23,8 @@ use crate::kvdb::StoreError;
 
 /// The wait between sending a peer something and asking whether it arrived.
 const CONFIRM_MS: u64 = 2000;
-/// How long filled events are gathered before the DAGs are walked once for them all.
-const REFRESH_TAINT_MS: u64 = 1000;
+/// How long after content has come for a header the DAGs are walked. One walk then serves a burst.
+const REFRESH_SERVABLE_MS: u64 = 1000;
 
 /// A well-formed event, whose place in the graph is yet to be checked.
 #[derive(Clone)]
@@ -43,8 +43,8 @@ impl Candidate {
         512 + put.payload_bytes()
     }
 
-    pub fn is_hollow(&self) -> bool {
-        self.put.event.is_hollow()
+    pub fn is_header_only(&self) -> bool {
+        self.put.event.is_header_only()
     }
 
     pub fn header(&self) -> &Header {
@@ -53,7 +53,7 @@ impl Candidate {
 }
 
 /// An event of which only the header is kept.
-pub(super) fn hollow(header: Header) -> Arc<EventPut> {
+pub(super) fn header_only(header: Header) -> Arc<EventPut> {
     Arc::new(EventPut { event: Event { header, content: Vec::new() }, blob: Blob::default() })
 }
 
@@ -79,7 +79,7 @@ pub(super) struct Shared {
     pub news: VecDeque<News>,
     /// For DAGs with very large events, how many to ask for at once.
     pub batches: BTreeMap<DagId, usize>,
-    pub refresh_taint_ms: Option<u64>,
+    pub refresh_servable_ms: Option<u64>,
     /// Those that were made for the graph.
     pub carriers: Window,
 }
@@ -103,7 +103,7 @@ impl Shared {
             actions: Vec::new(),
             news: VecDeque::new(),
             batches: BTreeMap::new(),
-            refresh_taint_ms: None,
+            refresh_servable_ms: None,
             carriers: Window::default(),
         };
         shared.own.forget_before(shared.oldest_slot());
@@ -118,9 +118,9 @@ impl Shared {
         self.own.forget_before(self.oldest_slot());
     }
 
-    /// Catches up with the hollow events that have been filled.
-    pub fn refresh_taint(&mut self) {
-        self.graph.refresh_taint();
+    /// Offers peers the events that have become servable, now that content has come for a header.
+    pub fn refresh_servable(&mut self) {
+        self.graph.refresh_servable();
         for (slot, id) in self.own.not_returned() {
             if self.graph.can_serve(slot, &id) {
                 self.own.note_returned(&id);
@@ -151,11 +151,11 @@ impl Shared {
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        self.own.has_news |= !matches!(signal, Signal::Compared { .. });
+        self.own.has_sender_news |= !matches!(signal, Signal::Compared { .. });
         self.actions.push(Action::Signal(signal));
     }
 
-    /// The checks that need no other event. What is too large to keep comes out hollow.
+    /// The checks that need no other event. Of an event that is too large, the header is kept.
     pub fn examine(
         &self,
         dag: DagId,
@@ -172,7 +172,7 @@ impl Shared {
         }
         let is_proof_too_large = self.admission.is_some() && blob.0.len() > MAX_BLOB_BYTES;
         let kept = if event.content.len() > MAX_CONTENT_BYTES || is_proof_too_large {
-            hollow(event.header)
+            header_only(event.header)
         } else if self.admission.is_none() && !blob.0.is_empty() {
             // The id does not cover the blob, so each node could be given its own as a tag.
             Arc::new(EventPut { event: event.clone(), blob: Blob::default() })
@@ -212,7 +212,7 @@ impl Context<'_> {
 
     /// Closes the connection without blame.
     pub fn disconnect(&mut self) {
-        self.conn.dismissed = true;
+        self.conn.is_closing = true;
         self.shared.actions.push(Action::Disconnect(self.conn.id));
     }
 
@@ -249,15 +249,15 @@ impl Context<'_> {
 
     /// Stores an event that the peer holds and whose parents are here, unless it is here already.
     pub fn store(&mut self, dag: DagId, new: &Candidate) -> Result<(), InsertError> {
-        let Shared { graph, own, refresh_taint_ms, now, .. } = &mut *self.shared;
+        let Shared { graph, own, refresh_servable_ms, now, .. } = &mut *self.shared;
         let held = graph.dag(dag).and_then(|dag| dag.find(&new.id));
-        if held.is_none_or(|(_, node)| node.hollow && !new.is_hollow()) {
-            let label = own.label(dag, &new.id).filter(|_| !new.is_hollow());
+        if held.is_none_or(|(_, node)| node.header_only && !new.is_header_only()) {
+            let label = own.label(dag, &new.id).filter(|_| !new.is_header_only());
             let origin = label.map_or(Origin::Foreign, |label| Origin::Local { label });
             let stored = graph.insert_if_room(dag, new.id, &new.put, &origin);
             stored.inspect_err(|error| debug!("Cannot store an event: {error}"))?;
-            if graph.dag(dag).is_some_and(|dag| dag.taint_is_stale) {
-                refresh_taint_ms.get_or_insert(now.mono_ms + REFRESH_TAINT_MS);
+            if graph.dag(dag).is_some_and(|dag| dag.servable_is_stale) {
+                refresh_servable_ms.get_or_insert(now.mono_ms + REFRESH_SERVABLE_MS);
             }
             if origin != Origin::Foreign {
                 // Above a header without content it could not reach every peer, so it goes on

@@ -25,7 +25,7 @@ const RETRY_DOUBLINGS: u32 = 7;
 /// A legacy peer stores a put on another task than the one that answers about tips.
 const STORING_MS: u64 = 2;
 /// The least time between two requests for tips, and the most.
-const ASKING_MS: std::ops::Range<u64> = 50..8000;
+const POLLING_MS: std::ops::Range<u64> = 50..8000;
 
 /// A legacy peer counts a connection's events over this span, and waits before relaying each.
 const THROTTLE_SPAN_MS: u64 = 10_000;
@@ -47,7 +47,7 @@ struct Offer {
 }
 
 /// Asking for tips until they show the last put.
-struct Asking {
+struct TipPolling {
     last_put: EventId,
     slot: Slot,
     at_ms: u64,
@@ -67,9 +67,9 @@ pub(super) struct Handover {
     /// When what the peer could not take yet is queued again, and how often that has happened.
     retry_ms: Option<u64>,
     retries: u32,
-    asking: Option<Asking>,
+    polling: Option<TipPolling>,
     /// No request for tips is made before then.
-    rested_ms: u64,
+    no_poll_before_ms: u64,
     pace: Pace,
     recent_puts: Window,
     /// When the peer will have relayed the last put.
@@ -137,7 +137,7 @@ impl Handover {
     /// first. A claim to what it was never sent counts for nothing.
     pub fn on_receipt(&mut self, cx: &mut Context<'_>, id: &EventId) -> Vec<(Slot, Candidate)> {
         let (mut held, id) = (Vec::new(), self.carried(id));
-        let was_awaited = self.asking.take_if(|asking| asking.last_put == id).is_some();
+        let was_awaited = self.polling.take_if(|polling| polling.last_put == id).is_some();
         // It takes puts in order, so it has finished fetching unless it was sent another since.
         if was_awaited && self.carried(&cx.conn.last_put) == id {
             cx.conn.fetching_until = 0;
@@ -184,17 +184,17 @@ impl Handover {
         let takes_puts = !is_stepping && (cx.conn.answers || !cx.conn.dialect.falls_silent);
         while takes_puts && self.step(cx) {}
         let now_ms = cx.now_ms();
-        if let Some(asking) = &mut self.asking
-            && cx.due(asking.at_ms)
+        if let Some(polling) = &mut self.polling
+            && cx.due(polling.at_ms)
         {
-            cx.conn.tips_wanted.insert(asking.slot.into(), now_ms);
-            asking.at_ms = now_ms + asking.wait_ms.max(cx.conn.round_trip_ms);
-            asking.wait_ms = ASKING_MS.end.min(2 * asking.wait_ms);
-            self.rested_ms = now_ms + ASKING_MS.start;
-            if asking.at_ms <= asking.until_ms {
-                cx.conn.wake_at(asking.at_ms);
+            cx.conn.tips_wanted.insert(polling.slot.into(), now_ms);
+            polling.at_ms = now_ms + polling.wait_ms.max(cx.conn.round_trip_ms);
+            polling.wait_ms = POLLING_MS.end.min(2 * polling.wait_ms);
+            self.no_poll_before_ms = now_ms + POLLING_MS.start;
+            if polling.at_ms <= polling.until_ms {
+                cx.conn.wake_at(polling.at_ms);
             } else {
-                self.asking = None;
+                self.polling = None;
             }
         }
     }
@@ -226,7 +226,7 @@ impl Handover {
         }
         let run = self.next_run(cx);
         let Some(last) = run.last() else { return false };
-        let Some(put) = self.vehicle(cx, slot, last) else { return false };
+        let Some(put) = self.event_or_carrier(cx, slot, last) else { return false };
         if !cx.put(slot.into(), &put) {
             return false;
         }
@@ -282,7 +282,7 @@ impl Handover {
 
     /// What to put so that the peer gets `event`: that itself, or a carrier. `None` if neither can
     /// be put now.
-    fn vehicle(
+    fn event_or_carrier(
         &mut self,
         cx: &mut Context<'_>,
         slot: Slot,
@@ -333,8 +333,8 @@ impl Handover {
             (false, false) => (now_ms + STORING_MS, cx.conn.profile.reply_timeout_ms),
             (false, true) => (self.relayed_ms + STORING_MS, cx.conn.profile.reply_timeout_ms),
         };
-        let at_ms = at_ms.max(self.rested_ms);
-        let (wait_ms, until_ms) = (ASKING_MS.start, at_ms + patience_ms);
-        self.asking = Some(Asking { last_put, slot, at_ms, wait_ms, until_ms });
+        let at_ms = at_ms.max(self.no_poll_before_ms);
+        let (wait_ms, until_ms) = (POLLING_MS.start, at_ms + patience_ms);
+        self.polling = Some(TipPolling { last_put, slot, at_ms, wait_ms, until_ms });
     }
 }

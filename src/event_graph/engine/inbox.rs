@@ -56,7 +56,7 @@ impl Inbox {
             return self.reply(cx, id, HAS_ALREADY);
         }
         if self.received.full_until(cx.shared.graph.settings.flood_limit, now.mono_ms).is_some() {
-            cx.conn.dismissed = true;
+            cx.conn.is_closing = true;
             return cx.shared.actions.push(Action::Ban(cx.conn.id));
         }
         self.received.add(now.mono_ms, MINUTE_MS);
@@ -169,7 +169,7 @@ impl Inbox {
     ) {
         let stored = cx.shared.graph.index_of(slot, &put.id).is_some();
         match outcome {
-            _ if stored && put.is_hollow() => self.reply(cx, put.id, Invalid.into()),
+            _ if stored && put.is_header_only() => self.reply(cx, put.id, Invalid.into()),
             _ if stored => {
                 cx.shared.news.push_back(News::New(slot, put.clone()));
                 self.reply(cx, put.id, EventPutResult::Has { inserted: true });

@@ -19,14 +19,14 @@ const TREE: &str = "darkirc_peers_met";
 const ANYONE: PeerName = PeerName(0);
 const MAX_NAMES: usize = 4096;
 
-pub(super) struct Met {
+pub(super) struct PeersMet {
     store: StorePtr,
     last_met: BTreeMap<PeerName, Slot>,
     /// Those that were met before this start.
     earlier: BTreeSet<PeerName>,
 }
 
-impl Met {
+impl PeersMet {
     pub fn open(journal: &Journal, open: Slot) -> Result<Self, StoreError> {
         let (store, mut last_met) = (journal.store().clone(), BTreeMap::new());
         store.for_each(TREE, |key, value| {

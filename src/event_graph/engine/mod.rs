@@ -76,7 +76,7 @@ pub enum Signal {
         /// Who holds it.
         peer: PeerId,
     },
-    /// We hold all of a legacy peer's tips, so it lacked whatever in that slot has no witness.
+    /// We hold all of a legacy peer's tips, so it lacked whatever in that slot it has not shown.
     Compared {
         /// The peer.
         peer: PeerId,
@@ -179,8 +179,8 @@ impl Engine {
     /// Does what has come due.
     pub fn tick(&mut self) {
         let now_ms = self.shared.now.mono_ms;
-        if self.shared.refresh_taint_ms.take_if(|at_ms| *at_ms <= now_ms).is_some() {
-            self.shared.refresh_taint();
+        if self.shared.refresh_servable_ms.take_if(|at_ms| *at_ms <= now_ms).is_some() {
+            self.shared.refresh_servable();
         }
         while let Some(due) = self.withheld.pop_front_if(|next| next.until_ms <= now_ms) {
             let is_witness = |peer: &&mut Box<Peer>| due.witnesses.contains(&peer.name());
@@ -198,20 +198,21 @@ impl Engine {
 
     /// The monotonic time at which [`Engine::tick`] next has something to do.
     pub fn next_deadline(&self) -> u64 {
-        let Shared { open, now, refresh_taint_ms, .. } = self.shared;
+        let Shared { open, now, refresh_servable_ms, .. } = self.shared;
         let prune_at = open.start_ms() + PRUNE_GRACE_MS;
         let wall = if now.wall_ms < prune_at { prune_at } else { open.next().start_ms() };
         let release_ms = self.withheld.front().map(|next| next.until_ms);
-        let timers = [refresh_taint_ms, release_ms, self.spares.wake_ms()].into_iter().flatten();
+        let timers = [refresh_servable_ms, release_ms, self.spares.wake_ms()].into_iter().flatten();
         let wakes = self.peers.values().map(|peer| peer.conn.wake_ms);
         wakes.chain(timers).fold(now.mono_ms + wall.saturating_sub(now.wall_ms), u64::min)
     }
 
     /// What the caller must now do, in order.
     pub fn take_actions(&mut self) -> Vec<Action> {
-        let witnessed = self.shared.own.take_first_holders();
+        let first_holders = self.shared.own.take_first_holders();
         let mut actions = std::mem::take(&mut self.shared.actions);
-        actions.extend(witnessed.map(|(id, peer)| Action::Signal(Signal::Witnessed { id, peer })));
+        actions
+            .extend(first_holders.map(|(id, peer)| Action::Signal(Signal::Witnessed { id, peer })));
         actions
     }
 
@@ -351,7 +352,7 @@ impl Engine {
         let (others, now_ms) = (&self.peers, self.shared.now.mono_ms);
         let is_supplied = |dag| others.values().any(|other| other.is_supplying(dag, now_ms));
         peer.poll(&mut self.shared, &is_supplied);
-        if peer.conn.dismissed {
+        if peer.conn.is_closing {
             peer.close(&mut self.shared);
         } else {
             self.peers.insert(id, peer);

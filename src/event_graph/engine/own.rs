@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::PeerId;
 use super::connection::Connection;
 use super::context::Candidate;
-use super::met::Met;
+use super::met::PeersMet;
 use crate::event_graph::journal::Journal;
 use crate::event_graph::proto::NackReason;
 use crate::event_graph::{DagId, EventId, Slot};
@@ -105,22 +105,28 @@ struct Watched {
     holders: Peers,
     holder_count: u32,
     /// A peer that we dialled and never gave it to holds it.
-    has_witness: bool,
+    has_confirming_holder: bool,
 }
 
 pub(super) struct OwnEvents {
     slots: BTreeMap<Slot, BTreeMap<EventId, Watched>>,
-    pub met: Met,
+    pub met: PeersMet,
     evidence: Vec<Evidence>,
     first_holders: Vec<(EventId, PeerId)>,
     /// There is evidence, or the ways to send have changed.
-    pub has_news: bool,
+    pub has_sender_news: bool,
 }
 
 impl OwnEvents {
     pub fn open(journal: &Journal, open: Slot) -> Result<Self, StoreError> {
         let (slots, evidence, first_holders) = Default::default();
-        Ok(Self { slots, met: Met::open(journal, open)?, evidence, first_holders, has_news: false })
+        Ok(Self {
+            slots,
+            met: PeersMet::open(journal, open)?,
+            evidence,
+            first_holders,
+            has_sender_news: false,
+        })
     }
 
     /// Starts on an event, or takes it up again. Only one that is `waiting` can be handed over.
@@ -140,7 +146,7 @@ impl OwnEvents {
             given: Peers::default(),
             holders: Peers::default(),
             holder_count: 0,
-            has_witness: false,
+            has_confirming_holder: false,
         });
         watched.waiting = waiting.filter(|_| !watched.is_in_graph);
     }
@@ -232,7 +238,7 @@ impl OwnEvents {
     pub fn note_returned(&mut self, id: &EventId) {
         let Some(watched) = self.get_mut(id) else { return };
         (watched.is_in_graph, watched.waiting) = (true, None);
-        let is_confirmed = watched.has_witness;
+        let is_confirmed = watched.has_confirming_holder;
         self.report(id, Finding::Returned);
         if is_confirmed {
             self.report(id, Finding::Confirmed);
@@ -247,8 +253,9 @@ impl OwnEvents {
         watched.holder_count += u32::from(is_new);
         let was_given = watched.given.may_include(&by.identity)
             || (watched.watch == Watch::Restored && may_have_had_it);
-        let is_first_witness = !(by.profile.inbound || was_given || watched.has_witness);
-        watched.has_witness |= is_first_witness;
+        let is_first_to_confirm =
+            !(by.profile.inbound || was_given || watched.has_confirming_holder);
+        watched.has_confirming_holder |= is_first_to_confirm;
         let (count, is_in_graph) = (watched.holder_count, watched.is_in_graph);
         if is_new && count == 1 {
             self.first_holders.push((*id, by.id));
@@ -256,7 +263,7 @@ impl OwnEvents {
         if is_new {
             self.report(id, Finding::Held(count));
         }
-        if is_first_witness && is_in_graph {
+        if is_first_to_confirm && is_in_graph {
             self.report(id, Finding::Confirmed);
         }
     }
@@ -274,7 +281,7 @@ impl OwnEvents {
     fn report(&mut self, id: &EventId, finding: Finding) {
         if self.is_handed_over(id) {
             self.evidence.push(Evidence { id: *id, finding });
-            self.has_news = true;
+            self.has_sender_news = true;
         }
     }
 }

@@ -9,7 +9,7 @@
 //! | [`Handover`] | gives it own events that are not in the graph yet |
 
 use super::connection::Connection;
-use super::context::{Candidate, Context, News, Shared, hollow};
+use super::context::{Candidate, Context, News, Shared, header_only};
 use super::feed::Feed;
 use super::handover::Handover;
 use super::inbox::Inbox;
@@ -28,7 +28,7 @@ const ANONYMOUS_SEED_VISIT_MS: u64 = 20_000;
 pub(super) struct Peer {
     pub conn: Connection,
     /// Until then it is not a peer, and is sent nothing.
-    held_until: Option<u64>,
+    inactive_until: Option<u64>,
     inbox: Inbox,
     repair: Repair,
     job: Option<Job>,
@@ -45,7 +45,7 @@ impl Peer {
             false => 0,
         };
         Self {
-            held_until: Some(shared.now.mono_ms + hold_ms),
+            inactive_until: Some(shared.now.mono_ms + hold_ms),
             inbox: Inbox::default(),
             repair: Repair::default(),
             job: None,
@@ -56,7 +56,7 @@ impl Peer {
     }
 
     pub fn is_active(&self) -> bool {
-        self.held_until.is_none()
+        self.inactive_until.is_none()
     }
 
     pub fn name(&self) -> PeerName {
@@ -95,7 +95,7 @@ impl Peer {
             }
             GraphMessage::TipRep(reply) => {
                 // First, so that an event of our own is not taken for one that we have to pull.
-                reply.tips.ids().for_each(|id| take_back(cx, &mut self.handover, &id));
+                reply.tips.ids().for_each(|id| store_handed_over(cx, &mut self.handover, &id));
                 self.repair.on_tips(cx, &reply.tips);
             }
             GraphMessage::HeaderRep(reply) => {
@@ -112,7 +112,7 @@ impl Peer {
 
     pub fn receive_oversized_put(&mut self, shared: &mut Shared, header: Header) {
         self.activate(shared);
-        self.inbox.on_put(&mut Context { shared, conn: &mut self.conn }, hollow(header), true);
+        self.inbox.on_put(&mut Context { shared, conn: &mut self.conn }, header_only(header), true);
     }
 
     /// Hands a reply to the job, if there is one.
@@ -125,7 +125,9 @@ impl Peer {
     /// Runs every machine until it waits. `is_supplied` says whether another peer supplies a DAG.
     pub fn poll(&mut self, shared: &mut Shared, is_supplied: &dyn Fn(DagId) -> bool) {
         self.conn.wake_ms = u64::MAX;
-        if self.conn.dismissed || self.held_until.is_some_and(|at| !self.conn.due(at, shared.now)) {
+        if self.conn.is_closing
+            || self.inactive_until.is_some_and(|at| !self.conn.due(at, shared.now))
+        {
             return;
         }
         self.activate(shared);
@@ -217,7 +219,7 @@ impl Peer {
             // We no longer know its clock, and would be struck. A new handshake tells it again.
             cx.disconnect();
         } else if is_active {
-            self.repair.start_survey(cx);
+            self.repair.start_full_sync(cx);
         }
     }
 
@@ -229,10 +231,10 @@ impl Peer {
     }
 
     fn activate(&mut self, shared: &mut Shared) {
-        if self.held_until.take().is_some() {
+        if self.inactive_until.take().is_some() {
             shared.own.met.note(&self.conn, shared.open);
             shared.signal(Signal::PeerUp(self.conn.id));
-            self.repair.start_survey(&mut Context { shared, conn: &mut self.conn });
+            self.repair.start_full_sync(&mut Context { shared, conn: &mut self.conn });
         }
     }
 
@@ -241,7 +243,7 @@ impl Peer {
         if let EventPutResult::Nack { reason } = result {
             return self.handover.on_refusal(cx, &id, reason);
         }
-        take_back(cx, &mut self.handover, &id);
+        store_handed_over(cx, &mut self.handover, &id);
         if let Some(dag) = cx.shared.graph.locate(&id).map(|dag| dag.id) {
             cx.note_held(dag, &id);
         }
@@ -267,7 +269,7 @@ impl Peer {
 
 /// If the peer was handed `id` and now holds it, that event joins the graph as if the peer had
 /// relayed it. It never will, since a node relays to all but the sender.
-fn take_back(cx: &mut Context<'_>, handover: &mut Handover, id: &EventId) {
+fn store_handed_over(cx: &mut Context<'_>, handover: &mut Handover, id: &EventId) {
     for (slot, event) in handover.on_receipt(cx, id) {
         handover.forget(&event.id);
         if !cx.shared.graph.holds(slot, &event.id) && cx.store(slot.into(), &event).is_ok() {

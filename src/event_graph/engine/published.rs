@@ -16,9 +16,9 @@ use crate::event_graph::{EventId, Slot};
 
 #[derive(Default)]
 pub(super) struct Published {
-    /// The events that the caller has vouched for.
-    witnessed: BTreeSet<(Slot, EventId)>,
-    /// Those that were taken out of the graph, and that a witness would bring back.
+    /// The events that the caller has told us a peer holds.
+    known_held: BTreeSet<(Slot, EventId)>,
+    /// Those that were taken out of the graph, and that [`Engine::witness`] would bring back.
     withdrawn: BTreeMap<(Slot, EventId), EventPut>,
 }
 
@@ -28,7 +28,7 @@ impl Published {
     }
 
     pub fn forget_before(&mut self, oldest: Slot) {
-        self.witnessed.retain(|&(slot, _)| slot >= oldest);
+        self.known_held.retain(|&(slot, _)| slot >= oldest);
         self.withdrawn.retain(|&(slot, _), _| slot >= oldest);
     }
 }
@@ -55,18 +55,18 @@ impl Engine {
     /// Whether some peer is known to hold this event of ours.
     pub fn is_witnessed(&self, link: Link) -> bool {
         let Some(dag) = self.shared.graph.dag(link.slot) else { return false };
-        let Some((index, _)) = dag.find(&link.id).filter(|(_, node)| !node.hollow) else {
+        let Some((index, _)) = dag.find(&link.id).filter(|(_, node)| !node.header_only) else {
             return false;
         };
         let is_held = |id| {
-            self.shared.own.is_held(&id) || self.published.witnessed.contains(&(link.slot, id))
+            self.shared.own.is_held(&id) || self.published.known_held.contains(&(link.slot, id))
         };
-        let mut family = dag.family(index).into_iter().filter_map(|index| dag.at(index));
+        let mut family = dag.with_descendants(index).into_iter().filter_map(|index| dag.at(index));
         is_held(link.id) || family.any(|(id, node)| !node.local || is_held(id))
     }
 
-    /// Notes evidence that only the caller has: from before a restart, or for a withdrawn event.
-    /// Returns the event and its ancestors that had none.
+    /// Notes that a peer holds an event, on evidence that only the caller has: from before a
+    /// restart, or for a withdrawn event. Returns it and its ancestors, where that is news.
     pub fn witness(&mut self, link: Link) -> Vec<EventId> {
         let (mut news, mut absent, mut stack) = (Vec::new(), Vec::new(), vec![link.id]);
         while let Some(id) = stack.pop() {
@@ -80,7 +80,7 @@ impl Engine {
                 absent.extend(put.clone());
                 put.map(|put| put.event.header)
             };
-            if let Some(header) = header.filter(|_| self.published.witnessed.insert(key)) {
+            if let Some(header) = header.filter(|_| self.published.known_held.insert(key)) {
                 news.push(id);
                 stack.extend(header.links());
             }
@@ -97,8 +97,8 @@ impl Engine {
         news
     }
 
-    /// Hands an event that has no witness to no further peer. If it was published, it and its
-    /// descendants leave the graph, and are unknown until a peer supplies them.
+    /// Stops handing over an event. If it was published and no peer is known to hold it, it and
+    /// its descendants leave the graph, and are unknown until a peer supplies them.
     pub fn withdraw(&mut self, link: Link) {
         if self.shared.own.is_handed_over(&link.id) {
             // If it is in the graph a peer has supplied it, and only its author would take it out.

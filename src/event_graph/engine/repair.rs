@@ -21,23 +21,24 @@ const RETRY_MS: u64 = 5000;
 /// While one peer is supplying a DAG the others wait, but no longer than this.
 const PATIENCE_MS: u64 = 20_000;
 const POLL_MS: u64 = 50;
-/// Asking again for hollow events may list the whole slot, so a larger one waits more rounds.
+/// Asking again for missing content may make the peer list the whole slot. To bound that cost, a
+/// slot of N times this many events is asked about every N rounds.
 const RELISTED_A_ROUND: usize = 1000;
 
 /// A peer's tips for one DAG.
 pub(super) struct Comparison {
     pub dag: DagId,
     pub tips: Vec<EventId>,
-    /// Set, to their count, if it is to be asked for the events of which we have only the header.
-    /// That they are too large is only another peer's word.
-    pub hollows: Option<usize>,
+    /// How many events came without content, if this peer is to be asked for it. We have only
+    /// another peer's word that they are too large.
+    pub header_only_count: Option<usize>,
     pub asked_ms: u64,
     was_closed: bool,
 }
 
-/// Where a comparison of every DAG stands.
+/// Where a full sync stands: the comparison of every DAG, after a connection or a clock jump.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Survey {
+enum FullSync {
     /// Asking for tips, newest first, because a legacy peer is silent about slots it has dropped.
     #[default]
     Asking,
@@ -51,30 +52,31 @@ enum Survey {
 struct Request {
     dag: DagId,
     sent_ms: u64,
-    for_survey: bool,
+    for_full_sync: bool,
     was_closed: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Repair {
-    survey: Survey,
-    /// What the survey has yet to ask about, oldest first.
-    unsurveyed: Vec<DagId>,
-    /// The survey asked last. It takes turns with `wanted`, so that neither starves on a slow link.
-    surveyed_last: bool,
+    full_sync: FullSync,
+    /// What the full sync has yet to ask about, oldest first.
+    full_sync_left: Vec<DagId>,
+    /// The last request was for the full sync. That takes turns with `wanted`, so that neither
+    /// starves on a slow link.
+    full_sync_asked_last: bool,
     wanted: VecDeque<DagId>,
     asked: VecDeque<Request>,
     pulls: BTreeMap<DagId, Comparison>,
     /// Comparisons all of whose tips we now hold.
     completed: Vec<Comparison>,
-    /// The closed slots among those. They are reported together once a survey is over.
+    /// The closed slots among those. They are reported together once a full sync is over.
     closed_slots: BTreeSet<Slot>,
     /// When these pulls first had to wait for another peer.
     waiting_since: Option<u64>,
-    /// How many of each DAG's hollow events it has been asked for.
-    hollows_asked: BTreeMap<DagId, usize>,
+    /// For how many of each DAG's header-only events the peer has been asked for the content.
+    content_asked: BTreeMap<DagId, usize>,
     /// The rounds since it was last asked again for those of the open slot.
-    rounds_since_hollows: usize,
+    rounds_since_content_asked: usize,
     /// It was silent about this slot, so it has dropped it and all before.
     dropped: Option<DagId>,
     next_round_ms: u64,
@@ -82,12 +84,12 @@ pub(super) struct Repair {
 }
 
 impl Repair {
-    /// How many DAGs its survey has yet to finish.
+    /// How many DAGs its full sync has yet to finish.
     pub fn dags_left(&self) -> u32 {
-        match self.survey {
-            Survey::Pulling => self.pulls.len() as u32 + 1,
-            Survey::Done => 0,
-            Survey::Asking | Survey::Failed => u32::MAX,
+        match self.full_sync {
+            FullSync::Pulling => self.pulls.len() as u32 + 1,
+            FullSync::Done => 0,
+            FullSync::Asking | FullSync::Failed => u32::MAX,
         }
     }
 
@@ -95,11 +97,11 @@ impl Repair {
         std::mem::take(&mut self.completed)
     }
 
-    pub fn start_survey(&mut self, cx: &mut Context<'_>) {
+    pub fn start_full_sync(&mut self, cx: &mut Context<'_>) {
         let (open, count) = (cx.shared.open, cx.shared.sync_slots());
         let slots = (0..count).rev().map(|age| DagId::from(open.back(age)));
-        self.unsurveyed = slots.chain([DagId::Static]).collect();
-        (self.survey, self.dropped) = (Survey::Asking, None);
+        self.full_sync_left = slots.chain([DagId::Static]).collect();
+        (self.full_sync, self.dropped) = (FullSync::Asking, None);
         self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(REPAIR_MS);
         self.rounds = cx.shared.rng.gen_range(0..count);
     }
@@ -107,7 +109,7 @@ impl Repair {
     pub fn on_rotation(&mut self, cx: &mut Context<'_>) {
         self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(AFTER_ROTATION_MS);
         // It may have had only the headers itself.
-        self.hollows_asked.clear();
+        self.content_asked.clear();
     }
 
     /// Asks what is due. True if that has made pulls possible, after which it is to be polled again.
@@ -127,16 +129,17 @@ impl Repair {
         let next_ms = cx.conn.tips_wanted.values().copied().fold(self.next_round_ms, u64::min);
         cx.conn.wake_at(next_ms);
         self.ask_for_tips(cx);
-        let is_asking = !self.unsurveyed.is_empty() || self.asked.iter().any(|it| it.for_survey);
-        if self.survey == Survey::Asking && !is_asking {
-            self.survey = Survey::Pulling;
+        let is_asking =
+            !self.full_sync_left.is_empty() || self.asked.iter().any(|it| it.for_full_sync);
+        if self.full_sync == FullSync::Asking && !is_asking {
+            self.full_sync = FullSync::Pulling;
             return true;
         }
-        if self.survey == Survey::Pulling && self.pulls.is_empty() && !has_job {
-            self.survey = Survey::Done;
+        if self.full_sync == FullSync::Pulling && self.pulls.is_empty() && !has_job {
+            self.full_sync = FullSync::Done;
             finish_first_sync(cx);
         }
-        if matches!(self.survey, Survey::Done | Survey::Failed) {
+        if matches!(self.full_sync, FullSync::Done | FullSync::Failed) {
             std::mem::take(&mut self.closed_slots).into_iter().for_each(|it| cx.note_compared(it));
         }
         false
@@ -158,16 +161,19 @@ impl Repair {
         }
         self.asked.pop_front();
         cx.conn.round_trip_ms = cx.shared.now.mono_ms - sent_ms;
-        cx.shared.own.has_news |= !std::mem::replace(&mut cx.conn.answers, true);
+        cx.shared.own.has_sender_news |= !std::mem::replace(&mut cx.conn.answers, true);
         if tips.0.is_empty() {
             return;
         }
-        let asked = self.hollows_asked.get(&dag_id).copied().unwrap_or(0);
-        let hollows = Some(dag.hollows).filter(|&hollows| hollows > asked);
+        let asked = self.content_asked.get(&dag_id).copied().unwrap_or(0);
+        let header_only_count =
+            Some(dag.header_only_count).filter(|&header_only_count| header_only_count > asked);
         self.pulls.remove(&dag_id);
-        let is_complete = (unknown.is_empty() && hollows.is_none()) || graph.is_full(dag_id);
+        let is_complete =
+            (unknown.is_empty() && header_only_count.is_none()) || graph.is_full(dag_id);
         let tips = tips.ids().collect();
-        let comparison = Comparison { dag: dag_id, tips, hollows, asked_ms: sent_ms, was_closed };
+        let comparison =
+            Comparison { dag: dag_id, tips, header_only_count, asked_ms: sent_ms, was_closed };
         if is_complete {
             return self.conclude(cx, comparison, Outcome::Done);
         }
@@ -187,7 +193,7 @@ impl Repair {
             self.waiting_since = None;
             return None;
         };
-        if self.survey == Survey::Asking {
+        if self.full_sync == FullSync::Asking {
             return None;
         }
         let now = cx.now();
@@ -201,16 +207,16 @@ impl Repair {
     }
 
     pub fn conclude(&mut self, cx: &mut Context<'_>, comparison: Comparison, outcome: Outcome) {
-        let Comparison { dag, ref tips, asked_ms, hollows, was_closed } = comparison;
+        let Comparison { dag, ref tips, asked_ms, header_only_count, was_closed } = comparison;
         if outcome == Outcome::Postponed {
             self.pulls.entry(dag).or_insert(comparison);
             return;
         }
         if outcome == Outcome::Done {
-            self.hollows_asked.extend(hollows.map(|count| (dag, count)));
+            self.content_asked.extend(header_only_count.map(|count| (dag, count)));
         } else if dag == cx.shared.open.into() && !cx.shared.synced && !cx.shared.graph.is_full(dag)
         {
-            self.fail_survey(cx);
+            self.fail_full_sync(cx);
         }
         tips.iter().for_each(|id| cx.note_held(dag, id));
         if !tips.iter().all(|id| cx.shared.graph.index_of(dag, id).is_some()) {
@@ -230,20 +236,20 @@ impl Repair {
     }
 
     fn start_round(&mut self, cx: &mut Context<'_>) {
-        if self.survey == Survey::Failed {
-            return self.start_survey(cx);
+        if self.full_sync == FullSync::Failed {
+            return self.start_full_sync(cx);
         }
         let (open, newest) = (cx.shared.open, newest_shared(cx));
         self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(REPAIR_MS);
         self.rounds = (self.rounds + 1) % cx.shared.sync_slots();
-        self.rounds_since_hollows += 1;
+        self.rounds_since_content_asked += 1;
         // A peer that passes on headers alone may have been given the content since.
         let events = cx.shared.graph.dag(open).map_or(0, |dag| dag.len());
         if cx.conn.dialect.view == View::All
-            && self.rounds_since_hollows * RELISTED_A_ROUND >= events
+            && self.rounds_since_content_asked * RELISTED_A_ROUND >= events
         {
-            self.rounds_since_hollows = 0;
-            self.hollows_asked.remove(&open.into());
+            self.rounds_since_content_asked = 0;
+            self.content_asked.remove(&open.into());
         }
         self.want(newest.into());
         self.want(newest.back(1).into());
@@ -253,16 +259,17 @@ impl Repair {
     fn ask_for_tips(&mut self, cx: &mut Context<'_>) {
         let (newest, sent_ms) = (newest_shared(cx), cx.now_ms());
         while self.asked.len() < cx.conn.dialect.tip_requests {
-            let for_survey =
-                !self.unsurveyed.is_empty() && (self.wanted.is_empty() || !self.surveyed_last);
-            let next = if for_survey { self.unsurveyed.pop() } else { self.wanted.pop_front() };
+            let for_full_sync = !self.full_sync_left.is_empty()
+                && (self.wanted.is_empty() || !self.full_sync_asked_last);
+            let next =
+                if for_full_sync { self.full_sync_left.pop() } else { self.wanted.pop_front() };
             let Some(dag) = next else { return };
-            self.surveyed_last = for_survey;
+            self.full_sync_asked_last = for_full_sync;
             let is_shared =
                 Some(dag) > self.dropped && dag.slot().is_none_or(|slot| slot <= newest);
             if is_shared && cx.shared.is_repaired(dag) {
                 let was_closed = dag < cx.shared.open.into();
-                self.asked.push_back(Request { dag, sent_ms, for_survey, was_closed });
+                self.asked.push_back(Request { dag, sent_ms, for_full_sync, was_closed });
                 cx.conn.wake_at(sent_ms + cx.conn.profile.reply_timeout_ms);
                 cx.send(GraphMessage::TipReq(TipReq { dag: dag.to_string() }));
             }
@@ -272,20 +279,20 @@ impl Repair {
     fn on_silence(&mut self, cx: &mut Context<'_>, request: Request) {
         self.asked.clear();
         // The slot that has just closed may have been the open one when we asked.
-        let newest = newest_shared(cx).back((!request.for_survey).into());
+        let newest = newest_shared(cx).back((!request.for_full_sync).into());
         if cx.conn.dialect.falls_silent && request.dag < newest.into() {
             self.dropped = self.dropped.max(Some(request.dag));
         } else {
             // It is syncing, and will say nothing and take nothing until it has finished.
             self.wanted.clear();
-            self.unsurveyed.clear();
+            self.full_sync_left.clear();
             cx.conn.answers = false;
-            self.fail_survey(cx);
+            self.fail_full_sync(cx);
         }
     }
 
-    fn fail_survey(&mut self, cx: &Context<'_>) {
-        self.survey = Survey::Failed;
+    fn fail_full_sync(&mut self, cx: &Context<'_>) {
+        self.full_sync = FullSync::Failed;
         self.next_round_ms = cx.now_ms() + RETRY_MS;
     }
 }

@@ -250,7 +250,7 @@ impl Engine {
 
     /// Says whether a spare connection should be kept open.
     pub fn want_spare(&mut self, is_wanted: bool) {
-        self.shared.own.has_news |= self.spares.is_wanted != is_wanted;
+        self.shared.own.has_sender_news |= self.spares.is_wanted != is_wanted;
         self.spares.is_wanted = is_wanted;
         if !is_wanted {
             self.close_spare();
@@ -264,7 +264,7 @@ impl Engine {
 
     /// Says whether the caller knows a host to open one to.
     pub fn set_spares_available(&mut self, is_available: bool) {
-        self.shared.own.has_news |= self.spares.is_available != is_available;
+        self.shared.own.has_sender_news |= self.spares.is_available != is_available;
         self.spares.is_available = is_available;
     }
 
@@ -279,7 +279,7 @@ impl Engine {
     }
 
     pub(in crate::event_graph) fn take_has_sender_news(&mut self) -> bool {
-        std::mem::take(&mut self.shared.own.has_news)
+        std::mem::take(&mut self.shared.own.has_sender_news)
     }
 
     pub(super) fn store_own(

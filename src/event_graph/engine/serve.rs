@@ -97,7 +97,7 @@ fn load<'a>(cx: &mut Context<'_>, sources: impl Iterator<Item = Source<'a>>) -> 
             }
         };
         let Some(EventPut { event, blob }) = put else { continue };
-        if event.is_hollow() && cx.conn.dialect.view == View::Servable {
+        if event.is_header_only() && cx.conn.dialect.view == View::Servable {
             continue;
         }
         bytes += 256 + event.content.len() + blob.0.len();

@@ -72,12 +72,12 @@ impl Spares {
     pub fn close(&mut self, shared: &mut Shared) {
         if let Some(spare) = self.open.take() {
             shared.actions.push(Action::Disconnect(spare.conn.id));
-            shared.own.has_news = true;
+            shared.own.has_sender_news = true;
         }
     }
 
     pub fn disconnect(&mut self, shared: &mut Shared, id: PeerId) {
-        shared.own.has_news |= self.open.take_if(|spare| spare.conn.id == id).is_some();
+        shared.own.has_sender_news |= self.open.take_if(|spare| spare.conn.id == id).is_some();
     }
 
     pub fn hand_over(&mut self, shared: &mut Shared, slot: Slot, id: EventId) {
@@ -126,11 +126,11 @@ impl Spare {
         let cx = &mut Context { shared, conn: &mut self.conn };
         cx.conn.round_trip_ms = cx.now_ms() - asked_ms;
         let is_first_answer = !std::mem::replace(&mut cx.conn.answers, true);
-        cx.shared.own.has_news |= is_first_answer;
+        cx.shared.own.has_sender_news |= is_first_answer;
         let open = DagId::from(cx.shared.open);
         for id in tips.ids() {
             self.handover.on_receipt(cx, &id);
-            // This makes each spare a witness for the events that left on earlier ones.
+            // So a new spare's host can confirm the events that left on earlier ones.
             if is_first_answer {
                 cx.note_held(open, &id);
             }

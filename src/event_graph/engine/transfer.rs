@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::Action;
-use super::context::{Candidate, Context, News, Shared, hollow};
+use super::context::{Candidate, Context, News, Shared, header_only};
 use super::repair::Comparison;
 use crate::event_graph::dag::{Dag, Unfit, View};
 use crate::event_graph::proto::{
@@ -120,7 +120,7 @@ impl Job {
             return Self { wanted, ..Self::new(cx, dag, Goal::Tips(comparison), source) };
         }
         let is_known = |id| cx.shared.graph.index_of(dag, id).is_some();
-        let more = !comparison.tips.iter().all(is_known) || comparison.hollows.is_some();
+        let more = !comparison.tips.iter().all(is_known) || comparison.header_only_count.is_some();
         let source = Source::Headers { frontier: BTreeMap::new(), more };
         Self::new(cx, dag, Goal::Tips(comparison), source)
     }
@@ -173,7 +173,7 @@ impl Job {
     }
 
     pub fn on_headers(&mut self, cx: &Context<'_>, headers: &[Header]) {
-        let fills_hollows = self.fills_hollows();
+        let wants_content = self.wants_content();
         let (Some(Awaiting::Headers), Source::Headers { frontier, more }, Some(dag)) =
             (&self.awaiting, &mut self.source, cx.shared.graph.dag(self.dag))
         else {
@@ -186,7 +186,7 @@ impl Job {
                 frontier.remove(&parent);
             }
             frontier.insert(id, header.layer);
-            let is_here = if fills_hollows { dag.holds(&id) } else { dag.contains(&id) };
+            let is_here = if wants_content { dag.holds(&id) } else { dag.contains(&id) };
             self.wanted.extend((!is_here).then_some(id));
         }
         *more = headers.len() >= MAX_HEADERS;
@@ -219,7 +219,7 @@ impl Job {
     pub fn on_oversized_events(&mut self, cx: &mut Context<'_>, first: Header) {
         let Some(Awaiting::Events(asked)) = &self.awaiting else { return };
         if *asked == [first.id()] {
-            match cx.shared.examine(self.dag, &hollow(first), true) {
+            match cx.shared.examine(self.dag, &header_only(first), true) {
                 Ok(candidate) => self.add_to_pool(candidate),
                 Err(_) => self.end(Outcome::Failed),
             }
@@ -241,8 +241,8 @@ impl Job {
         self.take_events(cx, puts_of(reply.page));
     }
 
-    fn fills_hollows(&self) -> bool {
-        matches!(&self.goal, Goal::Tips(comparison) if comparison.hollows.is_some())
+    fn wants_content(&self) -> bool {
+        matches!(&self.goal, Goal::Tips(comparison) if comparison.header_only_count.is_some())
     }
 
     fn is_the_put(&self, id: &EventId) -> bool {
@@ -270,7 +270,7 @@ impl Job {
                 // The genesis of a slot that we do not have.
                 return self.end(Outcome::Failed);
             }
-            let skipped = put.event.is_hollow() && cx.conn.dialect.view == View::All;
+            let skipped = put.event.is_header_only() && cx.conn.dialect.view == View::All;
             match cx.shared.examine(self.dag, &Arc::new(put), skipped) {
                 Ok(candidate) => self.add_to_pool(candidate),
                 Err(fault) => {
@@ -316,8 +316,8 @@ impl Job {
                 (GraphMessage::EventReq(EventReq { ids: ids.clone() }), Awaiting::Events(ids))
             }
             Source::Headers { frontier, more: true } => {
-                // Leaving out what is tainted has the peer list the hollow events again.
-                let view = if self.fills_hollows() { View::Servable } else { cx.conn.dialect.view };
+                // If we name only servable events, the peer lists the header-only ones again.
+                let view = if self.wants_content() { View::Servable } else { cx.conn.dialect.view };
                 (GraphMessage::HeaderReq(header_request(dag, frontier, view)), Awaiting::Headers)
             }
             &Source::Range { next: Some(cursor) } => {
@@ -368,11 +368,15 @@ impl Job {
         let (before, open) = (cx.shared.graph.journal.last_seq(), cx.shared.open);
         let is_limited = cx.shared.admission.is_some();
         for (candidate, admitted) in judged {
-            let is_fill = !candidate.is_hollow()
+            let is_fill = !candidate.is_header_only()
                 && !self.is_the_put(&candidate.id)
-                && cx.shared.graph.dag(self.dag).is_some_and(|dag| dag.is_hollow(&candidate.id));
+                && cx
+                    .shared
+                    .graph
+                    .dag(self.dag)
+                    .is_some_and(|dag| dag.is_header_only(&candidate.id));
             // Without its content an event's proof cannot be trusted to pay for it.
-            if !admitted || (candidate.is_hollow() && is_limited) {
+            if !admitted || (candidate.is_header_only() && is_limited) {
                 if matches!(self.goal, Goal::Put(..)) {
                     self.end(Outcome::Refused);
                 }

@@ -113,11 +113,11 @@ fn a_claim_by_a_peer_that_was_not_handed_the_event_changes_nothing() {
 
 #[test]
 fn a_supplied_copy_is_served_as_it_came() {
-    for (is_hollow, blob) in [(true, &b""[..]), (false, b"mark")] {
+    for (is_header_only, blob) in [(true, &b""[..]), (false, b"mark")] {
         assert_alike(synced(), |rig| {
             let [first, _] = waiting(rig);
             chain(&rig.genesis(), START_MS, 2).iter().for_each(|event| rig.put(PEER, event));
-            plant(rig, if is_hollow { emptied(&first) } else { first }, blob);
+            plant(rig, if is_header_only { emptied(&first) } else { first }, blob);
         });
     }
 }
@@ -145,12 +145,12 @@ fn the_slot_is_not_full_any_sooner() {
 
 #[test]
 fn only_a_copy_with_its_content_is_evidence() {
-    for is_hollow in [true, false] {
+    for is_header_only in [true, false] {
         let mut rig = author(synced());
         rig.meet(PEER, modern());
         let [first, _] = waiting(&rig);
-        plant(&mut rig, if is_hollow { emptied(&first) } else { first }, b"");
-        assert_eq!(rig.findings().contains(&Finding::Returned), !is_hollow);
+        plant(&mut rig, if is_header_only { emptied(&first) } else { first }, b"");
+        assert_eq!(rig.findings().contains(&Finding::Returned), !is_header_only);
     }
 }
 

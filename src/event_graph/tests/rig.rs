@@ -62,7 +62,7 @@ impl Rig {
         DagId::from(self.engine.open_slot()).genesis()
     }
 
-    /// Connects a peer that holds nothing, and finishes surveying it.
+    /// Connects a peer that holds nothing, and finishes the full sync with it.
     pub fn meet(&mut self, peer: PeerId, profile: PeerProfile) {
         self.engine.connect(peer, profile);
         self.answer_tips(peer, &[]);

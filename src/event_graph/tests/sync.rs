@@ -63,7 +63,7 @@ fn a_healed_partition_spreads_a_closed_hour_through_the_network_at_once() {
     let net = Harness::default();
     let [a, b, c] = [(); 3].map(|()| net.node());
     b.connect(&c);
-    let marker = c.say("the survey is done by the time this has arrived");
+    let marker = c.say("the full sync is done by the time this has arrived");
     wait_until("the marker", || b.holds(&marker.id()));
     let missed = plant_chain(&a, Slot::at(net.now_ms()).back(7), 3);
     a.connect(&b);
@@ -90,7 +90,7 @@ fn a_jump_of_the_wall_clock_compares_at_once() {
     let net = Harness::default();
     let (a, b) = (net.node(), net.node());
     a.connect(&b);
-    let marker = a.say("the survey is done by the time this has arrived");
+    let marker = a.say("the full sync is done by the time this has arrived");
     wait_until("the marker", || b.holds(&marker.id()));
     let missed = a.make("made while the other slept").link();
     net.clock.jump_wall(300_000);

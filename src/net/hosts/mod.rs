@@ -55,31 +55,31 @@ pub enum Source {
     Unnamed,
 }
 
-/// How sure we are that other nodes know an address too. Whoever has given an address to us alone
-/// can tell that a connection to it is ours.
+/// Who has named an address since the start, which says whether other nodes know it too. Whoever
+/// has given an address to us alone can tell that a connection to it is ours.
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Renown {
-    /// Nobody whom we can tell from another has named it since the start.
-    Unheard,
+enum NamedBy {
+    /// Nobody, or only inbound peers that we cannot tell apart.
+    Nobody,
     OnePeer(Source),
-    /// A seed or two peers have named it.
-    Common,
+    /// A seed, or two peers.
+    Many,
 }
 
 #[derive(Clone, Debug)]
-struct Entry {
+struct KnownHost {
     colour: Colour,
     last_seen: u64,
     source: Source,
-    renown: Renown,
+    named_by: NamedBy,
     /// Failures in a row while our own connection was working.
     failures: u32,
-    /// Tries since it last served us well, whoever's fault they were.
+    /// Dials since its last stable connection, even those that failed while we were offline.
     tries: u32,
     retry_at: Option<Instant>,
 }
 
-impl Entry {
+impl KnownHost {
     fn is_ready(&self, now: Instant) -> bool {
         self.retry_at.is_none_or(|at| at <= now)
     }
@@ -88,7 +88,7 @@ impl Entry {
 /// The four lists.
 #[derive(Default)]
 pub struct Hosts {
-    entries: BTreeMap<Address, Entry>,
+    entries: BTreeMap<Address, KnownHost>,
     unsaved: bool,
 }
 
@@ -124,22 +124,30 @@ impl Hosts {
         }
         self.make_room(colour, &source);
         self.unsaved = true;
-        let renown = Renown::Unheard;
+        let named_by = NamedBy::Nobody;
         self.entries.insert(
             address,
-            Entry { colour, last_seen, source, renown, failures: 0, tries: 0, retry_at: None },
+            KnownHost {
+                colour,
+                last_seen,
+                source,
+                named_by,
+                failures: 0,
+                tries: 0,
+                retry_at: None,
+            },
         );
         true
     }
 
     /// Records that `source` has just named `address`.
-    pub fn vouch(&mut self, address: &Address, source: &Source) {
+    pub fn note_named(&mut self, address: &Address, source: &Source) {
         let Some(entry) = self.entries.get_mut(address) else { return };
-        entry.renown = match (&entry.renown, source) {
+        entry.named_by = match (&entry.named_by, source) {
             (_, Source::Unnamed) => return,
-            (Renown::OnePeer(first), _) if first == source => return,
-            (Renown::Unheard, Source::Peer(..)) => Renown::OnePeer(source.clone()),
-            _ => Renown::Common,
+            (NamedBy::OnePeer(first), _) if first == source => return,
+            (NamedBy::Nobody, Source::Peer(..)) => NamedBy::OnePeer(source.clone()),
+            _ => NamedBy::Many,
         };
     }
 
@@ -150,7 +158,7 @@ impl Hosts {
         for (address, entry) in &self.entries {
             if entry.colour == Colour::Dark || entry.failures > 0 {
                 continue;
-            } else if entry.renown == Renown::Common {
+            } else if entry.named_by == NamedBy::Many {
                 common.push(address);
             } else if entry.source == Source::Trusted {
                 saved.push(address);
@@ -194,7 +202,7 @@ impl Hosts {
         });
     }
 
-    /// Records a failure that was not ours.
+    /// Records a failure to connect while our own connection was working.
     pub fn blame(&mut self, address: &Address) {
         self.update(address, |entry| {
             entry.failures += 1;
@@ -208,7 +216,7 @@ impl Hosts {
     }
 
     /// Changes an entry, and keeps the list that it moves to within bounds.
-    fn update(&mut self, address: &Address, change: impl FnOnce(&mut Entry)) {
+    fn update(&mut self, address: &Address, change: impl FnOnce(&mut KnownHost)) {
         if let Some(mut entry) = self.entries.remove(address) {
             change(&mut entry);
             self.make_room(entry.colour, &entry.source);
@@ -248,7 +256,7 @@ impl Hosts {
         self.entries.values().filter_map(|entry| entry.retry_at).filter(|at| *at > now).min()
     }
 
-    /// Whether some address that we can dial has not let us down.
+    /// Whether some address that we can dial is new, or was stable when last used.
     pub fn has_untried(&self) -> bool {
         self.entries.values().any(|entry| entry.colour > Colour::Dark && entry.tries == 0)
     }
@@ -276,7 +284,7 @@ impl Hosts {
         let (source, mut offers) = sources.into_iter().min_by_key(|(source, _)| load(source))?;
         offers.shuffle(rng);
         let rank =
-            |entry: &Entry| (Reverse(entry.tries), wanted.prefer_known.then_some(entry.colour));
+            |entry: &KnownHost| (Reverse(entry.tries), wanted.prefer_known.then_some(entry.colour));
         let (address, _) = offers.into_iter().max_by_key(|(_, entry)| rank(entry))?;
         Some((address.clone(), source.clone()))
     }
@@ -290,7 +298,7 @@ impl Hosts {
         unix_secs: u64,
         rng: &mut impl Rng,
     ) -> Vec<Address> {
-        let in_doubt = |entry: &Entry| match entry.colour {
+        let in_doubt = |entry: &KnownHost| match entry.colour {
             Colour::Dark => false,
             Colour::Grey => true,
             _ => entry.failures > 0 || unix_secs.saturating_sub(entry.last_seen) > STALE_SECS,

@@ -15,7 +15,7 @@ use crate::net::{Address, NetError, Session, control, timeout};
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 
 /// A network may be too small to fill the slots. With some peers we search this much less often.
-const CONTENT_FACTOR: u32 = 20;
+const SLOWDOWN_WITH_PEERS: u32 = 20;
 
 pub async fn run(state: Arc<State>) {
     let settings = &state.settings;
@@ -23,7 +23,7 @@ pub async fn run(state: Arc<State>) {
     loop {
         let changed = state.changed.listen();
         let external = state.external.lock().clone();
-        if !is_short(&state) && external == announced {
+        if !has_empty_slot(&state) && external == announced {
             rounds = 0;
             changed.await;
             continue;
@@ -34,36 +34,36 @@ pub async fn run(state: Arc<State>) {
             Timer::after(settings.outbound_peer_discovery_attempt_time).await;
         }
         let mut proxy_down = false;
-        if is_short(&state) || external != announced {
+        if has_empty_slot(&state) || external != announced {
             let outcomes = visit_seeds(&state).await;
             proxy_down = outcomes.iter().any(|o| matches!(o, Err(NetError::ProxyDown { .. })));
             if outcomes.is_empty() || outcomes.iter().any(Result::is_ok) {
                 announced = external;
             }
         }
-        let lonely = state.channels().is_empty();
-        let longest = match (lonely, proxy_down) {
+        let has_no_peer = state.channels().is_empty();
+        let longest = match (has_no_peer, proxy_down) {
             (true, true) => PROXY_RETRY,
             (true, false) => settings.outbound_peer_discovery_cooloff_time,
-            (false, _) => settings.outbound_peer_discovery_cooloff_time * CONTENT_FACTOR,
+            (false, _) => settings.outbound_peer_discovery_cooloff_time * SLOWDOWN_WITH_PEERS,
         };
         let wait = backoff(FIRST_WAIT, rounds, longest, &mut rand::thread_rng());
-        let interruption = state.woke.listen().or(lost_last_peer(&state, lonely));
+        let interruption = state.woke.listen().or(lost_last_peer(&state, has_no_peer));
         rounds = if timeout(wait, interruption).await.is_some() { 0 } else { rounds + 1 };
     }
 }
 
-fn is_short(state: &State) -> bool {
+fn has_empty_slot(state: &State) -> bool {
     let channels = state.channels();
     let filled = channels.iter().filter(|channel| channel.session() == Session::Outbound).count();
     filled < state.settings.outbound_connections
 }
 
-async fn lost_last_peer(state: &State, mut lonely: bool) {
+async fn lost_last_peer(state: &State, mut has_no_peer: bool) {
     loop {
         state.changed.listen().await;
-        let was_lonely = std::mem::replace(&mut lonely, state.channels().is_empty());
-        if lonely && !was_lonely {
+        let had_no_peer = std::mem::replace(&mut has_no_peer, state.channels().is_empty());
+        if has_no_peer && !had_no_peer {
             // A peer that comes and goes must not drive us to the seeds at its own pace.
             Timer::after(FIRST_WAIT).await;
             return;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use smol::{Task, Timer};
 
 use crate::net::address::owner;
-use crate::net::state::{Link, State};
+use crate::net::state::{NewStream, State};
 use crate::net::transport::Listener;
 use crate::net::{Address, NetError, Scheme, Session};
 
@@ -46,8 +46,14 @@ pub async fn run(state: Arc<State>, listener: Listener, profile: Scheme) {
         }
         let timeouts = state.settings.timeouts(profile, anonymous);
         let session = Session::Inbound;
-        let link =
-            Link { stream, address: address.clone(), session, anonymous, timeouts, disguise: None };
+        let link = NewStream {
+            stream,
+            address: address.clone(),
+            session,
+            anonymous,
+            timeouts,
+            disguise: None,
+        };
         let (state, from) = (state.clone(), address.clone());
         let handshake = smol::spawn(async move {
             if let Err(error) = state.establish(link).await {

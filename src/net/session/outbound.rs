@@ -15,7 +15,7 @@ use crate::net::state::State;
 use crate::net::{Address, NetError, Session};
 
 /// With no peer at all, no address waits longer than this for its next try.
-const LONGEST_LONELY_WAIT: Duration = Duration::from_secs(15);
+const LONGEST_WAIT_WITHOUT_PEERS: Duration = Duration::from_secs(15);
 
 struct Slot {
     source: Source,
@@ -30,7 +30,7 @@ pub async fn run(state: Arc<State>) {
         drop_duplicates(&state);
         let now = Instant::now();
         if state.channels().is_empty() {
-            state.hosts.lock().retry_by(now + LONGEST_LONELY_WAIT);
+            state.hosts.lock().retry_by(now + LONGEST_WAIT_WITHOUT_PEERS);
         }
         while slots.len() < state.settings.outbound_connections
             && let Some((address, source)) = choose(&state, &slots, now)

@@ -10,7 +10,7 @@ use event_listener::EventListener;
 use rand::seq::SliceRandom;
 
 use crate::net::address::owner;
-use crate::net::state::{Link, State};
+use crate::net::state::{NewStream, State};
 use crate::net::wire::Version;
 use crate::net::{Address, ChannelPtr, NetError, Network, Session, Settings, timeout, transport};
 
@@ -95,7 +95,7 @@ impl SpareDialler {
         let disguise = Some(Disguise { unix_secs: common_clock(state) });
         let session = Session::Probe;
         state
-            .establish(Link { stream, address, session, anonymous: true, timeouts, disguise })
+            .establish(NewStream { stream, address, session, anonymous: true, timeouts, disguise })
             .await
     }
 }

@@ -51,7 +51,7 @@ pub fn route(
     allow_private: bool,
 ) -> Result<Route, NetError> {
     let scheme = address.scheme();
-    let profile = carrier(settings, scheme).ok_or(NetError::Refused(
+    let profile = profile_for(settings, scheme).ok_or(NetError::Refused(
         "its scheme is in neither net.active_profiles nor net.mixed_profiles",
     ))?;
     let proxy = match profile.network {
@@ -73,7 +73,7 @@ pub fn route(
 }
 
 /// The active profile that carries `scheme`. A mixed scheme is never dialled directly.
-pub fn carrier(settings: &Settings, scheme: Scheme) -> Option<Scheme> {
+pub fn profile_for(settings: &Settings, scheme: Scheme) -> Option<Scheme> {
     let active = settings.active_profiles.contains(&scheme);
     let mixed = settings.mixed_profiles.contains(&scheme);
     if active && (!mixed || scheme.network != Network::Tcp) {

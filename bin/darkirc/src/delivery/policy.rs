@@ -139,7 +139,7 @@ pub(super) fn next_step(journey: &Journey, situation: &Situation<'_>) -> Step {
 
 /// The peers whose word counts: those that we dialled, if there are any. Anyone can dial us, and
 /// a visitor must not be able to make the node repeat, and so reveal, its own messages.
-pub(super) fn trusted(peers: &[Neighbour]) -> impl Iterator<Item = &Neighbour> {
+pub(super) fn heeded(peers: &[Neighbour]) -> impl Iterator<Item = &Neighbour> {
     let has_dialled = peers.iter().any(|peer| peer.is_dialled);
     peers.iter().filter(move |peer| peer.is_dialled == has_dialled)
 }
@@ -151,11 +151,11 @@ pub(super) fn count<'a>(peers: impl IntoIterator<Item = &'a Neighbour>) -> usize
 
 /// How long an event that is handed to `first`, or to a typical peer, may take to come back.
 pub(super) fn echo_ms(peers: &[Neighbour], first: Option<&Neighbour>) -> u64 {
-    let mut round_trips: Vec<_> = trusted(peers).filter_map(|peer| peer.round_trip_ms).collect();
+    let mut round_trips: Vec<_> = heeded(peers).filter_map(|peer| peer.round_trip_ms).collect();
     round_trips.sort_unstable();
     let typical_ms = round_trips.get(round_trips.len() / 2).copied();
     let round_trip_ms = typical_ms.max(first.and_then(|peer| peer.round_trip_ms)).unwrap_or(0);
-    let is_anonymous = trusted(peers).chain(first).any(|peer| peer.is_anonymous);
+    let is_anonymous = heeded(peers).chain(first).any(|peer| peer.is_anonymous);
     let least_ms = if is_anonymous { ANONYMOUS_ECHO_MS } else { 0 };
     least_ms.max(ECHO_SLACK_MS + ECHO_ROUND_TRIPS * round_trip_ms)
 }
@@ -208,7 +208,7 @@ fn depart(journey: &Journey, situation: &Situation<'_>) -> Step {
     if journey.was_offline && has_only_visitors && now_ms < journey.since_ms + DIAL_WAIT_MS {
         return Step::Wait(journey.since_ms + DIAL_WAIT_MS, Reason::NoReceipt);
     }
-    let mut untried: Vec<_> = trusted(peers).copied().collect();
+    let mut untried: Vec<_> = heeded(peers).copied().collect();
     untried.retain(|peer| !journey.tried.contains(&peer.name));
     if untried.iter().any(|peer| peer.round_trip_ms.is_some()) {
         untried.retain(|peer| peer.round_trip_ms.is_some());
@@ -227,7 +227,7 @@ fn await_echo(journey: &Journey, peer: &Neighbour, situation: &Situation<'_>) ->
 fn repeat(journey: &Journey, asked: &BTreeSet<PeerId>, situation: &Situation<'_>) -> Step {
     let Situation { settings, peers, now_ms, .. } = *situation;
     let refusal = |peer: &Neighbour| journey.refusals.get(&peer.id).copied();
-    let is_invalid = trusted(peers).any(|peer| refusal(peer) == Some(NackReason::Invalid));
+    let is_invalid = heeded(peers).any(|peer| refusal(peer) == Some(NackReason::Invalid));
     let wait_ms = backoff_ms(settings, journey.rounds.saturating_sub(1)).max(journey.echo_ms);
     let until_ms = journey.since_ms + wait_ms;
     if now_ms >= until_ms {
@@ -254,7 +254,7 @@ fn recreate(journey: &Journey, situation: &Situation<'_>) -> Step {
         return wait_for_spare(u64::MAX, spare);
     }
     let is_lacked = match &situation.hour {
-        Hour::Closed(lacking) => trusted(peers).any(|peer| lacking.contains(&peer.id)),
+        Hour::Closed(lacking) => heeded(peers).any(|peer| lacking.contains(&peer.id)),
         Hour::Open | Hour::Gone => true,
     };
     let silence_ms = MIN_SILENCE_MS.max(settings.retry_ms() * u64::from(settings.max_rounds));

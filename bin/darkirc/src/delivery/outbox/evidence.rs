@@ -80,7 +80,7 @@ impl Assessor {
             let (mut changed, mut late) = (Vec::new(), Vec::new());
             for &((msgid, generation), gains) in &batch {
                 let Some(record) = ledger.get(Key { msgid, generation })? else { continue };
-                match advanced(&record, gains, wall_ms) {
+                match with_gains(&record, gains, wall_ms) {
                     Some(next) => changed.extend(Some(next).filter(|next| *next != record)),
                     None => late.push((record.key, gains)),
                 }
@@ -113,7 +113,8 @@ impl Assessor {
         });
         let dialled: Vec<_> = peers.iter().filter(|it| it.is_dialled).map(|it| it.id).collect();
         while let Some(&msgid) = self.lacked.first() {
-            if let Some(record) = self.in_need(ledger, engine, msgid, &dialled, settings)?
+            if let Some(record) =
+                self.record_to_recreate(ledger, engine, msgid, &dialled, settings)?
                 && let Some(words) = record.words()
             {
                 let attempts = record.attempts.saturating_add(1);
@@ -148,7 +149,7 @@ impl Assessor {
     /// The message's record, if it is unconfirmed and one of the `dialled` peers lacks it. A peer
     /// that claimed to hold it and has dropped it is heeded only while attempts are left, so it can
     /// neither make us repeat the message every hour nor use up a stranger's turn.
-    fn in_need(
+    fn record_to_recreate(
         &self,
         ledger: &Ledger,
         engine: &Engine,
@@ -186,7 +187,7 @@ impl Assessor {
 }
 
 /// `record` with its gains, or `None` if it had been given up.
-fn advanced(record: &Record, gains: Gains, wall_ms: u64) -> Option<Record> {
+fn with_gains(record: &Record, gains: Gains, wall_ms: u64) -> Option<Record> {
     let mut next = match &record.stage {
         Stage::Outside(_, link, _) | Stage::Unconfirmed(_, link) if gains.is_confirmed => {
             record.at(Stage::Settled { link: *link, is_confirmed: true }, wall_ms)
