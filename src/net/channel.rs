@@ -12,7 +12,7 @@ use event_listener::Event;
 use parking_lot::Mutex;
 
 use super::bans::Bans;
-use super::metering::Meter;
+use super::metering::{Meter, Metering};
 use super::{Address, Frame, Identity, Message, Payload};
 use crate::codec::decode;
 
@@ -96,6 +96,7 @@ type Handler = dyn Fn(&ChannelPtr, RawPayload<'_>) + Send + Sync;
 
 pub(super) struct Dispatch {
     pub max_bytes: usize,
+    pub rate: Metering,
     pub meter: Mutex<Meter>,
     pub handler: Box<Handler>,
 }
@@ -192,8 +193,12 @@ impl Channel {
             };
             handler(channel, payload)
         });
-        let meter = Mutex::new(Meter::new(M::METERING));
-        let dispatch = Arc::new(Dispatch { max_bytes: M::MAX_BYTES, meter, handler });
+        let dispatch = Arc::new(Dispatch {
+            max_bytes: M::MAX_BYTES,
+            rate: M::METERING,
+            meter: Mutex::default(),
+            handler,
+        });
         let mut dispatches = self.dispatches.lock();
         if !self.is_stopped() {
             dispatches.insert(M::NAME, dispatch);

@@ -107,10 +107,11 @@ async fn read(
     reader: &mut Reader,
     liveness: &Liveness,
 ) -> Result<Infallible, NetError> {
-    let mut unknown = Meter::new(UNKNOWN_BUDGET);
+    let mut unknown = Meter::default();
+    let started = Instant::now();
     loop {
         for _ in 0..FRAMES_PER_TURN {
-            read_frame(channel, reader, liveness, &mut unknown).await?;
+            read_frame(channel, reader, liveness, &mut unknown, started).await?;
             liveness.heard.store(true, Ordering::Relaxed);
             if channel.is_stopped() {
                 break;
@@ -125,15 +126,16 @@ async fn read_frame(
     reader: &mut Reader,
     liveness: &Liveness,
     unknown: &mut Meter,
+    started: Instant,
 ) -> Result<(), NetError> {
     let header = reader.header().await?;
     let Some(dispatch) = channel.dispatch(&header.command) else {
         let cost =
             u32::try_from(header.len).unwrap_or(u32::MAX).saturating_add(UNKNOWN_OVERHEAD_BYTES);
-        liveness.pause(unknown.charge(cost, Instant::now())).await;
+        liveness.pause(unknown.charge(UNKNOWN_BUDGET, cost, started.elapsed())).await;
         return skip(reader, header.len, liveness).await;
     };
-    let delay = dispatch.meter.lock().charge(1, Instant::now());
+    let delay = dispatch.meter.lock().charge(dispatch.rate, 1, started.elapsed());
     liveness.pause(delay).await;
     let payload = if header.len > dispatch.max_bytes {
         let prefix = reader.take(header.len.min(OVERSIZED_PREFIX_BYTES)).await?.to_vec();

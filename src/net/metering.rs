@@ -1,6 +1,6 @@
-//! Rate limits that slow a peer down instead of punishing it.
+//! Token buckets: a burst, and then a steady rate. They slow a sender down instead of punishing it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How often one peer may send one command. Beyond it, we pause reading from that peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,27 +20,40 @@ impl Metering {
     pub const fn throttle(count: u32, window_ms: u64) -> Self {
         Self { count: if count == 0 { 1 } else { count }, window_ms }
     }
+
+    fn window(self) -> Duration {
+        Duration::from_millis(self.window_ms)
+    }
+
+    /// How long `units` take to be refilled.
+    fn cost(self, units: u32) -> Duration {
+        self.window().saturating_mul(units) / self.count
+    }
 }
 
-/// One peer's use of one [`Metering`].
-#[derive(Debug)]
-pub(super) struct Meter {
-    metering: Metering,
+/// How much of a [`Metering`]'s allowance is used. It starts with all of it unused.
+///
+/// Every call on one meter must give the same `rate`, and times from the same monotonic clock.
+#[derive(Debug, Default)]
+pub(crate) struct Meter {
     /// When the allowance will be whole again.
-    refilled_at: Option<Instant>,
+    refilled_at: Duration,
 }
 
 impl Meter {
-    pub fn new(metering: Metering) -> Self {
-        Self { metering, refilled_at: None }
+    /// Uses up `units`, and returns how long to pause first.
+    pub fn charge(&mut self, rate: Metering, units: u32, now: Duration) -> Duration {
+        self.refilled_at = self.refilled_at.max(now) + rate.cost(units);
+        (self.refilled_at - now).saturating_sub(rate.window())
     }
 
-    /// Uses up `units`, and returns how long to pause first.
-    pub fn charge(&mut self, units: u32, now: Instant) -> Duration {
-        let window = Duration::from_millis(self.metering.window_ms);
-        let cost = window.saturating_mul(units) / self.metering.count;
-        let refilled_at = self.refilled_at.map_or(now, |at| at.max(now)) + cost;
-        self.refilled_at = Some(refilled_at);
-        (refilled_at - now).saturating_sub(window)
+    /// Uses up one unit, for a caller that waits for [`Meter::ready_ms`] instead of pausing.
+    pub fn add(&mut self, rate: Metering, now_ms: u64) {
+        self.charge(rate, 1, Duration::from_millis(now_ms));
+    }
+
+    /// From when one more unit needs no pause.
+    pub fn ready_ms(&self, rate: Metering) -> u64 {
+        (self.refilled_at + rate.cost(1)).saturating_sub(rate.window()).as_millis() as u64
     }
 }

@@ -32,6 +32,7 @@ pub use error::NetError;
 pub use frame::Frame;
 pub use identity::{Identity, PeerName};
 pub use message::{Message, Payload, Protocol};
+pub(crate) use metering::Meter;
 pub use metering::Metering;
 pub use p2p::{ChannelInfo, NetInfo, P2p, P2pPtr};
 pub(crate) use session::spare::SpareDialler;

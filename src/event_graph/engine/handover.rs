@@ -9,9 +9,10 @@ use super::connection::SETTLE_MS;
 use super::context::{Candidate, Context};
 use super::own::Cover;
 use super::push::STEP_LAYERS;
-use super::rate::{Pace, Window};
+use super::rate::{LEGACY_BURST, LEGACY_PACE, Window};
 use crate::event_graph::proto::NackReason;
 use crate::event_graph::{EventId, Slot};
+use crate::net::Meter;
 
 /// Half of the layers that a peer like us fetches for one put.
 const MAX_STRIDE: usize = 500;
@@ -70,7 +71,7 @@ pub(super) struct Handover {
     polling: Option<TipPolling>,
     /// No request for tips is made before then.
     no_poll_before_ms: u64,
-    pace: Pace,
+    pace: Meter,
     recent_puts: Window,
     /// When the peer will have relayed the last put.
     relayed_ms: u64,
@@ -250,7 +251,7 @@ impl Handover {
         } else if Slot::at(cx.conn.clock(now)) != slot {
             now.mono_ms + SETTLE_MS
         } else {
-            let pace_ms = self.pace.wait_until(now.mono_ms).unwrap_or(0);
+            let pace_ms = self.pace.ready_ms(LEGACY_PACE);
             budget_ms.max(pace_ms).max(cx.conn.fetching_until)
         }
     }
@@ -261,7 +262,7 @@ impl Handover {
         let (queued, puts_left) = (self.queue.len(), cx.conn.puts_left(now) as usize);
         let mut events = self.queue.iter().map_while(|id| cx.shared.own.waiting(id));
         let Some(first) = events.next() else { return Vec::new() };
-        let is_backlog = cx.conn.dialect.is_strict_about_time && queued > Pace::BURST;
+        let is_backlog = cx.conn.dialect.is_strict_about_time && queued > LEGACY_BURST;
         let length = if is_backlog || !cx.conn.accepts_stamp(first.header().timestamp, now) {
             STEP_LAYERS as usize
         } else if queued > puts_left && !cx.conn.dialect.is_strict_about_time {
@@ -315,9 +316,9 @@ impl Handover {
         let (now_ms, round_trip_ms) = (cx.now_ms(), cx.conn.round_trip_ms);
         self.relayed_ms = self.relayed_ms.max(now_ms);
         if cx.conn.dialect.is_strict_about_time {
-            self.pace.add(now_ms);
+            self.pace.add(LEGACY_PACE, now_ms);
             self.recent_puts.add(now_ms, THROTTLE_SPAN_MS);
-            let excess = self.recent_puts.count(now_ms).saturating_sub(Pace::BURST as u32);
+            let excess = self.recent_puts.count(now_ms).saturating_sub(LEGACY_BURST as u32);
             self.relayed_ms += THROTTLE_MS_EACH * u64::from(excess);
             if layers > 0 {
                 cx.conn.expect_fetch(cx.now());

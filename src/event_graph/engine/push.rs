@@ -10,11 +10,12 @@ use rand::Rng;
 
 use super::connection::SETTLE_MS;
 use super::context::{Candidate, Context, News};
-use super::rate::{MINUTE_MS, Pace};
+use super::rate::{LEGACY_BURST, LEGACY_PACE, MINUTE_MS};
 use super::repair::Comparison;
 use crate::event_graph::dag::{Ancestry, Index, Node, View};
 use crate::event_graph::journal::Origin;
 use crate::event_graph::{DagId, EventId, MAX_PARENTS, Slot};
+use crate::net::Meter;
 
 /// How many layers the peer is made to fetch in one step.
 pub(super) const STEP_LAYERS: u32 = 10;
@@ -41,7 +42,7 @@ pub(super) struct Push {
     waited_for_carrier: bool,
     /// Comparisons in a row that showed our puts to have had no effect.
     stalls: u32,
-    pace: Pace,
+    pace: Meter,
 }
 
 /// How the peer can next be brought forward.
@@ -134,7 +135,7 @@ impl Push {
         let Some(at_ms) = self.at_ms else { return };
         let now = cx.now();
         let budget_ms = cx.conn.out_of_budget(now).unwrap_or(0);
-        let pace_ms = self.pace.wait_until(now.mono_ms).unwrap_or(0);
+        let pace_ms = self.pace.ready_ms(LEGACY_PACE);
         let waits = [budget_ms, pace_ms, cx.conn.fetching_until, self.paused_until];
         if !cx.due(waits.into_iter().fold(at_ms, u64::max)) {
             return;
@@ -149,7 +150,7 @@ impl Push {
             Plan::Direct(indexes) => {
                 for index in indexes {
                     if load(cx, index).is_some_and(|event| self.put_directly(cx, &event)) {
-                        self.pace.add(now.mono_ms);
+                        self.pace.add(LEGACY_PACE, now.mono_ms);
                     }
                 }
             }
@@ -196,7 +197,7 @@ impl Push {
         let can_be_put =
             |node: &Node| !node.is_large() && cx.conn.accepts_stamp(node.timestamp, cx.now());
         let wanted: Vec<_> = lacking.iter().filter(|(index, ..)| is_needed(*index)).collect();
-        if wanted.len() <= Pace::BURST && wanted.iter().all(|(.., node)| can_be_put(node)) {
+        if wanted.len() <= LEGACY_BURST && wanted.iter().all(|(.., node)| can_be_put(node)) {
             return Plan::Direct(wanted.iter().map(|&&(index, ..)| index).collect());
         }
         let mut depths = HashMap::new();

@@ -1,14 +1,25 @@
-//! Counting what happened recently.
+//! The rates that peers expect of each other, and counting against them.
 
 use std::collections::VecDeque;
+
+use crate::net::Metering;
 
 /// The span over which peers count each other's puts.
 pub(super) const MINUTE_MS: u64 = 60_000;
 
+/// How many events a legacy peer relays at once, before it slows down.
+pub(super) const LEGACY_BURST: usize = 6;
+/// That burst and then one a second, which is as fast as a legacy peer relays.
+pub(super) const LEGACY_PACE: Metering =
+    Metering::throttle(LEGACY_BURST as u32, 1000 * LEGACY_BURST as u64);
+
 /// Things within this time of each other expire together, which bounds the memory.
 const GRAIN_MS: u64 = 100;
 
-/// How many things have happened and not yet expired.
+/// A count of what happened within a sliding span.
+///
+/// This is for limits that a peer enforces by such a count. A [`Meter`](crate::net::Meter) lets up to
+/// twice its burst through in one span, which would get us banned.
 #[derive(Default)]
 pub(super) struct Window {
     /// When each group expires, and its size.
@@ -48,27 +59,5 @@ impl Window {
         while let Some((_, size)) = self.groups.pop_front_if(|(expiry, _)| *expiry <= now_ms) {
             self.total -= size;
         }
-    }
-}
-
-/// Six at once and then one a second, which is as fast as a legacy peer relays.
-#[derive(Default)]
-pub(super) struct Pace {
-    /// When everything so far would have left at one a second.
-    drained_ms: u64,
-}
-
-impl Pace {
-    const INTERVAL_MS: u64 = 1000;
-    pub const BURST: usize = 6;
-
-    /// When the next may go, if not now.
-    pub fn wait_until(&self, now_ms: u64) -> Option<u64> {
-        let at = self.drained_ms.saturating_sub((Self::BURST as u64 - 1) * Self::INTERVAL_MS);
-        (at > now_ms).then_some(at)
-    }
-
-    pub fn add(&mut self, now_ms: u64) {
-        self.drained_ms = self.drained_ms.max(now_ms) + Self::INTERVAL_MS;
     }
 }

@@ -8,14 +8,14 @@ use super::connection::Connection;
 use super::context::{Candidate, News};
 use super::handover::Handover;
 use super::own::Watch;
-use super::rate::{Pace, Window};
+use super::rate::{LEGACY_PACE, Window};
 use super::{Cover, Engine, Evidence, PeerId, PeerProfile};
 use crate::event_graph::dag::{Index, View};
 use crate::event_graph::graph::InsertError;
 use crate::event_graph::journal::Origin;
 use crate::event_graph::proto::{Blob, EventPut};
 use crate::event_graph::{DagId, Event, EventId, MAX_PARENTS, Slot};
-use crate::net::{Identity, PeerName};
+use crate::net::{Identity, Meter, PeerName};
 
 /// An event of our own with all that is needed to send it, even after its slot is pruned.
 #[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
@@ -92,7 +92,7 @@ pub enum SpareState {
 /// How fast events have been made.
 #[derive(Default)]
 pub(super) struct Pacer {
-    for_legacy_peers: Pace,
+    for_legacy_peers: Meter,
     made: Window,
 }
 
@@ -101,8 +101,8 @@ impl Engine {
     /// or it would go stale in a legacy peer's relay queue.
     pub fn paced_until(&mut self) -> Option<u64> {
         let ((budget, _), now_ms) = (self.most_generous_budget()?, self.shared.now.mono_ms);
-        let pace =
-            self.pacer.for_legacy_peers.wait_until(now_ms).filter(|_| self.has_legacy_peer());
+        let ready_ms = self.pacer.for_legacy_peers.ready_ms(LEGACY_PACE);
+        let pace = (ready_ms > now_ms && self.has_legacy_peer()).then_some(ready_ms);
         pace.max(self.pacer.made.full_until(budget, now_ms))
     }
 
@@ -339,7 +339,7 @@ impl Engine {
             self.pacer.made.add(now.mono_ms, span_ms);
         }
         if self.has_legacy_peer() {
-            self.pacer.for_legacy_peers.add(now.mono_ms);
+            self.pacer.for_legacy_peers.add(LEGACY_PACE, now.mono_ms);
         }
         let event = Event::new(now.wall_ms, parents, content);
         Outgoing { slot: self.shared.open, put: EventPut { event, blob: Blob::default() } }

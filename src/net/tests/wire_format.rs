@@ -1,7 +1,7 @@
 //! Frames captured from darkirc 0.5.1, addresses, and arbitrary input.
 
 use std::fmt::Debug;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -79,10 +79,11 @@ fn only_routable_hosts_are_public() {
 
 #[test]
 fn a_meter_allows_a_burst_and_then_a_steady_rate() {
-    let (mut meter, start) = (Meter::new(Metering::throttle(2, 1000)), Instant::now());
-    let mut pause_at = |ms| meter.charge(1, start + Duration::from_millis(ms)).as_millis();
+    let (mut meter, rate) = (Meter::default(), Metering::throttle(2, 1000));
+    let mut pause_at = |ms| meter.charge(rate, 1, Duration::from_millis(ms)).as_millis();
     assert_eq!([0, 0, 0, 500, 9000, 9000, 9000].map(&mut pause_at), [0, 0, 500, 500, 0, 0, 500]);
-    assert!(Meter::new(Metering::NONE).charge(u32::MAX, start).is_zero());
+    assert_eq!(meter.ready_ms(rate), 10_000);
+    assert!(Meter::default().charge(Metering::NONE, u32::MAX, Duration::ZERO).is_zero());
 }
 
 /// Whatever decodes must encode to the same bytes.
