@@ -9,9 +9,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::Address;
 use super::address::owner;
 use super::wire::Version;
-use super::{Address, Channel};
 
 /// A feature's number is too short for a nonce, so that follows in its name, in hex.
 const NONCE_FEATURE: &str = "nonce:";
@@ -49,12 +49,12 @@ impl Identity {
     }
 
     /// The node that we dialled at `address`, or that came from there, and that `claims` to listen
-    /// at those addresses. `twin` is another connection that is proven to lead to it.
+    /// at those addresses. `twin` is its name on another connection that is proven to lead to it.
     pub(super) fn of(
         address: &Address,
         inbound: bool,
         anonymous: bool,
-        twin: Option<&Channel>,
+        twin: Option<PeerName>,
         claims: &[Address],
     ) -> Self {
         let is_shared = inbound && (anonymous || address.is_local());
@@ -63,7 +63,7 @@ impl Identity {
         let mut aliases: Vec<_> = claims.iter().map(PeerName::of).collect();
         let Some(twin) = twin else { return Self { name: seen, aliases } };
         aliases.push(seen);
-        Self { name: twin.identity().name, aliases }
+        Self { name: twin, aliases }
     }
 
     /// The name that it shares with other connections only if they do lead to the same host.

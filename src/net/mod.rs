@@ -4,11 +4,13 @@
 //! and every registered [`Protocol`] then attaches handlers for the [`Message`]s it knows.
 
 mod address;
+mod backoff;
 mod bans;
 mod channel;
 mod connection;
 mod control;
 mod error;
+mod establish;
 pub mod frame;
 mod handshake;
 mod hosts;
@@ -22,6 +24,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod trouble;
 pub mod wire;
 
 use std::time::Duration;

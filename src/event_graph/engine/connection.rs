@@ -94,7 +94,7 @@ impl Connection {
     pub fn new(id: PeerId, profile: PeerProfile, identity: Identity, now: Now) -> Self {
         Self {
             id,
-            dialect: Dialect::of(&profile),
+            dialect: if profile.is_legacy() { &Dialect::LEGACY } else { &Dialect::OURS },
             round_trip_ms: profile.reply_timeout_ms / 3,
             profile,
             identity,

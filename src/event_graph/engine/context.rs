@@ -7,17 +7,18 @@ use log::debug;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
+use super::action::{Action, Signal};
+use super::candidate::{Candidate, header_only};
 use super::connection::Connection;
 use super::own::OwnEvents;
 use super::rate::Window;
-use super::{Action, Signal};
 use crate::clock::Now;
 use crate::event_graph::graph::{Graph, InsertError};
 use crate::event_graph::journal::Origin;
 use crate::event_graph::proto::{Blob, EventPut, GraphMessage, StaticPut};
 use crate::event_graph::{
-    AdmissionPtr, CARRIER_CONTENT, DagId, Event, EventId, Fault, Header, MAX_BLOB_BYTES,
-    MAX_CONTENT_BYTES, Slot,
+    AdmissionPtr, CARRIER_CONTENT, DagId, Event, EventId, Fault, MAX_BLOB_BYTES, MAX_CONTENT_BYTES,
+    Slot,
 };
 use crate::kvdb::StoreError;
 
@@ -25,37 +26,6 @@ use crate::kvdb::StoreError;
 const CONFIRM_MS: u64 = 2000;
 /// How long after content has come for a header the DAGs are walked. One walk then serves a burst.
 const REFRESH_SERVABLE_MS: u64 = 1000;
-
-/// A well-formed event, whose place in the graph is yet to be checked.
-#[derive(Clone)]
-pub(super) struct Candidate {
-    pub id: EventId,
-    pub put: Arc<EventPut>,
-}
-
-impl Candidate {
-    pub fn new(put: EventPut) -> Self {
-        Self { id: put.event.id(), put: Arc::new(put) }
-    }
-
-    /// Roughly what a waiting event costs in memory.
-    pub fn size(put: &EventPut) -> usize {
-        512 + put.payload_bytes()
-    }
-
-    pub fn is_header_only(&self) -> bool {
-        self.put.event.is_header_only()
-    }
-
-    pub fn header(&self) -> &Header {
-        &self.put.event.header
-    }
-}
-
-/// An event of which only the header is kept.
-pub(super) fn header_only(header: Header) -> Arc<EventPut> {
-    Arc::new(EventPut { event: Event { header, content: Vec::new() }, blob: Blob::default() })
-}
 
 /// What the other peers have to hear of.
 pub(super) enum News {

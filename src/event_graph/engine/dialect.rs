@@ -1,6 +1,5 @@
 //! How darkirc 0.5.1 differs from a peer like us, as a table that the machines consult.
 
-use super::PeerProfile;
 use crate::event_graph::dag::View;
 
 pub(super) struct Dialect {
@@ -23,7 +22,7 @@ pub(super) struct Dialect {
 }
 
 impl Dialect {
-    const OURS: Self = Self {
+    pub const OURS: Self = Self {
         has_statuses: true,
         pulls: true,
         view: View::All,
@@ -44,8 +43,4 @@ impl Dialect {
         is_strict_about_time: true,
         bans_on_seed_visits: true,
     };
-
-    pub fn of(profile: &PeerProfile) -> &'static Self {
-        if profile.is_legacy() { &Self::LEGACY } else { &Self::OURS }
-    }
 }

@@ -3,10 +3,11 @@
 //! There is no queue. A peer like us that misses some events is later sent our tips, and fetches the
 //! rest itself. A legacy peer never asks, so it gets a [`Push`].
 
-use super::context::{Candidate, Context};
+use super::candidate::Candidate;
+use super::context::Context;
 use super::dialect::Dialect;
+use super::goal::Comparison;
 use super::push::Push;
-use super::repair::Comparison;
 use crate::event_graph::dag::{Index, Node};
 use crate::event_graph::{DagId, EventId, MAX_PARENTS, Slot};
 

@@ -5,8 +5,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use super::candidate::Candidate;
 use super::connection::SETTLE_MS;
-use super::context::{Candidate, Context};
+use super::context::Context;
 use super::own::Cover;
 use super::push::STEP_LAYERS;
 use super::rate::{LEGACY_BURST, LEGACY_PACE, Window};

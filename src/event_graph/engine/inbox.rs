@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Action;
-use super::context::{Candidate, Context, News, Shared};
+use super::candidate::Candidate;
+use super::context::{Context, News, Shared};
+use super::goal::Outcome;
 use super::rate::{MINUTE_MS, Window};
-use super::transfer::{Job, Outcome};
+use super::transfer::Job;
 use crate::event_graph::dag::Unfit;
 use crate::event_graph::proto::NackReason::{Busy, Invalid, NotSynced, TooOld};
 use crate::event_graph::proto::{EventPut, EventPutResult, EventPutStatus, GraphMessage};

@@ -7,13 +7,17 @@
 //! own their state and reach the graph and their connection through a `Context`. What one peer's
 //! machines have to tell the others comes back as `News`.
 
+mod action;
+mod candidate;
 mod connection;
 mod context;
 mod dialect;
 mod feed;
+mod goal;
 mod handover;
 mod inbox;
 mod met;
+mod neighbour;
 mod own;
 mod peer;
 mod published;
@@ -26,93 +30,30 @@ mod spare;
 mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
 
 use log::info;
 
+pub use self::action::{Action, Signal, Status};
+use self::candidate::Candidate;
 pub use self::connection::{PeerId, PeerProfile};
-use self::context::{Candidate, News, Shared};
+use self::context::{News, Shared};
+pub use self::neighbour::{Neighbour, SpareState};
 pub use self::own::{Cover, Evidence, Finding};
 use self::peer::Peer;
 use self::published::Published;
 use self::sending::Pacer;
-pub use self::sending::{Link, Neighbour, Outgoing, SpareState};
+pub use self::sending::{Link, Outgoing};
 use self::spare::Spares;
 use super::graph::{Graph, PRUNE_GRACE_MS};
 use super::import::import_legacy_trees;
-use super::proto::{EventPut, GraphMessage};
-use super::{AdmissionPtr, DagId, EventId, Fault, Header, JournalReader, Route, Settings, Slot};
+use super::proto::GraphMessage;
+use super::{AdmissionPtr, EventId, Header, JournalReader, Settings, Slot};
 use crate::clock::Now;
 use crate::kvdb::{StoreError, StorePtr};
 use crate::net::{Identity, PeerName};
 
 /// The wall clock has jumped when it moves this much more or less than the monotonic one.
 const JUMP_MS: u64 = 10_000;
-
-/// Something that the caller must do.
-#[derive(Debug)]
-pub enum Action {
-    /// Send a message.
-    Send(PeerId, GraphMessage),
-    /// Count a strike against a peer.
-    Strike(PeerId, Fault),
-    /// Ban a peer for flooding.
-    Ban(PeerId),
-    /// Close a connection without blame.
-    Disconnect(PeerId),
-    /// Have the admission judge these events in order, and pass that to [`Engine::verified`].
-    Verify(PeerId, DagId, Vec<(Arc<EventPut>, Route)>),
-    /// Tell the application.
-    Signal(Signal),
-}
-
-/// What the owner of locally made events needs to know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    /// This is the first evidence that a peer holds one of our own events.
-    Witnessed {
-        /// The event.
-        id: EventId,
-        /// Who holds it.
-        peer: PeerId,
-    },
-    /// We hold all of a legacy peer's tips, so it lacked whatever in that slot it has not shown.
-    Compared {
-        /// The peer.
-        peer: PeerId,
-        /// The slot.
-        slot: Slot,
-        /// The monotonic time at which we asked.
-        asked_ms: u64,
-    },
-    /// A connection now counts as a peer.
-    PeerUp(PeerId),
-    /// A peer has gone.
-    PeerDown(PeerId),
-    /// The first sync is done.
-    Synced,
-    /// Another slot is now the open one.
-    Rotated,
-}
-
-/// How the node is doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Status {
-    /// Whether the first sync is done.
-    pub synced: bool,
-    /// How many peers there are. Two connections to one node count once.
-    pub peers: usize,
-    /// How far the first sync has come.
-    pub slots_synced: u32,
-    /// How far it has to go in all.
-    pub slots_to_sync: u32,
-    /// The events in the retained DAGs.
-    pub events: usize,
-    /// How far our clock is ahead of the median peer's.
-    pub clock_skew_ms: i64,
-    /// Arrivals of older slots have been pruned. `None` in archive mode.
-    pub history_floor: Option<Slot>,
-}
 
 /// The event graph's state machine.
 pub struct Engine {

@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 
 use super::PeerId;
+use super::candidate::Candidate;
 use super::connection::Connection;
-use super::context::Candidate;
 use super::met::PeersMet;
 use crate::event_graph::journal::Journal;
 use crate::event_graph::proto::NackReason;

@@ -8,13 +8,15 @@
 //! | [`Feed`] | passes on to it what is new in the graph |
 //! | [`Handover`] | gives it own events that are not in the graph yet |
 
+use super::candidate::{Candidate, header_only};
 use super::connection::Connection;
-use super::context::{Candidate, Context, News, Shared, header_only};
+use super::context::{Context, News, Shared};
 use super::feed::Feed;
+use super::goal::Goal;
 use super::handover::Handover;
 use super::inbox::Inbox;
 use super::repair::Repair;
-use super::transfer::{Goal, Job};
+use super::transfer::Job;
 use super::{Cover, Neighbour, PeerId, PeerProfile, Signal, serve};
 use crate::event_graph::dag::View;
 use crate::event_graph::proto::{EventPut, EventPutResult, EventPutStatus, GraphMessage};

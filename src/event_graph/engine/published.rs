@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use log::warn;
 
-use super::context::{Candidate, Context, News};
+use super::candidate::Candidate;
+use super::context::{Context, News};
 use super::own::Watch;
 use super::{Engine, Link, Outgoing, PeerId, Signal};
 use crate::event_graph::graph::InsertError;

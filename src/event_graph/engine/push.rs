@@ -8,10 +8,11 @@ use std::collections::HashMap;
 
 use rand::Rng;
 
+use super::candidate::Candidate;
 use super::connection::SETTLE_MS;
-use super::context::{Candidate, Context, News};
+use super::context::{Context, News};
+use super::goal::Comparison;
 use super::rate::{LEGACY_BURST, LEGACY_PACE, MINUTE_MS};
-use super::repair::Comparison;
 use crate::event_graph::dag::{Ancestry, Index, Node, View};
 use crate::event_graph::journal::Origin;
 use crate::event_graph::{DagId, EventId, MAX_PARENTS, Slot};

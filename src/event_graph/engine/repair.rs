@@ -7,10 +7,11 @@ use rand::Rng;
 
 use super::Signal;
 use super::context::{Context, News};
-use super::transfer::{Job, Outcome};
+use super::goal::{Comparison, Outcome};
+use super::transfer::Job;
 use crate::event_graph::dag::View;
 use crate::event_graph::proto::{GraphMessage, TipReq, Tips};
-use crate::event_graph::{DagId, EventId, Slot};
+use crate::event_graph::{DagId, Slot};
 
 const REPAIR_MS: std::ops::Range<u64> = 25_000..35_000;
 /// Late enough for peers with slightly slow clocks to have rotated too.
@@ -24,17 +25,6 @@ const POLL_MS: u64 = 50;
 /// Asking again for missing content may make the peer list the whole slot. To bound that cost, a
 /// slot of N times this many events is asked about every N rounds.
 const RELISTED_A_ROUND: usize = 1000;
-
-/// A peer's tips for one DAG.
-pub(super) struct Comparison {
-    pub dag: DagId,
-    pub tips: Vec<EventId>,
-    /// How many events came without content, if this peer is to be asked for it. We have only
-    /// another peer's word that they are too large.
-    pub header_only_count: Option<usize>,
-    pub asked_ms: u64,
-    was_closed: bool,
-}
 
 /// Where a full sync stands: the comparison of every DAG, after a connection or a clock jump.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

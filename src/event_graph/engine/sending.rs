@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use rand::Rng;
 
-use super::connection::Connection;
-use super::context::{Candidate, News};
-use super::handover::Handover;
+use super::candidate::Candidate;
+use super::context::News;
+use super::neighbour::{Neighbour, SpareState};
 use super::own::Watch;
 use super::rate::{LEGACY_PACE, Window};
 use super::{Cover, Engine, Evidence, PeerId, PeerProfile};
@@ -15,7 +15,7 @@ use crate::event_graph::graph::InsertError;
 use crate::event_graph::journal::Origin;
 use crate::event_graph::proto::{Blob, EventPut};
 use crate::event_graph::{DagId, Event, EventId, MAX_PARENTS, Slot};
-use crate::net::{Identity, Meter, PeerName};
+use crate::net::{Identity, Meter};
 
 /// An event of our own with all that is needed to send it, even after its slot is pruned.
 #[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
@@ -42,51 +42,6 @@ pub struct Link {
     pub id: EventId,
     /// Its layer.
     pub layer: u64,
-}
-
-/// A connection that an event can be handed over on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Neighbour {
-    /// The connection.
-    pub id: PeerId,
-    /// The same for two connections to one node.
-    pub name: PeerName,
-    /// Whether we dialled it.
-    pub is_dialled: bool,
-    /// Whether it may run over an anonymity network.
-    pub is_anonymous: bool,
-    /// The last round trip. `None` until the peer answers requests.
-    pub round_trip_ms: Option<u64>,
-    /// How long a reply may take.
-    pub reply_timeout_ms: u64,
-    /// The monotonic time until which what it was handed may be held up by throttles and fetches.
-    pub busy_until_ms: u64,
-}
-
-impl Neighbour {
-    pub(super) fn of(conn: &Connection, handover: &Handover) -> Self {
-        Self {
-            id: conn.id,
-            name: conn.identity.name(),
-            is_dialled: !conn.profile.inbound,
-            is_anonymous: conn.profile.anonymous,
-            round_trip_ms: conn.answers.then_some(conn.round_trip_ms),
-            reply_timeout_ms: conn.profile.reply_timeout_ms,
-            busy_until_ms: handover.busy_until,
-        }
-    }
-}
-
-/// Whether there is a spare connection: one that cannot be linked to the node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SpareState {
-    /// None can be expected.
-    Unavailable,
-    /// One is being opened, or will be when it is wanted.
-    Coming,
-    /// One is open, and its host answers.
-    Ready(Neighbour),
 }
 
 /// How fast events have been made.

@@ -10,7 +10,7 @@ use rand::Rng;
 use rand::seq::{IteratorRandom, SliceRandom};
 use url::Host;
 
-use super::session::backoff;
+use super::backoff::backoff;
 use super::{Address, Scheme};
 
 /// How many addresses of each colour are kept.

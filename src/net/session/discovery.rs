@@ -1,15 +1,16 @@
 //! Finds addresses while outbound slots are empty: from peers first, and then from the seeds.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use smol::Timer;
 use smol::future::FutureExt;
-use std::time::Duration;
 
-use super::trouble::Part;
-use super::{PROXY_RETRY, backoff};
+use super::PROXY_RETRY;
+use crate::net::backoff::backoff;
 use crate::net::hosts::{Colour, Source};
 use crate::net::state::State;
+use crate::net::trouble::Part;
 use crate::net::{Address, NetError, Session, control, timeout};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);

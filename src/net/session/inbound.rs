@@ -7,7 +7,8 @@ use std::time::Duration;
 use smol::{Task, Timer};
 
 use crate::net::address::owner;
-use crate::net::state::{NewStream, State};
+use crate::net::establish::NewStream;
+use crate::net::state::State;
 use crate::net::transport::Listener;
 use crate::net::{Address, NetError, Scheme, Session};
 
@@ -52,7 +53,7 @@ pub async fn run(state: Arc<State>, listener: Listener, profile: Scheme) {
             session,
             anonymous,
             timeouts,
-            disguise: None,
+            spare: None,
         };
         let (state, from) = (state.clone(), address.clone());
         let handshake = smol::spawn(async move {

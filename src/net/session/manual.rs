@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{STABLE, backoff};
+use super::STABLE;
+use crate::net::backoff::backoff;
 use crate::net::state::State;
 use crate::net::{Address, Session, timeout};
 

@@ -9,9 +9,9 @@ use smol::Timer;
 use zeroize::Zeroizing;
 
 use super::PROXY_RETRY;
-use super::trouble::Part;
 use crate::net::state::State;
 use crate::net::transport::tor_control::{Control, OnionKey};
+use crate::net::trouble::Part;
 use crate::net::{Address, NetError, Settings, timeout};
 use crate::private_file;
 

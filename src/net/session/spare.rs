@@ -10,26 +10,12 @@ use event_listener::EventListener;
 use rand::seq::SliceRandom;
 
 use crate::net::address::owner;
-use crate::net::state::{NewStream, State};
-use crate::net::wire::Version;
+use crate::net::establish::{NewStream, SpareHandshake};
+use crate::net::state::State;
 use crate::net::{Address, ChannelPtr, NetError, Network, Session, Settings, timeout, transport};
 
 /// How many of the latest hosts are avoided, so that the same few do not see every message.
 const RECENT_HOSTS: usize = 4;
-
-/// What replaces the parts of a handshake that tell nodes apart.
-pub struct Disguise {
-    unix_secs: u64,
-}
-
-impl Disguise {
-    pub fn apply(&self, version: &mut Version) {
-        version.node_id.clear();
-        version.external_addrs.clear();
-        version.features.clear();
-        version.unix_secs = self.unix_secs;
-    }
-}
 
 /// Opens spare connections.
 pub struct SpareDialler {
@@ -92,10 +78,10 @@ impl SpareDialler {
         let timeouts = Settings::default().timeouts(route.profile, true);
         let dialled = timeout(timeouts.reply, route.transport.dial(&address)).await;
         let stream = dialled.unwrap_or(Err(NetError::TimedOut("connecting")))?.stream;
-        let disguise = Some(Disguise { unix_secs: common_clock(state) });
+        let spare = Some(SpareHandshake { unix_secs: common_clock(state) });
         let session = Session::Probe;
         state
-            .establish(NewStream { stream, address, session, anonymous: true, timeouts, disguise })
+            .establish(NewStream { stream, address, session, anonymous: true, timeouts, spare })
             .await
     }
 }

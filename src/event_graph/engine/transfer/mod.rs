@@ -1,17 +1,19 @@
 //! Fetching events from a peer. Replies carry no request id, so a peer has one job at a time.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+mod store;
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::Action;
-use super::context::{Candidate, Context, News, Shared, header_only};
-use super::repair::Comparison;
-use crate::event_graph::dag::{Dag, Unfit, View};
+use super::candidate::{Candidate, header_only};
+use super::context::{Context, News, Shared};
+use super::goal::{Comparison, Goal, Outcome};
+use crate::event_graph::dag::{Dag, View};
 use crate::event_graph::proto::{
     Cursor, EventPut, EventRep, EventReq, GraphMessage, HeaderReq, MAX_HEADERS, MAX_IDS, MAX_RANGE,
     MAX_TIPS, RangeRep, RangeReq, Tips,
 };
-use crate::event_graph::{DagId, EventId, Fault, Header, Route, Slot};
+use crate::event_graph::{DagId, EventId, Header, Slot};
 
 /// How much of one peer's events may wait for their parents.
 const POOL_BYTES: usize = 8 << 20;
@@ -21,15 +23,6 @@ const MAX_WALK_ROUNDS: u32 = 1000;
 const MAX_ROUNDS: u32 = 20_000;
 /// A peer that has not answered for this long no longer keeps others from supplying a DAG.
 const STALL_MS: u64 = 5000;
-
-pub(super) enum Goal {
-    /// Storing an event that the peer put.
-    Put(Slot, Candidate),
-    /// Closing the gap below the put that heads its inbox.
-    Gap,
-    /// Holding all its tips.
-    Tips(Comparison),
-}
 
 /// How the job learns which events to ask for.
 enum Source {
@@ -46,20 +39,6 @@ enum Awaiting {
     Events(Vec<EventId>),
     Range,
     Verdicts(Vec<Candidate>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
-    Done,
-    Failed,
-    /// The peer has been struck.
-    Malformed,
-    /// The admission refused the event that was put.
-    Refused,
-    /// The put's ancestry leads to this slot instead.
-    OtherSlot(Slot),
-    /// A legacy peer is rotating, and forgets what we may ask it for.
-    Postponed,
 }
 
 pub(super) struct Job {
@@ -295,7 +274,7 @@ impl Job {
         // A walk can store nothing much before it has reached what we hold.
         if self.pool_changed && (ids.is_empty() || !is_walk) {
             ids.into_iter().rev().for_each(|id| self.wanted.push_front(id));
-            return self.settle(cx);
+            return self.store_ready(cx);
         }
         let is_put = matches!(self.goal, Goal::Put(..));
         let max_rounds = if is_put { MAX_WALK_ROUNDS } else { MAX_ROUNDS };
@@ -329,66 +308,6 @@ impl Job {
         };
         (self.awaiting, self.asked_ms) = (Some(awaiting), cx.now_ms());
         cx.send(request);
-    }
-
-    /// Takes from the pool the events whose ancestry is complete, to be judged or stored.
-    fn settle(&mut self, cx: &mut Context<'_>) {
-        let Some(dag) = cx.shared.graph.dag(self.dag) else { return self.end(Outcome::Failed) };
-        let (mut ready, mut layers) = (Vec::new(), HashMap::new());
-        for (key, candidate) in std::mem::take(&mut self.pool) {
-            match dag.check(candidate.header(), |id| layers.get(id).copied()) {
-                Ok(()) => {
-                    layers.insert(candidate.id, candidate.header().layer);
-                    self.pool_bytes -= Candidate::size(&candidate.put);
-                    ready.push(candidate);
-                }
-                Err(Unfit::Orphan) => _ = self.pool.insert(key, candidate),
-                Err(Unfit::Malformed(fault)) => {
-                    cx.strike(fault);
-                    return self.end(Outcome::Malformed);
-                }
-            }
-        }
-        self.pool_changed = false;
-        if matches!(self.goal, Goal::Put(..)) && !self.pool.is_empty() {
-            // Every ancestor is here, so one of them claims a layer no lower than its child's.
-            cx.strike(Fault::Layer);
-            return self.end(Outcome::Malformed);
-        }
-        if cx.shared.admission.is_none() || ready.is_empty() {
-            return self.commit(cx, ready.into_iter().map(|candidate| (candidate, true)));
-        }
-        let route = |id| if self.is_the_put(id) { Route::Put } else { Route::Fetch };
-        let items = ready.iter().map(|candidate| (candidate.put.clone(), route(&candidate.id)));
-        cx.shared.actions.push(Action::Verify(cx.conn.id, self.dag, items.collect()));
-        self.awaiting = Some(Awaiting::Verdicts(ready));
-    }
-
-    fn commit(&mut self, cx: &mut Context<'_>, judged: impl Iterator<Item = (Candidate, bool)>) {
-        let (before, open) = (cx.shared.graph.journal.last_seq(), cx.shared.open);
-        let is_limited = cx.shared.admission.is_some();
-        for (candidate, admitted) in judged {
-            let is_fill = !candidate.is_header_only()
-                && !self.is_the_put(&candidate.id)
-                && cx
-                    .shared
-                    .graph
-                    .dag(self.dag)
-                    .is_some_and(|dag| dag.is_header_only(&candidate.id));
-            // Without its content an event's proof cannot be trusted to pay for it.
-            if !admitted || (candidate.is_header_only() && is_limited) {
-                if matches!(self.goal, Goal::Put(..)) {
-                    self.end(Outcome::Refused);
-                }
-            } else if cx.store(self.dag, &candidate).is_err() && !is_limited {
-                self.end(Outcome::Failed);
-                break;
-            } else if is_fill && cx.shared.graph.holds(open, &candidate.id) {
-                // Until our peers have it too, only we build on what descends from it.
-                cx.shared.news.push_back(News::New(open, candidate));
-            }
-        }
-        self.has_stored |= cx.shared.graph.journal.last_seq() > before;
     }
 }
 

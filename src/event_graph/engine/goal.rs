@@ -1,0 +1,42 @@
+//! Why events are fetched from a peer, and how that ends.
+
+use super::candidate::Candidate;
+use crate::event_graph::{DagId, EventId, Slot};
+
+/// What a fetch is for.
+pub(super) enum Goal {
+    /// Storing an event that the peer put.
+    Put(Slot, Candidate),
+    /// Closing the gap below the put that heads its inbox.
+    Gap,
+    /// Holding all its tips.
+    Tips(Comparison),
+}
+
+/// A peer's tips for one DAG.
+pub(super) struct Comparison {
+    pub dag: DagId,
+    pub tips: Vec<EventId>,
+    /// How many events came without content, if this peer is to be asked for it. We have only
+    /// another peer's word that they are too large.
+    pub header_only_count: Option<usize>,
+    /// When we asked for them.
+    pub asked_ms: u64,
+    /// The slot had closed when we asked, so these tips show all that the peer got in time.
+    pub was_closed: bool,
+}
+
+/// How a fetch has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Done,
+    Failed,
+    /// The peer has been struck.
+    Malformed,
+    /// The admission refused the event that was put.
+    Refused,
+    /// The put's ancestry leads to this slot instead.
+    OtherSlot(Slot),
+    /// A legacy peer is rotating, and forgets what we may ask it for.
+    Postponed,
+}
