@@ -121,7 +121,7 @@ impl Event {
     pub(super) fn check_content(&self) -> Result<(), Fault> {
         let whole =
             !self.is_header_only() && blake3::hash(&self.content) == self.header.content_hash;
-        whole.then_some(()).ok_or(Fault::Content)
+        if whole { Ok(()) } else { Err(Fault::Content) }
     }
 }
 

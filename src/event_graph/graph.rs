@@ -50,11 +50,14 @@ impl Graph {
         let mut stale = Vec::new();
         let journal = Journal::open(store, |seq, Entry { dag, origin, put }| {
             if dag < pruned_before.into() {
-                stale.extend((!settings.archive_mode).then_some(seq));
+                if !settings.archive_mode {
+                    stale.push(seq);
+                }
                 return;
             }
             let dag = dags.entry(dag).or_insert_with(|| Dag::new(dag));
-            let (id, is_local) = (put.event.id(), origin != Origin::Foreign);
+            let id = put.event.id();
+            let is_local = origin != Origin::Foreign;
             // Format 1 stored a peer's copy beside an own event that had been withdrawn.
             if !is_local {
                 dag.mark_foreign(&id);
@@ -65,10 +68,14 @@ impl Graph {
                 return;
             }
             dag.insert(id, &put.event, put.payload_bytes(), seq, is_local);
-            admission.inspect(|admission| admission.recall(dag.id, &put));
+            if let Some(admission) = admission {
+                admission.recall(dag.id, &put);
+            }
         })?;
         journal.remove(stale)?;
-        dags.values_mut().for_each(Dag::refresh_servable);
+        for dag in dags.values_mut() {
+            dag.refresh_servable();
+        }
         Ok(Self { dags, journal, settings, pruned_before })
     }
 
@@ -88,7 +95,9 @@ impl Graph {
     /// Drops the slots that have expired.
     pub fn prune(&mut self, wall_ms: u64) {
         let oldest = Self::oldest_kept(&self.settings, wall_ms);
-        if std::mem::replace(&mut self.pruned_before, oldest) >= oldest {
+        let has_advanced = oldest > self.pruned_before;
+        self.pruned_before = oldest;
+        if !has_advanced {
             return;
         }
         let kept = self.dags.split_off(&oldest.into());
@@ -131,7 +140,9 @@ impl Graph {
     }
 
     pub fn refresh_servable(&mut self) {
-        self.dags.values_mut().for_each(Dag::refresh_servable);
+        for dag in self.dags.values_mut() {
+            dag.refresh_servable();
+        }
     }
 
     /// The DAG that has this event.
@@ -178,7 +189,7 @@ impl Graph {
         Ok(dag.insert(id, &put.event, put.payload_bytes(), seq, *origin != Origin::Foreign))
     }
 
-    /// The same, unless the DAG is full. Our own events get no exemption, which would show them.
+    /// The same, unless the DAG is full. An exemption for our own events would show which they are.
     pub fn insert_if_room(
         &mut self,
         dag: DagId,
@@ -189,7 +200,7 @@ impl Graph {
         if self.is_full(dag) { Err(InsertError::Full) } else { self.insert(dag, id, put, origin) }
     }
 
-    /// Removes an event and its descendants, and returns them. Every [`Index`] of that DAG is void.
+    /// Removes an event and its descendants, and returns them. This invalidates the DAG's indexes.
     pub fn remove(&mut self, slot: Slot, root: Index) -> Result<Vec<EventPut>, StoreError> {
         let Some(dag) = self.dag(slot) else { return Ok(Vec::new()) };
         let family = dag.with_descendants(root);

@@ -41,7 +41,9 @@ fn import_tree(graph: &mut Graph, store: &StorePtr, dag: DagId) -> Result<usize,
     if expired {
         return Ok(0);
     }
-    let (name, mut order, mut unusable) = (dag.to_string(), Vec::new(), 0);
+    let name = dag.to_string();
+    let mut order = Vec::new();
+    let mut unusable = 0;
     store.for_each(&name, |key, bytes| {
         match decode::<Event>(bytes) {
             Ok(Event { header, .. }) if header.layer == 0 => {}

@@ -77,12 +77,10 @@ impl ProtocolEventGraph {
             }
             Payload::Undecodable(error) => channel.strike(&format!("{}: {error}", M::NAME)),
             Payload::Oversized { prefix } => {
-                if graph
-                    .with_engine(|engine| {
-                        on_oversized(engine, channel.into(), Reader::new(&prefix))
-                    })
-                    .is_none()
-                {
+                let start = Reader::new(&prefix);
+                let excused =
+                    graph.with_engine(|engine| on_oversized(engine, channel.into(), start));
+                if excused.is_none() {
                     channel.strike(&format!("{} is too large", M::NAME));
                 }
             }
@@ -91,13 +89,15 @@ impl ProtocolEventGraph {
 
     /// Attaches everything that darkirc 0.5.1 knows too.
     pub(super) fn init_without_statuses(&self, channel: &ChannelPtr) {
-        let (profile, identity) = (profile(channel), channel.identity().clone());
+        let profile = profile(channel);
+        let identity = channel.identity().clone();
         self.add_dispatches(channel);
         self.graph.attach(channel, |engine| engine.connect_as(channel.into(), profile, identity));
     }
 
     pub(super) fn init_spare(&self, channel: &ChannelPtr) {
-        let (profile, identity) = (profile(channel), channel.identity().clone());
+        let profile = profile(channel);
+        let identity = channel.identity().clone();
         self.add_dispatches(channel);
         self.graph
             .attach(channel, |engine| engine.connect_spare(channel.into(), profile, identity));
@@ -106,12 +106,14 @@ impl ProtocolEventGraph {
     /// `HeaderPut` is reserved, and is skipped like any unknown command.
     fn add_dispatches(&self, channel: &ChannelPtr) {
         // Legacy peers relay events of any size, so a large one is not its relayer's fault.
-        let (blame, forgive): (OnOversized, OnOversized) = (|_, _, _| None, |_, _, _| Some(()));
+        let forgive: OnOversized = |_, _, _| Some(());
+        let blame: OnOversized = |_, _, _| None;
         self.dispatch(
             channel,
             |put: EventPut| GraphMessage::EventPut(put.into()),
             |engine, peer, mut start| {
-                start.read().ok().map(|header| engine.receive_oversized_put(peer, header))
+                engine.receive_oversized_put(peer, start.read().ok()?);
+                Some(())
             },
         );
         self.dispatch::<EventRep>(channel, GraphMessage::EventRep, |engine, peer, mut start| {
@@ -134,7 +136,8 @@ impl ProtocolEventGraph {
         if let Payload::Whole(status) = payload {
             let message = GraphMessage::EventPutStatus(status);
             self.graph.receipt_pub.notify((status, channel.clone()));
-            return self.graph.with_engine(|engine| engine.receive(channel.into(), message));
+            self.graph.with_engine(|engine| engine.receive(channel.into(), message));
+            return;
         }
         let mut last_warning = self.last_warning.lock();
         if last_warning.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {

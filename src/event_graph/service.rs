@@ -144,13 +144,18 @@ impl EventGraph {
 
     /// The newest events of the open slot, newest first: at most 1,000, and about 4 MiB.
     pub fn info(&self) -> Vec<Arrival> {
-        let (seqs, mut bytes) = (self.state.lock().engine.newest_seqs(INFO_EVENTS), 0);
-        let arrivals = seqs.into_iter().filter_map(|seq| self.journal.arrival(seq).ok()?);
-        let fits = |arrival: &Arrival| {
+        let seqs = self.state.lock().engine.newest_seqs(INFO_EVENTS);
+        let mut arrivals = Vec::new();
+        let mut bytes = 0;
+        for seq in seqs {
+            let Ok(Some(arrival)) = self.journal.arrival(seq) else { continue };
             bytes += arrival.event.content.len();
-            bytes <= INFO_BYTES
-        };
-        arrivals.take_while(fits).collect()
+            if bytes > INFO_BYTES {
+                break;
+            }
+            arrivals.push(arrival);
+        }
+        arrivals
     }
 
     /// Gives the engine the time, runs `input` on it, and carries out what it decides.
@@ -195,14 +200,27 @@ impl EventGraph {
     }
 
     fn carry_out(&self, channels: &HashMap<PeerId, ChannelPtr>, action: Action) {
-        let on = |peer, act: &dyn Fn(&ChannelPtr)| channels.get(&peer).into_iter().for_each(act);
         match action {
-            Action::Send(peer, message) => on(peer, &|channel| send(channel, &message)),
-            Action::Strike(peer, fault) => on(peer, &|channel| channel.strike(&fault.to_string())),
-            Action::Ban(peer) => {
-                on(peer, &|channel| channel.ban("it sent more events a minute than flood_limit"))
+            Action::Send(peer, message) => {
+                if let Some(channel) = channels.get(&peer) {
+                    send(channel, &message);
+                }
             }
-            Action::Disconnect(peer) => on(peer, &|channel| channel.stop()),
+            Action::Strike(peer, fault) => {
+                if let Some(channel) = channels.get(&peer) {
+                    channel.strike(&fault.to_string());
+                }
+            }
+            Action::Ban(peer) => {
+                if let Some(channel) = channels.get(&peer) {
+                    channel.ban("it sent more events a minute than flood_limit");
+                }
+            }
+            Action::Disconnect(peer) => {
+                if let Some(channel) = channels.get(&peer) {
+                    channel.stop();
+                }
+            }
             Action::Verify(peer, dag, events) => {
                 smol::spawn(Self::verify(self.this.clone(), peer, dag, events)).detach()
             }

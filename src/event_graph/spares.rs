@@ -16,13 +16,14 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(3);
 /// The longest pause before the next dial, which keeps two hosts from linking one spare's end to the
 /// next one's start.
 const PAUSE: Duration = Duration::from_secs(3);
-/// It doubles with each failure in a row, this often.
+/// That pause doubles with each failure in a row, up to this many times.
 const PAUSE_DOUBLINGS: u32 = 3;
 
 pub(super) async fn keep_spare(graph: Arc<EventGraph>, mut dialler: SpareDialler) {
     let mut failures = 0;
     loop {
-        let (news, hosts_changed) = (graph.listen_as_sender(), dialler.listen());
+        let news = graph.listen_as_sender();
+        let hosts_changed = dialler.listen();
         if !graph.with_engine(|engine| engine.wants_spare()) {
             news.await;
             continue;

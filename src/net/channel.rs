@@ -219,7 +219,8 @@ impl Channel {
         if queue.bytes >= MAX_BACKLOG_BYTES {
             *queue = SendQueue::default();
             log::warn!("Dropping peer {}: it does not read what we send", self.id);
-            return self.stop();
+            self.stop();
+            return;
         }
         queue.bytes = queue.bytes.saturating_add(frame.wire_len());
         queue.frames.push_back(frame);

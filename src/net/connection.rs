@@ -70,7 +70,8 @@ impl Connection {
 
     /// Dispatches frames until the channel stops, and says why it did. `woke` prompts a ping.
     pub async fn run(&mut self, woke: &Event) -> NetError {
-        let (channel, liveness) = (&self.channel, Liveness::default());
+        let channel = &self.channel;
+        let liveness = Liveness::default();
         let stopped = async {
             channel.until_stopped().await;
             Err(NetError::Refused("we closed the connection"))
@@ -222,7 +223,8 @@ async fn write(
             let outcome = timeout(timeouts.heartbeat.saturating_add(timeouts.reply), write).await;
             if !matches!(outcome, Some(Ok(()))) {
                 log::debug!("Can't write to peer {}: {outcome:?}", channel.id());
-                return channel.stop();
+                channel.stop();
+                return;
             }
             channel.written(chunk.len());
         }

@@ -41,7 +41,7 @@ pub fn attach(state: &Arc<State>, channel: &ChannelPtr) {
 }
 
 /// The same for a spare connection. It asks as every node does, whatever our settings, and it
-/// neither gives addresses nor takes any: one that we later dialled would name us.
+/// neither gives addresses nor takes any: dialling one later would tie the spare to this node.
 pub fn attach_to_spare(channel: &ChannelPtr) {
     answer_pings(channel);
     on(channel, |channel, _: GetAddr| channel.send(&Addr { addrs: Vec::new() }));
@@ -76,7 +76,8 @@ fn on<M: Message>(channel: &Channel, handler: impl Fn(&ChannelPtr, M) + Send + S
 }
 
 fn answer(state: &State, channel: &Channel, request: &GetAddr) -> Addr {
-    // An address planted earlier would name us to a peer that otherwise cannot tell who dialled.
+    // This peer cannot tell who dialled it. It could, if we gave back an address that it had
+    // earlier told to this node alone.
     if !channel.info().inbound && state.advertised(channel.info().anonymous).is_empty() {
         return Addr { addrs: Vec::new() };
     }
@@ -89,7 +90,8 @@ fn answer(state: &State, channel: &Channel, request: &GetAddr) -> Addr {
 }
 
 fn source(channel: &Channel) -> Source {
-    let (address, info) = (channel.address(), channel.info());
+    let address = channel.address();
+    let info = channel.info();
     match address.endpoint() {
         _ if channel.session() == Session::Seed => Source::Trusted,
         Some(endpoint) if !(info.inbound && (info.anonymous || address.is_local())) => {

@@ -69,7 +69,9 @@ impl State {
         self.trouble.dialled(route.profile.network, dialled.as_ref().err());
         let transport::Dialled { stream, local } = dialled?;
 
-        self.dialling_from.lock().extend(local.map(|end| (end, address.clone())));
+        if let Some(end) = local {
+            self.dialling_from.lock().insert(end, address.clone());
+        }
         let link = NewStream {
             stream,
             address: address.clone(),
@@ -86,7 +88,8 @@ impl State {
     /// Runs the handshake, and leaves the connection running in a task of its own.
     pub async fn establish(self: &Arc<Self>, link: NewStream) -> Result<ChannelPtr, NetError> {
         let NewStream { stream, address, session, anonymous, timeouts, spare } = link;
-        let (inbound, magic) = (session == Session::Inbound, self.settings.magic_bytes);
+        let inbound = session == Session::Inbound;
+        let magic = self.settings.magic_bytes;
         let protocols = if session.is_visit() { Vec::new() } else { self.protocols.lock().clone() };
         let is_local = !anonymous && address.is_local();
         let mut ours = self.version(&address, inbound, anonymous, &protocols);
@@ -176,10 +179,13 @@ impl State {
         Ok(channel)
     }
 
-    /// Whether a connection from `remote` is one that we are making.
+    /// Whether a connection from `remote` is one that we are making. If so, the address that we
+    /// dialled is noted as our own.
     fn is_dialling_from(&self, remote: &Address) -> bool {
         let dialled = remote.socket_addr().and_then(|end| self.dialling_from.lock().remove(&end));
-        dialled.map(|address| keep_latest(&mut self.own_aliases.lock(), address)).is_some()
+        let Some(address) = dialled else { return false };
+        keep_latest(&mut self.own_aliases.lock(), address);
+        true
     }
 
     /// Whether a host that we dialled has sent a nonce that one of our own listeners has just made.
@@ -242,13 +248,13 @@ impl State {
     }
 }
 
-/// Peers can invent names for us without end.
+/// Keeps the list bounded, since peers can invent names for us without end.
 fn keep_latest(aliases: &mut VecDeque<Address>, new: Address) {
     aliases.push_front(new);
     aliases.truncate(MAX_OWN_ALIASES);
 }
 
-/// Who dials us is not for the ordinary log, and would let anyone fill it.
+/// Inbound peers are logged only when debugging: they are private, and could fill the log.
 fn level(channel: &Channel) -> log::Level {
     if channel.info().inbound { log::Level::Debug } else { log::Level::Info }
 }
@@ -273,7 +279,9 @@ mod tests {
     fn only_the_latest_names_for_this_node_are_kept() {
         let name = |n| format!("tcp://{n}.example.invalid:1").parse().unwrap();
         let mut aliases = VecDeque::new();
-        (0..1000).for_each(|n| keep_latest(&mut aliases, name(n)));
+        for n in 0..1000 {
+            keep_latest(&mut aliases, name(n));
+        }
         assert_eq!((aliases.len(), aliases.contains(&name(999))), (256, true));
     }
 }

@@ -147,7 +147,8 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     /// Makes `bytes` the next to be read.
     pub(super) fn put_back(&mut self, bytes: &[u8]) {
         self.buffer = [bytes, self.unread()].concat();
-        (self.start, self.end) = (0, self.buffer.len());
+        self.start = 0;
+        self.end = self.buffer.len();
     }
 
     fn unread(&self) -> &[u8] {
@@ -159,7 +160,8 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         let was_full = self.end == self.buffer.len();
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end) = (0, self.unread().len());
+            self.end = self.unread().len();
+            self.start = 0;
         }
         let size = match (was_full, self.end) {
             (false, 0) => IDLE_BUFFER_BYTES,
@@ -174,7 +176,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         match self.stream.read(self.buffer.get_mut(self.end..).unwrap_or_default()).await {
             Ok(0) => return Err(NetError::Closed),
             Ok(read) => self.end = self.end.saturating_add(read),
-            // How TLS reports a hang-up without its farewell.
+            // How TLS reports a hang-up without `close_notify`.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Err(NetError::Closed),
             Err(error) => return Err(error.into()),
         }

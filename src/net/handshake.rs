@@ -21,7 +21,9 @@ pub async fn exchange(
     is_ourselves: impl Fn(&Version) -> bool,
 ) -> Result<Version, NetError> {
     send(writer, magic, ours).await?;
-    let (mut theirs, mut acknowledged, mut early) = (None, false, Vec::new());
+    let mut theirs = None;
+    let mut acknowledged = false;
+    let mut early = Vec::new();
     loop {
         let header = reader.header().await?;
         match header.command.as_str() {

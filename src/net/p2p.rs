@@ -1,4 +1,4 @@
-//! The network's front door.
+//! Starting, stopping and inspecting a node's network.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -124,7 +124,8 @@ impl P2p {
 
     /// Opens the listeners and starts to connect.
     pub async fn start(&self) -> Result<(), NetError> {
-        let (state, mut tasks) = (&self.state, Vec::new());
+        let state = &self.state;
+        let mut tasks = Vec::new();
         let mut bound = Vec::new();
         for (scheme, profile) in state.settings.active() {
             for address in &profile.inbound {
@@ -195,7 +196,8 @@ impl P2p {
 
     /// Connects to `url` once, with no reconnection.
     pub async fn connect(&self, url: &Url) -> Result<ChannelPtr, NetError> {
-        let (state, address) = (self.state.clone(), Address::try_from(url)?);
+        let state = self.state.clone();
+        let address = Address::try_from(url)?;
         // On the executor, where every other call into a protocol is made.
         smol::spawn(async move { state.dial(&address, Session::Manual).await }).await
     }

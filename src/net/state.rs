@@ -119,7 +119,8 @@ impl State {
     /// Records a failure to reach an address from the host lists.
     pub fn missed(&self, address: &Address, error: &NetError) {
         log::debug!("Can't connect to {address}: {error}");
-        let (ours, online) = (self.is_ours(address), self.is_online());
+        let ours = self.is_ours(address);
+        let online = self.is_online();
         let mut hosts = self.hosts.lock();
         hosts.postpone(address, Instant::now(), &mut rand::thread_rng());
         if ours {
@@ -146,7 +147,12 @@ impl State {
 
     /// Stops every connection.
     pub fn hang_up(&self) {
-        self.channels().iter().chain(&*self.spare.lock()).for_each(|channel| channel.stop());
+        for channel in self.channels() {
+            channel.stop();
+        }
+        if let Some(spare) = &*self.spare.lock() {
+            spare.stop();
+        }
     }
 
     /// Refuses a host that is blacklisted or banned.

@@ -39,7 +39,9 @@ impl Trouble {
                 log::warn!("{problem}");
                 problems.insert(part, problem);
             }
-            None => drop(problems.remove(&part)),
+            None => {
+                problems.remove(&part);
+            }
         }
         self.changed.notify(usize::MAX);
     }

@@ -83,7 +83,8 @@ impl Rln {
     /// The first slot that neither our record nor the network shows as used. The network knows of
     /// slots that were used from another datastore.
     fn next_slot(&self, memory: &Memory, used: &UsedSlots, identity: &Identity, epoch: u64) -> u16 {
-        let (external, limit) = (self.external(epoch), self.members().limit());
+        let external = self.external(epoch);
+        let limit = self.members().limit();
         let unseen =
             |&slot: &u16| memory.seen(epoch, &nullifier(&identity.0, external, slot)).is_empty();
         (used.next.get(&epoch).copied().unwrap_or(0)..limit).find(unseen).unwrap_or(limit)
@@ -91,7 +92,8 @@ impl Rln {
 
     /// How many more messages `identity` can send in the epoch of `wall_ms`.
     pub fn budget(&self, identity: &Identity, wall_ms: u64) -> Result<u16, ReserveError> {
-        let (memory, epoch) = (self.memory.lock(), epoch_at(wall_ms));
+        let memory = self.memory.lock();
+        let epoch = epoch_at(wall_ms);
         let used = self.used_slots(&memory, &identity.commitment(), epoch)?;
         Ok(self.members().limit() - self.next_slot(&memory, &used, identity, epoch))
     }
@@ -104,7 +106,8 @@ impl Rln {
     ) -> Result<Reservation, ReserveError> {
         // Held to the end, so that two callers never read the same record of used slots.
         let memory = self.memory.lock();
-        let (member, epoch) = (identity.commitment(), epoch_at(wall_ms));
+        let member = identity.commitment();
+        let epoch = epoch_at(wall_ms);
         let mut used = self.used_slots(&memory, &member, epoch)?;
         let slot = self.next_slot(&memory, &used, identity, epoch);
         if slot >= self.members().limit() {
@@ -122,7 +125,8 @@ impl Rln {
 
     /// Prepared once for each identity, which more than halves the time of its later proofs.
     pub(super) fn prover(&self, identity: &Identity) -> Result<Arc<Prover>, String> {
-        let (member, mut provers) = (identity.commitment(), self.provers.lock());
+        let member = identity.commitment();
+        let mut provers = self.provers.lock();
         if let Some(prover) = provers.get(&member) {
             return Ok(prover.clone());
         }

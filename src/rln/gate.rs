@@ -16,7 +16,8 @@ use crate::event_graph::proto::EventPut;
 use crate::event_graph::{Admission, DagId, Route, SLOT_MS, Verdict};
 
 const MAX_EVENTS_PER_SLOT: usize = 4;
-/// Every neighbour of an offender may announce the slash, and then anyone can.
+/// Bounds the static events for one slashed member. Every neighbour may announce the slash, and once
+/// the secret is public anyone can.
 const MAX_SLASH_EVENTS: usize = 64;
 
 const REFUSED: Verdict = Verdict { admit: false, announce: None };
@@ -88,10 +89,8 @@ impl Rln {
         drop(memory);
         let slash = revealed
             .map(|secret| Slash { identity: Identity(secret), last_epoch: self.epoch_now() });
-        Verdict {
-            admit,
-            announce: slash.and_then(|slash| self.learn(slash)).map(|slash| slash.encode()),
-        }
+        let news = slash.and_then(|slash| self.learn(slash));
+        Verdict { admit, announce: news.map(|slash| slash.encode()) }
     }
 
     fn check_slash(&self, put: &EventPut) -> Verdict {
@@ -99,7 +98,9 @@ impl Rln {
         else {
             return REFUSED;
         };
-        let (member, id, claimed) = (slash.identity.commitment(), put.event.id(), slash.last_epoch);
+        let member = slash.identity.commitment();
+        let id = put.event.id();
+        let claimed = slash.last_epoch;
         let (learnt_epoch, has_room) = match self.memory.lock().slashed.get(&member) {
             Some(Slashed { learnt_epoch, events, .. }) => {
                 (*learnt_epoch, events.len() < MAX_SLASH_EVENTS || events.contains(&id))
@@ -121,7 +122,8 @@ impl Rln {
     /// Takes in a claim, and returns it if it is news. It is first extended over the member's events
     /// that are held here, or a backdated slash would keep new nodes from syncing those.
     fn learn(&self, mut slash: Slash) -> Option<Slash> {
-        let (member, now) = (slash.identity.commitment(), self.epoch_now());
+        let member = slash.identity.commitment();
+        let now = self.epoch_now();
         if !self.is_slashed(&member) {
             let mut later = slash.last_epoch.saturating_add(1).max(self.oldest_epoch())..=now + 1;
             let spoke = later.rfind(|&epoch| self.has_spoken(&slash.identity, epoch));
@@ -135,9 +137,13 @@ impl Rln {
         {
             return None;
         }
-        let known = memory.slashed.entry(member).or_insert_with(|| {
+        if !memory.slashed.contains_key(&member) {
             info!("The member {member} is slashed: its secret has been revealed");
-            Slashed { slash: slash.clone(), learnt_epoch: now, events: HashSet::new() }
+        }
+        let known = memory.slashed.entry(member).or_insert_with(|| Slashed {
+            slash: slash.clone(),
+            learnt_epoch: now,
+            events: HashSet::new(),
         });
         known.slash = slash.clone();
         known.save(&*self.store);

@@ -24,7 +24,10 @@ pub enum ParseError {
 
 fn parse(text: &str) -> Option<Fr> {
     let mut bytes = Zeroizing::new([0; 32]);
-    (bs58::decode(text).onto(bytes.as_mut_slice()) == Ok(32)).then(|| from_bytes(&bytes))?
+    if bs58::decode(text).onto(bytes.as_mut_slice()) != Ok(32) {
+        return None;
+    }
+    from_bytes(&bytes)
 }
 
 /// What the members file lists for a member.
@@ -64,7 +67,7 @@ impl Identity {
     pub fn to_secret_text(&self) -> Zeroizing<String> {
         let mut text = Zeroizing::new(String::with_capacity(64));
         text.push_str(SECRET_PREFIX);
-        // A string takes any length.
+        // Only a buffer that is too small can fail, and a string grows.
         let _ = bs58::encode(Zeroizing::new(to_bytes(&self.0)).as_slice()).onto(&mut *text);
         text
     }

@@ -37,7 +37,8 @@ impl Members {
     /// Reads a commitment from each line; `#` starts a comment. Each member may send `limit`
     /// messages an epoch.
     pub fn parse(text: &str, limit: u16) -> Result<Self, MembersError> {
-        let (mut positions, mut nodes) = (HashMap::new(), Vec::new());
+        let mut positions = HashMap::new();
+        let mut nodes = Vec::new();
         for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
             let word = line.split('#').next().unwrap_or_default().trim();
             if word.is_empty() {
@@ -50,7 +51,8 @@ impl Members {
             positions.entry(member).or_insert(nodes.len());
             nodes.push(hash_two(member.0, limit.into()));
         }
-        let (mut levels, mut empty) = (Vec::new(), Fr::default());
+        let mut levels = Vec::new();
+        let mut empty = Fr::default();
         for _ in 0..TREE_DEPTH {
             let parent = |pair: &[Fr]| hash_two(pair[0], pair.get(1).copied().unwrap_or(empty));
             let parents = nodes.chunks(2).map(parent).collect();

@@ -33,7 +33,8 @@ impl Proof {
     }
 
     pub fn to_blob(&self) -> Blob {
-        let (y, nullifier) = (to_bytes(&self.share.y), to_bytes(&self.share.nullifier));
+        let y = to_bytes(&self.share.y);
+        let nullifier = to_bytes(&self.share.nullifier);
         Blob([&[VERSION][..], &self.members.to_le_bytes(), &y, &nullifier, &self.snark].concat())
     }
 }

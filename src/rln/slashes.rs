@@ -12,7 +12,7 @@ use crate::codec::decode;
 use crate::event_graph::EventId;
 use crate::kvdb::{Batch, Store, StoreError};
 
-/// A slash's content to the epoch in which this node first learnt of that member's slash.
+/// Maps a slash's content to the epoch in which this node first learnt of that member's slash.
 const TREE: &str = "darkirc_rln_slashes";
 const TAG: [u8; 9] = *b"rln-slash";
 

@@ -192,7 +192,9 @@ fn a_slot_is_never_given_twice() {
     let rln = reopen();
     assert_eq!([&*ALICE, &*BOB].map(|identity| rln.budget(identity, next_epoch)), [Ok(2), Ok(3)]);
     assert_eq!(rln.budget(&Identity::generate(), START_MS), Err(ReserveError::NotMember));
-    (2..300).for_each(|epochs| drop(rln.reserve(&ALICE, START_MS + epochs * EPOCH_MS).unwrap()));
+    for epochs in 2..300 {
+        rln.reserve(&ALICE, START_MS + epochs * EPOCH_MS).unwrap();
+    }
     assert_eq!(reserve(START_MS), Err(ReserveError::ClockSetBack));
 }
 

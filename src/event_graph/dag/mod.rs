@@ -79,7 +79,8 @@ impl Ancestry {
     /// Adds a node and its ancestors, and returns those that were not there.
     pub fn add(&mut self, dag: &Dag, index: Index) -> Vec<Index> {
         self.0.resize(dag.nodes.len().div_ceil(64), 0);
-        let (mut added, mut stack) = (Vec::new(), vec![index]);
+        let mut added = Vec::new();
+        let mut stack = vec![index];
         while let Some(index) = stack.pop() {
             if !self.contains(index)
                 && let Some((_, node)) = dag.at(index)
@@ -116,10 +117,15 @@ pub(super) struct Dag {
 
 impl Dag {
     pub fn new(id: DagId) -> Self {
-        let (nodes, tips, header_only_count, filled_seqs, servable_is_stale, bytes) =
-            Default::default();
-        let mut dag =
-            Self { id, nodes, tips, header_only_count, filled_seqs, servable_is_stale, bytes };
+        let mut dag = Self {
+            id,
+            nodes: IndexMap::new(),
+            tips: TipSet::new(),
+            header_only_count: 0,
+            filled_seqs: Vec::new(),
+            servable_is_stale: false,
+            bytes: 0,
+        };
         let genesis = id.genesis();
         dag.insert(genesis.id(), &genesis, 0, 0, false);
         dag
@@ -193,7 +199,7 @@ impl Dag {
             return Err(Unfit::Malformed(Fault::Layer));
         }
         let in_time = self.id.slot().is_none_or(|slot| slot.admits(header.timestamp));
-        in_time.then_some(()).ok_or(Unfit::Malformed(Fault::Timestamp))
+        if in_time { Ok(()) } else { Err(Unfit::Malformed(Fault::Timestamp)) }
     }
 
     /// Adds an event that passed [`Dag::check`], or adds the content to its header. `bytes` is
@@ -209,11 +215,14 @@ impl Dag {
         self.bytes += HEADER_BYTES + bytes;
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
         let Header { timestamp, parents, layer, content_hash } = event.header;
-        let (header_only, carrier) = (event.is_header_only(), event.content == CARRIER_CONTENT);
+        let header_only = event.is_header_only();
+        let carrier = event.content == CARRIER_CONTENT;
         if let Some((index, _, node)) = self.nodes.get_full_mut(&id) {
             self.filled_seqs.push(node.seq);
-            (node.seq, node.header_only, node.carrier, node.bytes) =
-                (seq, header_only, carrier, bytes);
+            node.seq = seq;
+            node.header_only = header_only;
+            node.carrier = carrier;
+            node.bytes = bytes;
             self.servable_is_stale = true;
             return index as Index;
         }

@@ -10,14 +10,17 @@ use crate::event_graph::{EventId, Header};
 impl Dag {
     /// The members of a set that have no child in it.
     pub(super) fn tips_among(&self, member: impl Fn(Index, &Node) -> bool) -> TipSet {
-        let (mut tips, mut has_child) = (BTreeSet::new(), vec![false; self.nodes.len()]);
+        let mut tips = BTreeSet::new();
+        let mut has_child = vec![false; self.nodes.len()];
         for (index, (&id, node)) in self.nodes.iter().enumerate().rev() {
             if member(index as Index, node) {
                 if has_child.get(index) == Some(&false) {
                     tips.insert((Reverse(node.layer), id));
                 }
                 for parent in node.parents() {
-                    has_child.get_mut(parent as usize).into_iter().for_each(|flag| *flag = true);
+                    if let Some(flag) = has_child.get_mut(parent as usize) {
+                        *flag = true;
+                    }
                 }
             }
         }
@@ -35,8 +38,8 @@ impl Dag {
     }
 
     /// The highest `limit` tips to build on, in a set that includes the ancestors of its members.
-    /// A carrier at a tip is left out: it is not pushed to legacy peers, so one planted here alone
-    /// would mark our next event as ours.
+    /// A carrier at a tip is left out. Carriers are not pushed to legacy peers, so a spy could give
+    /// one to this node alone, and know the event that builds on it to be ours.
     pub fn parents(&self, member: impl Fn(Index) -> bool, limit: usize) -> Vec<(u64, EventId)> {
         let is_fit =
             |index, node: &Node| member(index) && View::Servable.shows(node) && !node.carrier;

@@ -10,15 +10,15 @@ use crate::event_graph::proto::{EventPut, LIMIT_FEATURE, STATUS_FEATURE};
 use crate::event_graph::{DagId, EventId, Slot};
 use crate::net::Identity;
 
-/// What a legacy peer takes in a minute, and what we assume of a peer that does not say.
+/// How many puts a legacy peer takes in a minute, and what we assume of a peer that does not say.
 const DEFAULT_PUT_LIMIT: u32 = 200;
-/// How much of large events is put within the budget's span. A slow link must be able to take it.
+/// The KiB of large events that we put to one peer in about a minute. A slow link must manage it.
 const LARGE_BUDGET_KIB: u32 = 2048;
-/// How far from a strict peer's clock a put may be stamped, its journey included.
+/// How far a put's timestamp may be from a legacy peer's clock, the round trip included.
 const FRESH_MS: u64 = 45_000;
 /// How long a peer may take over a put, besides the round trip.
 pub(super) const SETTLE_MS: u64 = 1000;
-/// How far from its rotation a strict peer is asked for events, besides the round trip.
+/// A legacy peer is asked for no events this close to its turn of the hour, plus the round trip.
 const ROTATION_MARGIN_MS: u64 = 5000;
 
 /// Names a connection for as long as the process runs. It says nothing of the peer's address.
@@ -66,13 +66,13 @@ pub(super) struct Connection {
     met: Now,
     /// We have asked for it to be closed.
     pub is_closing: bool,
-    /// When something of its own next comes due.
+    /// When one of its machines next has something to do.
     pub wake_ms: u64,
     /// How long its last answer about tips took. Until then, a third of the reply timeout.
     pub round_trip_ms: u64,
     /// It answers requests, so it is synced and takes puts.
     pub answers: bool,
-    /// A strict peer may be fetching from us until then, and would judge a put late.
+    /// A legacy peer may be fetching from us until then. A put would go stale waiting behind that.
     pub fetching_until: u64,
     /// The last event that any machine has put.
     pub last_put: EventId,
@@ -80,7 +80,7 @@ pub(super) struct Connection {
     pub tips_wanted: BTreeMap<DagId, u64>,
     /// What it has shown that it holds, in the open slot and those with watched events.
     pub shown: BTreeMap<Slot, Ancestry>,
-    /// What we have given it or a descendant of, in the slots with watched events.
+    /// What we have sent it, with the ancestors, in the slots with watched events.
     pub given: BTreeMap<Slot, Ancestry>,
     /// The KiB that we have served it.
     pub served: Window,
@@ -168,12 +168,13 @@ impl Connection {
         self.fetching_until = now.mono_ms + 2 * (SETTLE_MS + self.round_trip_ms);
     }
 
-    /// Its slot at the earliest moment at which it can have sent what we are now reading.
+    /// The earliest slot that its clock can have shown when it sent what we are now reading.
     pub fn reveal_slot(&self, now: Now) -> Slot {
         Slot::at(self.clock(now).saturating_sub(ROTATION_MARGIN_MS + self.round_trip_ms))
     }
 
-    /// Whether it may be asked for events whose ids it gave us in that slot.
+    /// Whether it may be asked for events whose ids it gave us in that slot. At the turn of the hour
+    /// a legacy peer forgets which ids it gave, and then strikes for such a request.
     pub fn may_fetch(&self, dag: DagId, revealed_in: Slot, now: Now) -> bool {
         let arrival = self.clock(now).saturating_add(ROTATION_MARGIN_MS + 2 * self.round_trip_ms);
         let has_forgotten = self.dialect.is_strict_about_time && Slot::at(arrival) != revealed_in;

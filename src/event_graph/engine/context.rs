@@ -50,7 +50,7 @@ pub(super) struct Shared {
     /// For DAGs with very large events, how many to ask for at once.
     pub batches: BTreeMap<DagId, usize>,
     pub refresh_servable_ms: Option<u64>,
-    /// Those that were made for the graph.
+    /// The carriers that we have lately added to the graph.
     pub carriers: Window,
 }
 
@@ -108,7 +108,8 @@ impl Shared {
         self.graph.settings.sync_slots.min(self.graph.settings.retention_slots).max(1)
     }
 
-    /// Whether we keep this DAG complete. The last hour always is, as our receipts may be there.
+    /// Whether we keep this DAG complete. The slot that has just closed always is, because peers'
+    /// tips there tell whether our last events arrived.
     pub fn is_repaired(&self, dag: DagId) -> bool {
         let oldest = self.open.back((self.sync_slots() - 1).max(1));
         dag.slot().is_none_or(|slot| (oldest..=self.open).contains(&slot))
@@ -224,14 +225,16 @@ impl Context<'_> {
         if held.is_none_or(|(_, node)| node.header_only && !new.is_header_only()) {
             let label = own.label(dag, &new.id).filter(|_| !new.is_header_only());
             let origin = label.map_or(Origin::Foreign, |label| Origin::Local { label });
-            let stored = graph.insert_if_room(dag, new.id, &new.put, &origin);
-            stored.inspect_err(|error| debug!("Cannot store an event: {error}"))?;
+            if let Err(error) = graph.insert_if_room(dag, new.id, &new.put, &origin) {
+                debug!("Cannot store an event: {error}");
+                return Err(error);
+            }
             if graph.dag(dag).is_some_and(|dag| dag.servable_is_stale) {
                 refresh_servable_ms.get_or_insert(now.mono_ms + REFRESH_SERVABLE_MS);
             }
             if origin != Origin::Foreign {
-                // Above a header without content it could not reach every peer, so it goes on
-                // waiting. Otherwise whoever planted the two could see the author react.
+                // If we lack an ancestor's content we cannot pass the event on, so it keeps waiting.
+                // Were we to stop handing it over, the peer that sent both could see that it is ours.
                 if graph.can_serve(dag, &new.id) {
                     own.note_returned(&new.id);
                 }
@@ -267,7 +270,8 @@ impl Context<'_> {
         let Some((dag, index)) = graph.dag(slot).zip(graph.index_of(slot, id)) else { return };
         for index in self.conn.given.entry(slot).or_default().add(dag, index) {
             let Some((id, _)) = dag.at(index) else { continue };
-            // From a closed slot it cannot pass the event on to darkirc 0.5.1.
+            // Getting it only now counts as lacking it: darkirc 0.5.1 takes nothing from a closed
+            // slot, so the peer cannot pass it on to those nodes.
             if slot < *open && !self.conn.has_shown(slot, index) {
                 own.note_lacked(&id, self.conn);
             }
@@ -275,8 +279,8 @@ impl Context<'_> {
         }
     }
 
-    /// Reports the watched events that the peer has not shown in a closed slot, all of whose tips
-    /// there we hold.
+    /// Reports the own events that the peer lacks in a closed slot. We must hold all its tips there,
+    /// or an event could be hidden below one of them.
     pub fn note_compared(&mut self, slot: Slot) {
         let Shared { graph, own, .. } = &mut *self.shared;
         for id in own.ids_in(slot) {

@@ -54,8 +54,10 @@ impl Feed {
             Self::Push(_) if dag == DagId::Static => cx.compare_soon(dag),
             Self::Push(_) => {}
             Self::Relay(relay) if is_open => relay.fall_behind(cx),
-            // The put is refused, and makes it compare that slot.
-            Self::Relay(_) => _ = put_tips(cx, dag, u64::MAX),
+            // The peer refuses a put to a closed slot, but then compares that slot and pulls.
+            Self::Relay(_) => {
+                put_tips(cx, dag, u64::MAX);
+            }
         }
     }
 
@@ -63,7 +65,7 @@ impl Feed {
     pub fn on_tips(&mut self, cx: &mut Context<'_>, comparison: &Comparison) {
         match self {
             Self::Push(push) => push.on_tips(cx, comparison),
-            // A new peer is offered what it lacks. That is all events, so it singles out none.
+            // A new peer is offered whatever it lacks, whoever wrote it, so this reveals nothing.
             Self::Relay(relay) if comparison.dag == cx.shared.open.into() => {
                 if let Some(last_seq) = relay.joined_after.take() {
                     relay.is_behind |= !put_tips(cx, comparison.dag, last_seq);
@@ -87,7 +89,7 @@ impl Feed {
         }
     }
 
-    /// Pushes nothing that the peer has missed until then.
+    /// Holds back, until then, the push of what the peer has missed.
     pub fn pause(&mut self, until_ms: u64) {
         if let Self::Push(push) = self {
             push.paused_until = push.paused_until.max(until_ms);
@@ -98,7 +100,7 @@ impl Feed {
         matches!(self, Self::Push(push) if push.is_stepping())
     }
 
-    /// Forgets what the peer has been sent, because another slot is open or its indexes are void.
+    /// Forgets what the peer has been sent, because the slot or its indexes have changed.
     pub fn start_over(&mut self, cx: &mut Context<'_>) {
         match self {
             Self::Push(push) => push.start_over(cx),
@@ -110,7 +112,8 @@ impl Feed {
         match self {
             Self::Push(push) => push.poll(cx),
             Self::Relay(relay) if relay.is_behind => {
-                let (now, open) = (cx.now(), cx.shared.open);
+                let now = cx.now();
+                let open = cx.shared.open;
                 relay.is_behind = false;
                 if cx.conn.out_of_budget(now).is_some() || !put_tips(cx, open.into(), u64::MAX) {
                     relay.fall_behind(cx);
@@ -133,7 +136,9 @@ impl Relay {
 /// Puts those of a DAG's highest tips, up to `last_seq` in the journal, that the peer has not shown.
 /// False if there were some, and the budget allowed none.
 fn put_tips(cx: &mut Context<'_>, id: DagId, last_seq: u64) -> bool {
-    let (graph, open, now) = (&cx.shared.graph, cx.shared.open, cx.now());
+    let graph = &cx.shared.graph;
+    let open = cx.shared.open;
+    let now = cx.now();
     let Some(dag) = graph.dag(id) else { return true };
     let is_wanted = |(index, node): (Index, &Node)| {
         let is_shown = index == 0 || (id == open.into() && cx.conn.has_shown(open, index));

@@ -20,8 +20,9 @@ const MAX_STRIDE: usize = 500;
 /// How many of the latest carriers are recognised in an answer.
 const RECENT_CARRIERS: usize = 8;
 
-/// The first wait for a peer that is busy or syncing. It doubles this often.
+/// The first wait for a peer that is busy or syncing.
 const RETRY_MS: u64 = 250;
+/// How many times that wait can double.
 const RETRY_DOUBLINGS: u32 = 7;
 
 /// A legacy peer stores a put on another task than the one that answers about tips.
@@ -62,9 +63,9 @@ pub(super) struct Handover {
     offers: HashMap<EventId, Offer>,
     /// Parents first.
     queue: VecDeque<EventId>,
-    /// Each with the event that it carries.
+    /// The ids of the latest carriers, each with that of the event below it.
     carriers: VecDeque<(EventId, EventId)>,
-    /// We relay as soon as the peer holds an event, so that moment is wanted.
+    /// We are to relay an event as soon as the peer holds it, so we poll its tips to learn when.
     is_covered: bool,
     /// When what the peer could not take yet is queued again, and how often that has happened.
     retry_ms: Option<u64>,
@@ -90,7 +91,8 @@ impl Handover {
         cover: Option<&Cover>,
         again: bool,
     ) {
-        let (mut added, mut stack) = (Vec::new(), vec![id]);
+        let mut added = Vec::new();
+        let mut stack = vec![id];
         while let Some(id) = stack.pop() {
             let is_due = |offer: &Offer| again && offer.stage != Stage::Queued;
             let Some(event) = cx.shared.own.waiting(&id).cloned() else { continue };
@@ -125,7 +127,7 @@ impl Handover {
         sent.flat_map(|offer| offer.event.header().links())
     }
 
-    /// Lets go of an event that has joined the graph, and tells whether it is on its way there.
+    /// Drops an event that has joined the graph, and tells whether the peer was already sent it.
     pub fn forget(&mut self, id: &EventId) -> bool {
         self.offers.remove(id).is_some_and(|offer| matches!(offer.stage, Stage::Sent | Stage::Held))
     }
@@ -138,7 +140,8 @@ impl Handover {
     /// Takes the peer's word that it holds `id`. Returns the events that this is news for, parents
     /// first. A claim to what it was never sent counts for nothing.
     pub fn on_receipt(&mut self, cx: &mut Context<'_>, id: &EventId) -> Vec<(Slot, Candidate)> {
-        let (mut held, id) = (Vec::new(), self.carried(id));
+        let mut held = Vec::new();
+        let id = self.carried(id);
         let was_awaited = self.polling.take_if(|polling| polling.last_put == id).is_some();
         // It takes puts in order, so it has finished fetching unless it was sent another since.
         if was_awaited && self.carried(&cx.conn.last_put) == id {
@@ -149,13 +152,16 @@ impl Handover {
             if let Some(offer) = self.offers.get_mut(&id)
                 && matches!(offer.stage, Stage::Sent | Stage::Refused)
             {
-                (offer.stage, self.retries) = (Stage::Held, 0);
+                offer.stage = Stage::Held;
+                self.retries = 0;
                 stack.extend(offer.event.header().links());
                 held.push((offer.slot, offer.event.clone()));
             }
         }
         held.sort_by_key(|(_, event)| event.header().layer);
-        held.iter().for_each(|(_, event)| cx.shared.own.note_held(&event.id, cx.conn));
+        for (_, event) in &held {
+            cx.shared.own.note_held(&event.id, cx.conn);
+        }
         held
     }
 
@@ -171,7 +177,7 @@ impl Handover {
         }
     }
 
-    /// Sends what can be sent. `is_stepping` says that the peer is busy with another's step.
+    /// Sends what can be sent. `is_stepping` says that the peer is still fetching for a `Push`.
     pub fn poll(&mut self, cx: &mut Context<'_>, is_stepping: bool) {
         if self.retry_ms.take_if(|at_ms| cx.due(*at_ms)).is_some() {
             self.retries += 1;
@@ -235,9 +241,13 @@ impl Handover {
         let must_fetch = run.len() > 1 || put.id != last.id || !self.has_parents(cx, slot, last);
         for event in &run {
             self.queue.pop_front();
-            self.offers.entry(event.id).and_modify(|offer| offer.stage = Stage::Sent);
+            if let Some(offer) = self.offers.get_mut(&event.id) {
+                offer.stage = Stage::Sent;
+            }
             cx.shared.own.note_given(&event.id, cx.conn);
-            event.header().links().for_each(|parent| cx.note_given(slot.into(), &parent));
+            for parent in event.header().links() {
+                cx.note_given(slot.into(), &parent);
+            }
         }
         self.follow_up(cx, slot, last.id, if must_fetch { run.len() as u64 } else { 0 });
         true
@@ -260,7 +270,8 @@ impl Handover {
     /// The events at the head of the queue that the next put is to bring, each a child of the last.
     fn next_run(&self, cx: &mut Context<'_>) -> Vec<Candidate> {
         let now = cx.now();
-        let (queued, puts_left) = (self.queue.len(), cx.conn.puts_left(now) as usize);
+        let queued = self.queue.len();
+        let puts_left = cx.conn.puts_left(now) as usize;
         let mut events = self.queue.iter().map_while(|id| cx.shared.own.waiting(id));
         let Some(first) = events.next() else { return Vec::new() };
         let is_backlog = cx.conn.dialect.is_strict_about_time && queued > LEGACY_BURST;
@@ -271,7 +282,8 @@ impl Handover {
         } else {
             1
         };
-        let (mut run, mut last) = (vec![first.clone()], first.id);
+        let mut run = vec![first.clone()];
+        let mut last = first.id;
         for event in events.take(length - 1) {
             if !event.header().parents.contains(&last) {
                 break;
@@ -314,7 +326,8 @@ impl Handover {
 
     /// Plans what follows a put that makes the peer fetch this many `layers`.
     fn follow_up(&mut self, cx: &mut Context<'_>, slot: Slot, last_put: EventId, layers: u64) {
-        let (now_ms, round_trip_ms) = (cx.now_ms(), cx.conn.round_trip_ms);
+        let now_ms = cx.now_ms();
+        let round_trip_ms = cx.conn.round_trip_ms;
         self.relayed_ms = self.relayed_ms.max(now_ms);
         if cx.conn.dialect.is_strict_about_time {
             self.pace.add(LEGACY_PACE, now_ms);
@@ -327,8 +340,8 @@ impl Handover {
         }
         // The peer, a neighbour of its and then we each fetch the layers.
         self.busy_until = self.busy_until.max(self.relayed_ms + 3 * layers * round_trip_ms);
-        // A status waits for the disk, which would make us the last of the peer's neighbours to
-        // relay. Tips come back when a relay would. They must not come back before it, either.
+        // We must relay when the peer's other neighbours do, or we stand out as the author. A status
+        // waits for the disk and is too late for that, so we time a request for tips instead.
         let (at_ms, patience_ms) = match (cx.conn.dialect.has_statuses, self.is_covered) {
             (true, false) => return,
             (true, true) => (now_ms, 0),
@@ -336,7 +349,8 @@ impl Handover {
             (false, true) => (self.relayed_ms + STORING_MS, cx.conn.profile.reply_timeout_ms),
         };
         let at_ms = at_ms.max(self.no_poll_before_ms);
-        let (wait_ms, until_ms) = (POLLING_MS.start, at_ms + patience_ms);
+        let wait_ms = POLLING_MS.start;
+        let until_ms = at_ms + patience_ms;
         self.polling = Some(TipPolling { last_put, slot, at_ms, wait_ms, until_ms });
     }
 }

@@ -29,7 +29,7 @@ const HAS_ALREADY: EventPutResult = EventPutResult::Has { inserted: false };
 pub(super) struct Inbox {
     waiting: VecDeque<Incoming>,
     bytes: usize,
-    /// Its new events, against our limit.
+    /// The peer's new events, counted against `flood_limit`.
     received: Window,
     /// Statuses, each waiting until that write is durable.
     replies: VecDeque<(Ticket, EventPutStatus)>,
@@ -40,7 +40,7 @@ struct Incoming {
     put: Arc<EventPut>,
     /// Its content was too large to read.
     skipped: bool,
-    /// The slot has been pulled on its account.
+    /// We have already pulled the slot to find its parents.
     pulled: bool,
     /// Its slot by the peer's clock when it came, which is when the peer revealed its parents.
     revealed_in: Slot,
@@ -49,22 +49,28 @@ struct Incoming {
 impl Inbox {
     /// The checks that are made on arrival.
     pub fn on_put(&mut self, cx: &mut Context<'_>, put: Arc<EventPut>, skipped: bool) {
-        let (id, open, now) = (put.event.id(), cx.shared.open, cx.now());
+        let id = put.event.id();
+        let open = cx.shared.open;
+        let now = cx.now();
         if !cx.shared.synced {
-            return self.reply(cx, id, NotSynced.into());
+            self.reply(cx, id, NotSynced.into());
+            return;
         }
         if cx.shared.graph.holds(open, &id) {
             cx.note_held(open.into(), &id);
-            return self.reply(cx, id, HAS_ALREADY);
+            self.reply(cx, id, HAS_ALREADY);
+            return;
         }
         if self.received.full_until(cx.shared.graph.settings.flood_limit, now.mono_ms).is_some() {
             cx.conn.is_closing = true;
-            return cx.shared.actions.push(Action::Ban(cx.conn.id));
+            cx.shared.actions.push(Action::Ban(cx.conn.id));
+            return;
         }
         self.received.add(now.mono_ms, MINUTE_MS);
         if self.bytes + Candidate::size(&put) > INBOX_BYTES {
             cx.compare_soon(open);
-            return self.reply(cx, id, Busy.into());
+            self.reply(cx, id, Busy.into());
+            return;
         }
         self.bytes += Candidate::size(&put);
         let revealed_in = cx.conn.reveal_slot(now);
@@ -95,7 +101,8 @@ impl Inbox {
         while !job.as_ref().is_some_and(Job::is_for_put) {
             let Some(mut incoming) = self.waiting.pop_front() else { return };
             if !self.judge(cx, &mut incoming, job) {
-                return self.waiting.push_front(incoming);
+                self.waiting.push_front(incoming);
+                return;
             }
             self.bytes -= Candidate::size(&incoming.put);
         }
@@ -108,7 +115,8 @@ impl Inbox {
         incoming: &mut Incoming,
         job: &mut Option<Job>,
     ) -> bool {
-        let (id, header) = (incoming.id, incoming.put.event.header);
+        let id = incoming.id;
+        let header = incoming.put.event.header;
         let slot = slot_by_ancestry(cx.shared, &header);
         if cx.shared.graph.holds(slot, &id) {
             cx.note_held(slot.into(), &id);
@@ -120,7 +128,8 @@ impl Inbox {
             return true;
         }
         let Some(dag) = cx.shared.graph.dag(slot) else { return true };
-        let (fit, top_layer) = (dag.check(&header, |_| None), dag.top_layer());
+        let fit = dag.check(&header, |_| None);
+        let top_layer = dag.top_layer();
         let ahead = header.timestamp > cx.now().wall_ms.saturating_add(MAX_DRIFT_MS);
         let candidate = match (cx.shared.examine(slot.into(), &incoming.put, incoming.skipped), fit)
         {
@@ -154,7 +163,8 @@ impl Inbox {
 
     fn refuse_other_slot(&mut self, cx: &mut Context<'_>, id: EventId, slot: Slot) {
         if slot > cx.shared.open {
-            return self.reply(cx, id, Busy.into());
+            self.reply(cx, id, Busy.into());
+            return;
         }
         // The peer has something there that we lack, and a pull may take it.
         cx.compare_soon(slot);

@@ -13,7 +13,7 @@ use crate::event_graph::journal::Journal;
 use crate::kvdb::{Batch, StoreError, StorePtr};
 use crate::net::{Identity, PeerName};
 
-/// A name to the start of the last slot in which it was met, both as eight big-endian bytes.
+/// Maps a name to the start of the last slot in which it was met. Both are eight big-endian bytes.
 const TREE: &str = "darkirc_peers_met";
 /// Stands for peers that we would not recognise if we dialled them.
 const ANYONE: PeerName = PeerName(0);
@@ -28,7 +28,8 @@ pub(super) struct PeersMet {
 
 impl PeersMet {
     pub fn open(journal: &Journal, open: Slot) -> Result<Self, StoreError> {
-        let (store, mut last_met) = (journal.store().clone(), BTreeMap::new());
+        let store = journal.store().clone();
+        let mut last_met = BTreeMap::new();
         store.for_each(TREE, |key, value| {
             let number = |bytes: &[u8]| bytes.try_into().ok().map(u64::from_be_bytes);
             let name = number(key).map_or(ANYONE, PeerName);
@@ -54,7 +55,9 @@ impl PeersMet {
         if conn.profile.inbound || self.last_met.len() >= MAX_NAMES {
             self.note_name(ANYONE, open);
         } else {
-            conn.identity.names().for_each(|name| self.note_name(name, open));
+            for name in conn.identity.names() {
+                self.note_name(name, open);
+            }
         }
     }
 
@@ -65,7 +68,9 @@ impl PeersMet {
         let batch =
             Batch::default().put(name.0.to_be_bytes(), open.start_ms().to_be_bytes().into());
         match self.store.write(TREE, batch) {
-            Ok(_) => _ = self.last_met.insert(name, open),
+            Ok(_) => {
+                self.last_met.insert(name, open);
+            }
             Err(error) => debug!("Cannot record that a peer was met: {error}"),
         }
     }

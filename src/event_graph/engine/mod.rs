@@ -58,7 +58,7 @@ const JUMP_MS: u64 = 10_000;
 /// The event graph's state machine.
 pub struct Engine {
     shared: Shared,
-    /// A peer is taken out while it is being served, which leaves the others.
+    /// A peer is taken out of the map while it runs, so that it can look at the others.
     peers: BTreeMap<PeerId, Box<Peer>>,
     spares: Spares,
     /// Own events that have come back, and are kept from their witnesses for now.
@@ -132,7 +132,7 @@ impl Engine {
         self.spread_news(None);
         let due = self.peers.values().filter(|peer| peer.conn.wake_ms <= now_ms);
         for id in due.map(|peer| peer.conn.id).collect::<Vec<_>>() {
-            self.with_peer(id, |_, _| ());
+            self.poll_peer(id);
         }
         self.spares.poll(&mut self.shared);
     }
@@ -165,7 +165,7 @@ impl Engine {
     /// The same, for a connection that may lead to the same node as another.
     pub fn connect_as(&mut self, id: PeerId, profile: PeerProfile, identity: Identity) {
         self.peers.insert(id, Box::new(Peer::new(id, profile, identity, &self.shared)));
-        self.with_peer(id, |_, _| ());
+        self.poll_peer(id);
     }
 
     /// A connection has closed.
@@ -208,7 +208,7 @@ impl Engine {
     pub fn store_progressed(&mut self) {
         let waiting = self.peers.values().filter(|peer| peer.awaits_disk());
         for id in waiting.map(|peer| peer.conn.id).collect::<Vec<_>>() {
-            self.with_peer(id, |_, _| ());
+            self.poll_peer(id);
         }
     }
 
@@ -290,7 +290,8 @@ impl Engine {
     fn with_peer(&mut self, id: PeerId, input: impl FnOnce(&mut Peer, &mut Shared)) {
         let Some(mut peer) = self.peers.remove(&id) else { return };
         input(&mut peer, &mut self.shared);
-        let (others, now_ms) = (&self.peers, self.shared.now.mono_ms);
+        let others = &self.peers;
+        let now_ms = self.shared.now.mono_ms;
         let is_supplied = |dag| others.values().any(|other| other.is_supplying(dag, now_ms));
         peer.poll(&mut self.shared, &is_supplied);
         if peer.conn.is_closing {
@@ -301,22 +302,32 @@ impl Engine {
         self.spread_news(Some(id));
     }
 
+    fn poll_peer(&mut self, id: PeerId) {
+        self.with_peer(id, |_, _| ());
+    }
+
     fn for_each_peer(&mut self, mut input: impl FnMut(&mut Peer, &mut Shared)) {
         for id in self.peers.keys().copied().collect::<Vec<_>>() {
             self.with_peer(id, &mut input);
         }
     }
 
-    /// Tells the peers what has happened, which came from `source` if it came from one.
+    /// Passes the queued news to the peers. `source`, the peer that caused it, is not sent it back.
     fn spread_news(&mut self, source: Option<PeerId>) {
         while let Some(news) = self.shared.news.pop_front() {
             let shared = &mut self.shared;
             let peers = self.peers.values_mut().filter(|peer| peer.is_active());
             let is_other = |peer: &&mut Box<Peer>| Some(peer.conn.id) != source;
             match news {
-                News::Synced => peers.for_each(|peer| peer.on_synced(shared)),
+                News::Synced => {
+                    for peer in peers {
+                        peer.on_synced(shared);
+                    }
+                }
                 News::Grown(dag) => {
-                    peers.filter(is_other).for_each(|peer| peer.announce(shared, dag));
+                    for peer in peers.filter(is_other) {
+                        peer.announce(shared, dag);
+                    }
                 }
                 News::New(slot, event) => {
                     let Cover { witnesses, wait_ms } = shared.own.take_cover(&event.id);

@@ -83,12 +83,12 @@ impl Peers {
     }
 }
 
-/// Who wants to hear about an event.
+/// How an event came to be watched.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Watch {
     /// It was made since the start.
     New,
-    /// It is from before, when any peer of that time may have been given it.
+    /// It is from an earlier run, so any peer of that run may have been given it.
     Restored,
     /// It was published straight into the graph, and yields only a signal.
     Published,
@@ -119,17 +119,16 @@ pub(super) struct OwnEvents {
 
 impl OwnEvents {
     pub fn open(journal: &Journal, open: Slot) -> Result<Self, StoreError> {
-        let (slots, evidence, first_holders) = Default::default();
         Ok(Self {
-            slots,
+            slots: BTreeMap::new(),
             met: PeersMet::open(journal, open)?,
-            evidence,
-            first_holders,
+            evidence: Vec::new(),
+            first_holders: Vec::new(),
             has_sender_news: false,
         })
     }
 
-    /// Starts on an event, or takes it up again. Only one that is `waiting` can be handed over.
+    /// Starts or resumes collecting evidence for an event. Only one that is `waiting` can be handed over.
     pub fn watch(
         &mut self,
         (slot, id): (Slot, EventId),
@@ -237,7 +236,8 @@ impl OwnEvents {
 
     pub fn note_returned(&mut self, id: &EventId) {
         let Some(watched) = self.get_mut(id) else { return };
-        (watched.is_in_graph, watched.waiting) = (true, None);
+        watched.is_in_graph = true;
+        watched.waiting = None;
         let is_confirmed = watched.has_confirming_holder;
         self.report(id, Finding::Returned);
         if is_confirmed {
@@ -256,7 +256,8 @@ impl OwnEvents {
         let is_first_to_confirm =
             !(by.profile.inbound || was_given || watched.has_confirming_holder);
         watched.has_confirming_holder |= is_first_to_confirm;
-        let (count, is_in_graph) = (watched.holder_count, watched.is_in_graph);
+        let count = watched.holder_count;
+        let is_in_graph = watched.is_in_graph;
         if is_new && count == 1 {
             self.first_holders.push((*id, by.id));
         }

@@ -97,7 +97,9 @@ impl Peer {
             }
             GraphMessage::TipRep(reply) => {
                 // First, so that an event of our own is not taken for one that we have to pull.
-                reply.tips.ids().for_each(|id| store_handed_over(cx, &mut self.handover, &id));
+                for id in reply.tips.ids() {
+                    store_handed_over(cx, &mut self.handover, &id);
+                }
                 self.repair.on_tips(cx, &reply.tips);
             }
             GraphMessage::HeaderRep(reply) => {
@@ -142,7 +144,8 @@ impl Peer {
             self.handover.poll(cx, self.feed.is_stepping());
             if !self.repair.poll(cx, self.job.is_some()) {
                 self.feed.poll(cx);
-                return self.inbox.send_durable_replies(cx);
+                self.inbox.send_durable_replies(cx);
+                return;
             }
         }
     }
@@ -164,7 +167,7 @@ impl Peer {
         }
     }
 
-    /// Gives it until then to get an event from elsewhere.
+    /// Pushes it nothing until then, so that as a witness it can get our event from elsewhere.
     pub fn await_echo(&mut self, until_ms: u64) {
         self.feed.pause(until_ms);
     }
@@ -184,7 +187,7 @@ impl Peer {
         self.handover.add(&mut Context { shared, conn: &mut self.conn }, event, cover, again);
     }
 
-    /// Whatever was put while we were syncing was refused.
+    /// Compares the open slot again, since we refused the peer's puts while we were syncing.
     pub fn on_synced(&mut self, shared: &Shared) {
         self.conn.want_tips(shared.open.into(), shared.now.mono_ms);
     }
@@ -201,11 +204,13 @@ impl Peer {
         self.repair.on_rotation(cx);
     }
 
-    /// Events have been removed from this slot, which voids its indexes.
+    /// Events have been removed from this slot, which invalidates its indexes.
     pub fn on_removal(&mut self, shared: &mut Shared, slot: Slot, removed: &[EventPut]) {
-        // One that may have been given a header must be given the body.
+        // A legacy peer may have been told of these events, and fails if it then cannot fetch them.
         if self.is_active() && self.conn.dialect.view == View::Servable && slot == shared.open {
-            removed.iter().for_each(|put| self.handover.allow(slot, Candidate::new(put.clone())));
+            for put in removed {
+                self.handover.allow(slot, Candidate::new(put.clone()));
+            }
         }
         self.conn.shown.remove(&slot);
         self.conn.given.remove(&slot);
@@ -227,7 +232,9 @@ impl Peer {
 
     pub fn close(self, shared: &mut Shared) {
         if self.is_active() {
-            self.job.inspect(|job| job.on_unanswered(shared));
+            if let Some(job) = &self.job {
+                job.on_unanswered(shared);
+            }
             shared.signal(Signal::PeerDown(self.conn.id));
         }
     }
@@ -243,7 +250,8 @@ impl Peer {
     fn on_status(&mut self, shared: &mut Shared, EventPutStatus { id, result }: EventPutStatus) {
         let cx = &mut Context { shared, conn: &mut self.conn };
         if let EventPutResult::Nack { reason } = result {
-            return self.handover.on_refusal(cx, &id, reason);
+            self.handover.on_refusal(cx, &id, reason);
+            return;
         }
         store_handed_over(cx, &mut self.handover, &id);
         if let Some(dag) = cx.shared.graph.locate(&id).map(|dag| dag.id) {
@@ -269,13 +277,15 @@ impl Peer {
     }
 }
 
-/// If the peer was handed `id` and now holds it, that event joins the graph as if the peer had
-/// relayed it. It never will, since a node relays to all but the sender.
+/// Stores an own event that the peer was handed and now holds, as if the peer had relayed it to us.
+/// The peer itself will not, since a node relays to all but the sender.
 fn store_handed_over(cx: &mut Context<'_>, handover: &mut Handover, id: &EventId) {
     for (slot, event) in handover.on_receipt(cx, id) {
         handover.forget(&event.id);
         if !cx.shared.graph.holds(slot, &event.id) && cx.store(slot.into(), &event).is_ok() {
-            cx.shared.admission.as_ref().inspect(|gate| gate.recall(slot.into(), &event.put));
+            if let Some(admission) = &cx.shared.admission {
+                admission.recall(slot.into(), &event.put);
+            }
             cx.shared.news.push_back(News::New(slot, event));
         }
     }

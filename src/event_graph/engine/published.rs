@@ -69,9 +69,12 @@ impl Engine {
     /// Notes that a peer holds an event, on evidence that only the caller has: from before a
     /// restart, or for a withdrawn event. Returns it and its ancestors, where that is news.
     pub fn witness(&mut self, link: Link) -> Vec<EventId> {
-        let (mut news, mut absent, mut stack) = (Vec::new(), Vec::new(), vec![link.id]);
+        let mut news = Vec::new();
+        let mut absent = Vec::new();
+        let mut stack = vec![link.id];
         while let Some(id) = stack.pop() {
-            let (own, key) = (&mut self.shared.own, (link.slot, id));
+            let own = &mut self.shared.own;
+            let key = (link.slot, id);
             let dag = self.shared.graph.dag(link.slot);
             let header = if let Some((dag, (_, node))) = dag.zip(dag.and_then(|it| it.find(&id))) {
                 Some(dag.header(node)).filter(|_| node.local && !own.is_held(&id))
@@ -111,7 +114,10 @@ impl Engine {
         let Some(index) = index.filter(|_| is_unheld) else { return };
         let removed = match self.shared.graph.remove(link.slot, index) {
             Ok(removed) => removed,
-            Err(error) => return warn!("Cannot withdraw an event: {error}"),
+            Err(error) => {
+                warn!("Cannot withdraw an event: {error}");
+                return;
+            }
         };
         for peer in self.peers.values_mut() {
             peer.on_removal(&mut self.shared, link.slot, &removed);
@@ -122,9 +128,11 @@ impl Engine {
 
     /// Sends a published event to one peer again.
     pub(super) fn offer_published(&mut self, outgoing: &Outgoing, to: PeerId) {
-        let (shared, slot) = (&mut self.shared, outgoing.slot);
+        let shared = &mut self.shared;
+        let slot = outgoing.slot;
         let Some(peer) = self.peers.get_mut(&to) else { return };
-        let (event, now_ms) = (Candidate::new(outgoing.put.clone()), shared.now.mono_ms);
+        let event = Candidate::new(outgoing.put.clone());
+        let now_ms = shared.now.mono_ms;
         if slot == shared.open {
             peer.relay(shared, slot, &event);
         } else if peer.conn.dialect.has_statuses {

@@ -20,16 +20,16 @@ use crate::net::Meter;
 
 /// How many layers the peer is made to fetch in one step.
 pub(super) const STEP_LAYERS: u32 = 10;
-/// So that the peer's other neighbours do not all make a carrier too.
+/// The longest random wait before a carrier, so that the peer's neighbours do not all make one.
 const CARRIER_DELAY_MS: u64 = 2000;
-/// For all peers together, so that none can make us flood the network.
+/// A limit for all peers together, so that none can make us flood the network.
 const CARRIERS_A_MINUTE: u32 = 30;
 /// Gathers the events of a burst into one push.
 const GATHER_MS: u64 = 250;
 const MAX_BACKOFF_MS: u64 = 120_000;
 const STATIC_PUTS_AT_ONCE: usize = 20;
 
-/// Its indexes belong to the open slot.
+/// What one legacy peer has been sent. Every [`Index`] here is one of the open slot.
 #[derive(Default)]
 pub(super) struct Push {
     /// What the peer will hold once it has read what we sent, besides what it has shown.
@@ -104,14 +104,16 @@ impl Push {
         let Some(dag) = cx.shared.graph.dag(comparison.dag) else { return };
         let mut held = dag.ancestry(comparison.tips.iter().copied());
         if dag.id == DagId::Static {
-            return push_static(cx, &held);
+            push_static(cx, &held);
+            return;
         } else if dag.id != cx.shared.open.into() {
             return;
         }
         let now_ms = cx.now_ms();
         self.in_flight.retain(|&(_, index)| !held.contains(index));
-        let overdue = |(sent_ms, _): &mut (u64, _)| *sent_ms + SETTLE_MS <= comparison.asked_ms;
-        let mut stalled = self.in_flight.extract_if(.., overdue).count() > 0;
+        let is_overdue = |&(sent_ms, _): &(u64, Index)| sent_ms + SETTLE_MS <= comparison.asked_ms;
+        let mut stalled = self.in_flight.iter().any(is_overdue);
+        self.in_flight.retain(|put| !is_overdue(put));
         if self.step.take_if(|(index, _)| held.contains(*index)).is_some() {
             cx.conn.fetching_until = 0;
         }
@@ -150,7 +152,9 @@ impl Push {
         match self.plan(cx) {
             Plan::Direct(indexes) => {
                 for index in indexes {
-                    if load(cx, index).is_some_and(|event| self.put_directly(cx, &event)) {
+                    if let Some(event) = load(cx, index)
+                        && self.put_directly(cx, &event)
+                    {
                         self.pace.add(LEGACY_PACE, now.mono_ms);
                     }
                 }
@@ -190,7 +194,7 @@ impl Push {
         };
         let mut lacking = dag.beyond(&self.assumed, View::Servable, usize::MAX);
         lacking.retain(|&(index, ..)| !self.will_hold(cx, index));
-        // Carriers are not worth carrying for their own sake.
+        // A carrier says nothing, so the peer needs one only as the ancestor of a real event.
         let needed =
             dag.ancestry(lacking.iter().filter(|(.., node)| !node.carrier).map(|&(_, id, _)| id));
         let is_needed = |index| needed.contains(index) && !self.will_hold(cx, index);
@@ -229,8 +233,10 @@ impl Push {
             let at_ms = now_ms + cx.shared.rng.gen_range(1..=CARRIER_DELAY_MS);
             self.start_at(cx, at_ms);
         } else {
-            let (carrier, open) = (cx.make_carrier(parents), cx.shared.open);
-            let (graph, origin) = (&mut cx.shared.graph, Origin::Local { label: Vec::new() });
+            let carrier = cx.make_carrier(parents);
+            let open = cx.shared.open;
+            let graph = &mut cx.shared.graph;
+            let origin = Origin::Local { label: Vec::new() };
             if graph.index_of(open, &carrier.id).is_none()
                 && let Ok(index) = graph.insert(open.into(), carrier.id, &carrier.put, &origin)
             {
@@ -249,7 +255,9 @@ impl Push {
     /// Puts a fresh event whose ancestors it must fetch, and sends no more until that is done.
     fn start_step(&mut self, cx: &mut Context<'_>, index: Index) {
         let open = cx.shared.open;
-        if load(cx, index).is_some_and(|event| cx.put(open.into(), &event)) {
+        if let Some(event) = load(cx, index)
+            && cx.put(open.into(), &event)
+        {
             self.step = Some((index, cx.now_ms() + cx.conn.profile.reply_timeout_ms));
             cx.compare_soon(open);
         }
@@ -261,7 +269,7 @@ fn load(cx: &Context<'_>, index: Index) -> Option<Candidate> {
     cx.shared.graph.load(dag, &dag.at(index)?.0).map(Candidate::new)
 }
 
-/// It fetches no parents in the static DAG, so those go first.
+/// Puts what the peer lacks in the static DAG, parents first, since it fetches none there.
 fn push_static(cx: &mut Context<'_>, held: &Ancestry) {
     let graph = &cx.shared.graph;
     let Some(dag) = graph.dag(DagId::Static).filter(|_| cx.shared.synced) else { return };

@@ -88,17 +88,19 @@ impl Repair {
     }
 
     pub fn start_full_sync(&mut self, cx: &mut Context<'_>) {
-        let (open, count) = (cx.shared.open, cx.shared.sync_slots());
+        let open = cx.shared.open;
+        let count = cx.shared.sync_slots();
         let slots = (0..count).rev().map(|age| DagId::from(open.back(age)));
         self.full_sync_left = slots.chain([DagId::Static]).collect();
-        (self.full_sync, self.dropped) = (FullSync::Asking, None);
+        self.full_sync = FullSync::Asking;
+        self.dropped = None;
         self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(REPAIR_MS);
         self.rounds = cx.shared.rng.gen_range(0..count);
     }
 
     pub fn on_rotation(&mut self, cx: &mut Context<'_>) {
         self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(AFTER_ROTATION_MS);
-        // It may have had only the headers itself.
+        // When we last asked it for missing content, the peer may have lacked that too.
         self.content_asked.clear();
     }
 
@@ -130,7 +132,9 @@ impl Repair {
             finish_first_sync(cx);
         }
         if matches!(self.full_sync, FullSync::Done | FullSync::Failed) {
-            std::mem::take(&mut self.closed_slots).into_iter().for_each(|it| cx.note_compared(it));
+            for slot in std::mem::take(&mut self.closed_slots) {
+                cx.note_compared(slot);
+            }
         }
         false
     }
@@ -151,7 +155,10 @@ impl Repair {
         }
         self.asked.pop_front();
         cx.conn.round_trip_ms = cx.shared.now.mono_ms - sent_ms;
-        cx.shared.own.has_sender_news |= !std::mem::replace(&mut cx.conn.answers, true);
+        if !cx.conn.answers {
+            cx.conn.answers = true;
+            cx.shared.own.has_sender_news = true;
+        }
         if tips.0.is_empty() {
             return;
         }
@@ -165,9 +172,12 @@ impl Repair {
         let comparison =
             Comparison { dag: dag_id, tips, header_only_count, asked_ms: sent_ms, was_closed };
         if is_complete {
-            return self.conclude(cx, comparison, Outcome::Done);
+            self.conclude(cx, comparison, Outcome::Done);
+            return;
         }
-        comparison.tips.iter().for_each(|id| cx.note_held(dag_id, id));
+        for id in &comparison.tips {
+            cx.note_held(dag_id, id);
+        }
         self.pulls.insert(dag_id, comparison);
     }
 
@@ -203,19 +213,25 @@ impl Repair {
             return;
         }
         if outcome == Outcome::Done {
-            self.content_asked.extend(header_only_count.map(|count| (dag, count)));
+            if let Some(count) = header_only_count {
+                self.content_asked.insert(dag, count);
+            }
         } else if dag == cx.shared.open.into() && !cx.shared.synced && !cx.shared.graph.is_full(dag)
         {
             self.fail_full_sync(cx);
         }
-        tips.iter().for_each(|id| cx.note_held(dag, id));
+        for id in tips {
+            cx.note_held(dag, id);
+        }
         if !tips.iter().all(|id| cx.shared.graph.index_of(dag, id).is_some()) {
             return;
         }
         if let Some(slot) = dag.slot().filter(|_| !cx.conn.dialect.has_statuses) {
             cx.shared.signal(Signal::Compared { peer: cx.conn.id, slot, asked_ms });
         }
-        self.closed_slots.extend(dag.slot().filter(|_| was_closed));
+        if was_closed && let Some(slot) = dag.slot() {
+            self.closed_slots.insert(slot);
+        }
         self.completed.push(comparison);
     }
 
@@ -227,9 +243,11 @@ impl Repair {
 
     fn start_round(&mut self, cx: &mut Context<'_>) {
         if self.full_sync == FullSync::Failed {
-            return self.start_full_sync(cx);
+            self.start_full_sync(cx);
+            return;
         }
-        let (open, newest) = (cx.shared.open, newest_shared(cx));
+        let open = cx.shared.open;
+        let newest = newest_shared(cx);
         self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(REPAIR_MS);
         self.rounds = (self.rounds + 1) % cx.shared.sync_slots();
         self.rounds_since_content_asked += 1;
@@ -247,7 +265,8 @@ impl Repair {
     }
 
     fn ask_for_tips(&mut self, cx: &mut Context<'_>) {
-        let (newest, sent_ms) = (newest_shared(cx), cx.now_ms());
+        let newest = newest_shared(cx);
+        let sent_ms = cx.now_ms();
         while self.asked.len() < cx.conn.dialect.tip_requests {
             let for_full_sync = !self.full_sync_left.is_empty()
                 && (self.wanted.is_empty() || !self.full_sync_asked_last);
@@ -269,7 +288,7 @@ impl Repair {
     fn on_silence(&mut self, cx: &mut Context<'_>, request: Request) {
         self.asked.clear();
         // The slot that has just closed may have been the open one when we asked.
-        let newest = newest_shared(cx).back((!request.for_full_sync).into());
+        let newest = newest_shared(cx).back(if request.for_full_sync { 0 } else { 1 });
         if cx.conn.dialect.falls_silent && request.dag < newest.into() {
             self.dropped = self.dropped.max(Some(request.dag));
         } else {
@@ -297,7 +316,8 @@ fn newest_shared(cx: &Context<'_>) -> Slot {
 }
 
 fn finish_first_sync(cx: &mut Context<'_>) {
-    if !std::mem::replace(&mut cx.shared.synced, true) {
+    if !cx.shared.synced {
+        cx.shared.synced = true;
         info!("Synced with the network");
         cx.shared.signal(Signal::Synced);
         cx.shared.news.push_back(News::Synced);

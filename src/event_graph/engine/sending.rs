@@ -55,7 +55,8 @@ impl Engine {
     /// The monotonic time before which no event should be made, because peers would not take it
     /// or it would go stale in a legacy peer's relay queue.
     pub fn paced_until(&mut self) -> Option<u64> {
-        let ((budget, _), now_ms) = (self.most_generous_budget()?, self.shared.now.mono_ms);
+        let (budget, _) = self.most_generous_budget()?;
+        let now_ms = self.shared.now.mono_ms;
         let ready_ms = self.pacer.for_legacy_peers.ready_ms(LEGACY_PACE);
         let pace = (ready_ms > now_ms && self.has_legacy_peer()).then_some(ready_ms);
         pace.max(self.pacer.made.full_until(budget, now_ms))
@@ -70,8 +71,9 @@ impl Engine {
         self.make(&parents, content)
     }
 
-    /// The same, but it builds only on what two peers hold, where there are two, and two that we
-    /// dialled if we dialled any. An event that a peer had given to this node alone would mark it.
+    /// The same, but its other parents are events that two peers hold, or the only peer if there is
+    /// one. Only dialled peers count, if there are any. A spy could otherwise give an event to this
+    /// node alone, and know the one that builds on it to be ours.
     pub fn draft_unmarked(&mut self, content: Vec<u8>, after: Option<Link>) -> Outgoing {
         let mut voters: Vec<_> = self.active_peers().map(|peer| &peer.conn).collect();
         if voters.iter().any(|conn| !conn.profile.inbound) {
@@ -111,7 +113,8 @@ impl Engine {
         self.shared.own.watch((outgoing.slot, event.id), Some(event), label, Watch::New);
     }
 
-    /// The same for an event from before this start. Without its `put` it is only followed.
+    /// The same for an event from before this start. Without its `put` it is not handed over,
+    /// but evidence for it is still reported.
     pub fn watch_again(&mut self, link: Link, put: Option<EventPut>, label: Vec<u8>) {
         let own = &mut self.shared.own;
         own.watch((link.slot, link.id), put.map(Candidate::new), label, Watch::Restored);
@@ -132,7 +135,8 @@ impl Engine {
 
     /// Whether an event waits outside the graph, with all its parents there or waiting too.
     pub fn can_hand_over(&self, link: Link) -> bool {
-        let (graph, own) = (&self.shared.graph, &self.shared.own);
+        let graph = &self.shared.graph;
+        let own = &self.shared.own;
         let is_at_hand =
             |id| graph.index_of(link.slot, &id).is_some() || own.waiting(&id).is_some();
         own.waiting(&link.id).is_some_and(|event| event.header().links().all(is_at_hand))
@@ -142,7 +146,8 @@ impl Engine {
     /// With a `cover` it is passed on the moment that a standing peer holds it.
     pub fn hand_over(&mut self, link: Link, to: PeerId, cover: Option<&Cover>) {
         if self.spares.is_on(to) {
-            return self.spares.hand_over(&mut self.shared, link.slot, link.id);
+            self.spares.hand_over(&mut self.shared, link.slot, link.id);
+            return;
         }
         self.with_peer(to, |peer, shared| {
             peer.hand_over(shared, (link.slot, link.id), cover, false)
@@ -246,7 +251,9 @@ impl Engine {
         let id = put.event.id();
         if self.shared.graph.index_of(dag, &id).is_none() {
             self.shared.graph.insert(dag, id, put, &Origin::Local { label })?;
-            self.shared.admission.as_ref().inspect(|admission| admission.recall(dag, put));
+            if let Some(admission) = &self.shared.admission {
+                admission.recall(dag, put);
+            }
         }
         Ok(())
     }

@@ -18,7 +18,8 @@ const SERVED_SPAN_MS: u64 = 10_000;
 
 pub(super) fn tips(cx: &mut Context<'_>, request: &TipReq) {
     let tips = served(cx.shared, &request.dag).map(|dag| dag.tips(cx.conn.dialect.view, MAX_TIPS));
-    let (found, tips) = (tips.is_some(), Tips(tips.unwrap_or_default()));
+    let found = tips.is_some();
+    let tips = Tips(tips.unwrap_or_default());
     answer(cx, found, GraphMessage::TipRep(TipRep { tips }));
 }
 
@@ -26,7 +27,8 @@ pub(super) fn headers(cx: &mut Context<'_>, request: &HeaderReq) {
     let view = cx.conn.dialect.view;
     let beyond = |dag: &Dag| dag.headers_beyond(&dag.ancestry(request.known.ids()), view);
     let headers = served(cx.shared, &request.dag).map(beyond);
-    let (found, headers) = (headers.is_some(), headers.unwrap_or_default());
+    let found = headers.is_some();
+    let headers = headers.unwrap_or_default();
     answer(cx, found, GraphMessage::HeaderRep(HeaderRep { headers }));
 }
 
@@ -37,7 +39,8 @@ pub(super) fn events(cx: &mut Context<'_>, request: &EventReq, handover: &Handov
 
 pub(super) fn range(cx: &mut Context<'_>, request: &RangeReq) {
     let limit = MAX_RANGE.min(request.limit as usize);
-    let (mut page, mut exhausted) = (EventRep::default(), true);
+    let mut page = EventRep::default();
+    let mut exhausted = true;
     if let Some(dag) = served(cx.shared, &request.dag) {
         let places = dag.range(request.cursor, request.backward, limit + 1, cx.conn.dialect.view);
         let dag = dag.id;
@@ -54,7 +57,9 @@ pub(super) fn load_requested(
     request: &EventReq,
     handover: &Handover,
 ) -> EventRep {
-    let (mut sources, mut seen, mut last) = (Vec::new(), HashSet::new(), None);
+    let mut sources = Vec::new();
+    let mut seen = HashSet::new();
+    let mut last = None;
     for id in request.ids.iter().filter(|&id| seen.insert(id)) {
         if let Some(event) = handover.sent(id) {
             sources.push(Source::Handed(&event.put));
@@ -67,11 +72,13 @@ pub(super) fn load_requested(
 }
 
 fn served<'a>(shared: &'a Shared, name: &str) -> Option<&'a Dag> {
-    let (id, retained) = (name.parse::<DagId>().ok()?, shared.oldest_slot()..=shared.open);
+    let id = name.parse::<DagId>().ok()?;
+    let retained = shared.oldest_slot()..=shared.open;
     shared.graph.dag(id).filter(|_| id.slot().is_none_or(|slot| retained.contains(&slot)))
 }
 
-/// A peer that expects silence would take the gaps of an unsynced node for the truth.
+/// A legacy peer expects silence in place of an empty answer. It gets no answer before our first
+/// sync either, since it would take our partial graph for the whole.
 fn answer(cx: &mut Context<'_>, found: bool, reply: GraphMessage) {
     if !cx.conn.dialect.falls_silent || (found && cx.shared.synced) {
         cx.send(reply);
@@ -84,7 +91,9 @@ enum Source<'a> {
 }
 
 fn load<'a>(cx: &mut Context<'_>, sources: impl Iterator<Item = Source<'a>>) -> EventRep {
-    let (mut reply, mut bytes, now_ms) = (EventRep::default(), 0, cx.now_ms());
+    let mut reply = EventRep::default();
+    let mut bytes = 0;
+    let now_ms = cx.now_ms();
     if cx.conn.served.full_until(SERVED_KIB, now_ms).is_some() {
         return reply;
     }

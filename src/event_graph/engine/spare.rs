@@ -1,4 +1,4 @@
-//! The spare connection, on which the node is nobody.
+//! The spare connection, whose host must not learn which node is behind it.
 //!
 //! Its host is handed own events, and asked for its tips. Nothing that it sends joins the graph,
 //! and it is served only the ancestry of what it was handed. Otherwise it could plant an event or
@@ -46,8 +46,12 @@ impl Spares {
         let mut conn = Connection::new(id, profile, identity, shared.now);
         conn.dialect = &Dialect::LEGACY;
         conn.want_tips(shared.open.into(), shared.now.mono_ms);
-        let (handover, revealed) = Default::default();
-        self.open = Some(Spare { conn, handover, asked_ms: None, revealed });
+        self.open = Some(Spare {
+            conn,
+            handover: Handover::default(),
+            asked_ms: None,
+            revealed: HashSet::new(),
+        });
         self.poll(shared);
     }
 
@@ -77,7 +81,10 @@ impl Spares {
     }
 
     pub fn disconnect(&mut self, shared: &mut Shared, id: PeerId) {
-        shared.own.has_sender_news |= self.open.take_if(|spare| spare.conn.id == id).is_some();
+        if self.is_on(id) {
+            self.open = None;
+            shared.own.has_sender_news = true;
+        }
     }
 
     pub fn hand_over(&mut self, shared: &mut Shared, slot: Slot, id: EventId) {
@@ -99,7 +106,9 @@ impl Spares {
     }
 
     pub fn poll(&mut self, shared: &mut Shared) {
-        if self.open.as_mut().is_some_and(|spare| !spare.poll(shared)) {
+        if let Some(spare) = &mut self.open
+            && !spare.poll(shared)
+        {
             self.close(shared);
         }
     }
@@ -125,7 +134,8 @@ impl Spare {
         let Some(asked_ms) = self.asked_ms.take() else { return };
         let cx = &mut Context { shared, conn: &mut self.conn };
         cx.conn.round_trip_ms = cx.now_ms() - asked_ms;
-        let is_first_answer = !std::mem::replace(&mut cx.conn.answers, true);
+        let is_first_answer = !cx.conn.answers;
+        cx.conn.answers = true;
         cx.shared.own.has_sender_news |= is_first_answer;
         let open = DagId::from(cx.shared.open);
         for id in tips.ids() {
@@ -135,14 +145,16 @@ impl Spare {
                 cx.note_held(open, &id);
             }
         }
-        // What its tips mean depends on what we hold, so they must not shape how we hand over.
+        // Which of its tips we know depends on our graph. If that changed how we hand over, the
+        // host could test for an event that it had planted.
         cx.conn.shown.clear();
     }
 
     fn serve(&mut self, shared: &mut Shared, mut request: EventReq) {
         let cx = &mut Context { shared, conn: &mut self.conn };
         let handed_parents: HashSet<_> = self.handover.parents_of_sent().collect();
-        // An id does not cover the proof beside it, so each node could have been given its own.
+        // An id does not cover the proof beside it. A spy could give each node another proof for
+        // one ancestor, and know us by the one that we serve.
         let has_proofs = cx.shared.admission.is_some();
         request.ids.retain(|id| {
             let is_ancestor = handed_parents.contains(id) || self.revealed.contains(id);

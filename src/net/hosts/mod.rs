@@ -154,7 +154,8 @@ impl Hosts {
     /// The hosts that a spare connection may go to, in two lists of falling safety: those that are
     /// commonly known, and those from the hostlist file.
     pub fn for_spares(&self) -> [Vec<&Address>; 2] {
-        let (mut common, mut saved) = (Vec::new(), Vec::new());
+        let mut common = Vec::new();
+        let mut saved = Vec::new();
         for (address, entry) in &self.entries {
             if entry.colour == Colour::Dark || entry.failures > 0 {
                 continue;
@@ -197,8 +198,9 @@ impl Hosts {
     /// Records a handshake with `address`, which earns it at least `colour`.
     pub fn reached(&mut self, address: &Address, colour: Colour, unix_secs: u64) {
         self.update(address, |entry| {
-            (entry.colour, entry.last_seen, entry.failures) =
-                (entry.colour.max(colour), unix_secs, 0);
+            entry.colour = entry.colour.max(colour);
+            entry.last_seen = unix_secs;
+            entry.failures = 0;
         });
     }
 
@@ -233,7 +235,8 @@ impl Hosts {
     pub fn postpone(&mut self, address: &Address, now: Instant, rng: &mut impl Rng) {
         if let Some(entry) = self.entries.get_mut(address) {
             let wait = backoff(FIRST_RETRY, entry.tries.saturating_mul(2), LONGEST_RETRY, rng);
-            (entry.retry_at, entry.tries) = (Some(now + wait), entry.tries.saturating_add(1));
+            entry.retry_at = Some(now + wait);
+            entry.tries = entry.tries.saturating_add(1);
         }
     }
 

@@ -20,7 +20,8 @@ const SLOWDOWN_WITH_PEERS: u32 = 20;
 
 pub async fn run(state: Arc<State>) {
     let settings = &state.settings;
-    let (mut rounds, mut announced) = (0, Vec::new());
+    let mut rounds = 0;
+    let mut announced = Vec::new();
     loop {
         let changed = state.changed.listen();
         let external = state.external.lock().clone();
@@ -31,7 +32,9 @@ pub async fn run(state: Arc<State>) {
         }
         let channels = state.channels();
         if external == announced && !channels.is_empty() {
-            channels.iter().for_each(|channel| control::ask(&state, channel));
+            for channel in &channels {
+                control::ask(&state, channel);
+            }
             Timer::after(settings.outbound_peer_discovery_attempt_time).await;
         }
         let mut proxy_down = false;
@@ -90,9 +93,13 @@ async fn visit_seeds(state: &Arc<State>) -> Vec<Result<(), NetError>> {
 }
 
 async fn visit(state: Arc<State>, seed: Address) -> Result<(), NetError> {
-    let channel = state.dial(&seed, Session::Seed).await;
-    let channel =
-        channel.inspect_err(|error| log::debug!("Can't visit the seed {seed}: {error}"))?;
+    let channel = match state.dial(&seed, Session::Seed).await {
+        Ok(channel) => channel,
+        Err(error) => {
+            log::debug!("Can't visit the seed {seed}: {error}");
+            return Err(error);
+        }
+    };
     // The handler of `addr` hangs up.
     let answered = timeout(channel.info().reply_timeout, channel.until_stopped()).await;
     channel.stop();

@@ -55,7 +55,8 @@ pub async fn run(state: Arc<State>, listener: Listener, profile: Scheme) {
             timeouts,
             spare: None,
         };
-        let (state, from) = (state.clone(), address.clone());
+        let state = state.clone();
+        let from = address.clone();
         let handshake = smol::spawn(async move {
             if let Err(error) = state.establish(link).await {
                 log::debug!("No handshake with {from}: {error}");

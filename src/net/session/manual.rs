@@ -12,7 +12,8 @@ const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 pub async fn run(state: Arc<State>, address: Address) {
-    let (mut failures, mut last_error) = (0, String::new());
+    let mut failures = 0;
+    let mut last_error = String::new();
     loop {
         match state.dial(&address, Session::Manual).await {
             Ok(channel) => {

@@ -35,7 +35,9 @@ pub async fn run(state: Arc<State>) {
         while slots.len() < state.settings.outbound_connections
             && let Some((address, source)) = choose(&state, &slots, now)
         {
-            let (state, done, dialled) = (state.clone(), done.clone(), address.clone());
+            let state = state.clone();
+            let done = done.clone();
+            let dialled = address.clone();
             let task = smol::spawn(async move {
                 hold(&state, &dialled).await;
                 let _ = done.send(dialled).await;
@@ -45,7 +47,10 @@ pub async fn run(state: Arc<State>) {
         let has_room = slots.len() < state.settings.outbound_connections;
         let retry_at = state.hosts.lock().next_retry(now).filter(|_| has_room);
         let other_news = async {
-            changed.or(async { _ = retry_at.map_or_else(Timer::never, Timer::at).await }).await;
+            let retry_due = async {
+                retry_at.map_or_else(Timer::never, Timer::at).await;
+            };
+            changed.or(retry_due).await;
             None
         };
         if let Some(address) = async { finished.recv().await.ok() }.or(other_news).await {
@@ -59,7 +64,8 @@ fn choose(
     slots: &BTreeMap<Address, Slot>,
     now: Instant,
 ) -> Option<(Address, Source)> {
-    let (settings, mut rng) = (&state.settings, rand::thread_rng());
+    let settings = &state.settings;
+    let mut rng = rand::thread_rng();
     let mut taken = state.connected();
     taken.extend(slots.keys().cloned());
     taken.extend(settings.collect(|profile| &profile.peers));
@@ -102,7 +108,9 @@ async fn hold(state: &Arc<State>, address: &Address) {
             }
             hosts.postpone(address, Instant::now(), &mut rand::thread_rng());
         }
-        Err(NetError::ProxyDown { .. }) => _ = Timer::after(PROXY_RETRY).await,
+        Err(NetError::ProxyDown { .. }) => {
+            Timer::after(PROXY_RETRY).await;
+        }
         Err(error) => state.missed(address, &error),
     }
 }

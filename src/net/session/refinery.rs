@@ -28,7 +28,8 @@ pub async fn run(state: Arc<State>) {
         let connected = state.connected();
         let usable =
             |address: &Address| !connected.contains(address) && state.admit(address).is_ok();
-        let (now, unix_secs) = (Instant::now(), state.unix_secs());
+        let now = Instant::now();
+        let unix_secs = state.unix_secs();
         let due = state.hosts.lock().due(
             PROBES_PER_ROUND,
             usable,

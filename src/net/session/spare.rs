@@ -47,7 +47,8 @@ impl SpareDialler {
     /// dialled. No host gets every spare while there is another.
     pub fn choose(&mut self) -> Option<Address> {
         let state = &self.state;
-        let (connected, channels) = (state.connected(), state.channels());
+        let connected = state.connected();
+        let channels = state.channels();
         let dialled = channels.iter().filter(|channel| !channel.info().inbound);
         let neighbours: Vec<_> = dialled.map(|channel| channel.address()).collect();
         let lists = state.hosts.lock();

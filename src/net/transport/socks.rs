@@ -18,7 +18,8 @@ pub struct Socks {
 
 impl Socks {
     fn down(&self, cause: impl ToString) -> NetError {
-        let (network, proxy) = (self.network, self.proxy.to_string());
+        let network = self.network;
+        let proxy = self.proxy.to_string();
         NetError::ProxyDown { network, proxy, cause: cause.to_string() }
     }
 }

@@ -33,7 +33,8 @@ pub async fn connect(stream: BoxStream) -> io::Result<BoxStream> {
 
 /// The same, with a certificate for `name`.
 pub async fn connect_as(name: &str, stream: BoxStream) -> io::Result<BoxStream> {
-    let (provider, (chain, key)) = (provider(), identity(name)?);
+    let provider = provider();
+    let (chain, key) = identity(name)?;
     let mut config = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&TLS13])
         .map_err(io::Error::other)?
@@ -48,7 +49,8 @@ pub async fn connect_as(name: &str, stream: BoxStream) -> io::Result<BoxStream> 
 
 /// Runs the server's side of the TLS handshake.
 pub async fn accept(stream: BoxStream) -> io::Result<BoxStream> {
-    let (provider, (chain, key)) = (provider(), identity(NAME)?);
+    let provider = provider();
+    let (chain, key) = identity(NAME)?;
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&TLS13])
         .map_err(io::Error::other)?

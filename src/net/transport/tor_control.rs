@@ -101,8 +101,8 @@ impl Control {
 
     async fn request(&mut self, command: &str) -> io::Result<Zeroizing<String>> {
         self.0.write_all(Zeroizing::new(format!("{command}\r\n")).as_bytes()).await?;
-        let (mut reply, mut input) =
-            (Zeroizing::<String>::default(), (&mut self.0).take(MAX_REPLY_BYTES));
+        let mut reply = Zeroizing::<String>::default();
+        let mut input = (&mut self.0).take(MAX_REPLY_BYTES);
         loop {
             let start = reply.len();
             input.read_line(&mut reply).await?;

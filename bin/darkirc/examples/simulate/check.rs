@@ -55,7 +55,9 @@ impl Tally {
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.counts.iter().for_each(|(&what, &number)| self.count(what, number));
+        for (&what, &number) in &other.counts {
+            self.count(what, number);
+        }
     }
 }
 

@@ -29,7 +29,9 @@ pub fn run(seed: u64, variant: Variant, trace: Option<usize>) -> Tally {
     for n in 0..world.rng.gen_range(1..12) {
         let (delay_ms, lines) = (world.rng.gen_range(0..TALK_MS), world.rng.gen_range(1..4));
         world.after(delay_ms, move |world| {
-            (0..lines).for_each(|line| world.command(AUTHOR, Command::Say(format!("{n}.{line}"))));
+            for line in 0..lines {
+                world.command(AUTHOR, Command::Say(format!("{n}.{line}")));
+            }
         });
     }
     for _ in 0..world.rng.gen_range(0..3) {

@@ -76,7 +76,9 @@ impl Legacy {
         }
         (self.now_ms, self.wall_ms) = (now_ms, wall_ms);
         match input {
-            Input::Connect(peer, ..) => drop(self.connections.insert(peer, Connection::default())),
+            Input::Connect(peer, ..) => {
+                self.connections.insert(peer, Connection::default());
+            }
             Input::Disconnect(peer) => self.forget(peer),
             Input::Message(peer, message) if self.connections.contains_key(&peer) => {
                 self.receive(peer, message)
@@ -92,10 +94,11 @@ impl Legacy {
             .iter()
             .filter_map(|(&peer, connection)| Some((connection.fetch.as_ref()?.deadline_ms, peer)));
         let fetch = fetches.min();
-        fetch
-            .filter(|&(deadline_ms, _)| deadline_ms <= now_ms)
-            .into_iter()
-            .for_each(|(_, peer)| self.close(peer));
+        if let Some((deadline_ms, peer)) = fetch
+            && deadline_ms <= now_ms
+        {
+            self.close(peer);
+        }
         let wake_ms = [fetch.map(|(deadline_ms, _)| deadline_ms), self.relay(), self.try_sync()];
         outputs.append(&mut self.outputs);
         wake_ms.into_iter().flatten().min().unwrap_or(u64::MAX)
@@ -308,7 +311,9 @@ impl Legacy {
                 due.push((peer, event));
             }
         }
-        due.into_iter().for_each(|(from, event)| self.broadcast(Some(from), event));
+        for (from, event) in due {
+            self.broadcast(Some(from), event);
+        }
         self.connections.values().filter_map(|it| it.to_relay.front()).map(|&(at, _)| at).min()
     }
 

@@ -216,7 +216,9 @@ impl Node {
             engine.store_progressed();
             for typed in &mut self.typed {
                 typed.ticket = None;
-                typed.cancellation.iter_mut().for_each(|cancellation| cancellation.ticket = None);
+                if let Some(cancellation) = &mut typed.cancellation {
+                    cancellation.ticket = None;
+                }
             }
         }
     }
@@ -226,7 +228,9 @@ impl Node {
         self.typed.retain(|typed| typed.ticket.is_none());
         for typed in &mut self.typed {
             typed.cancellation.take_if(|cancellation| cancellation.ticket > Some(last_kept));
-            typed.cancellation.iter_mut().for_each(|cancellation| cancellation.ticket = None);
+            if let Some(cancellation) = &mut typed.cancellation {
+                cancellation.ticket = None;
+            }
         }
         (self.flush_at, self.sync_at) = (None, None);
     }

@@ -63,7 +63,9 @@ pub fn run(seed: u64, variant: Variant, trace: Option<usize>) -> Tally {
     }
     world.run_for(trouble_ms);
     for host in 0..ours {
-        world.node(host).into_iter().for_each(|node| node.crash_at = None);
+        if let Some(node) = world.node(host) {
+            node.crash_at = None;
+        }
         if world.hosts[host].skew_ms.abs() > 30_000 && world.rng.gen_bool(0.5) {
             world.hosts[host].skew_ms = 0;
             world.input(host, Input::Wake);
@@ -140,7 +142,9 @@ fn populate(world: &mut World, size: usize, variant: Variant) -> usize {
 }
 
 fn isolate(world: &mut World, host: usize, for_ms: u64) {
-    world.links_of(host).into_iter().for_each(|link| world.cut(link, for_ms));
+    for link in world.links_of(host) {
+        world.cut(link, for_ms);
+    }
 }
 
 /// One thing happens to `host`, and any harm is over within `for_ms`.
@@ -164,12 +168,16 @@ fn happen(world: &mut World, rng: &mut StdRng, host: usize, for_ms: u64, n: usiz
         }
         54..62 => {
             isolate(world, host, for_ms);
-            (0..rng.gen_range(1..15)).for_each(|line| say(world, line));
+            for line in 0..rng.gen_range(1..15) {
+                say(world, line);
+            }
         }
         62..66 => {
             isolate(world, host, for_ms);
             let connections = world.hosts[host].connections;
-            (0..3).for_each(|line| say(world, line));
+            for line in 0..3 {
+                say(world, line);
+            }
             world.after(rng.gen_range(0..5000), move |world| {
                 let never_left = world.hosts[host].connections == connections;
                 world.command(host, Command::Cancel(text(1), never_left));
@@ -184,14 +192,18 @@ fn happen(world: &mut World, rng: &mut StdRng, host: usize, for_ms: u64, n: usiz
             let crosses = |link: &Link| sides[link.ends[0]] != sides[link.ends[1]];
             let links: Vec<_> =
                 (0..world.links.len()).filter(|&link| crosses(&world.links[link])).collect();
-            links.into_iter().for_each(|link| world.cut(link, for_ms));
+            for link in links {
+                world.cut(link, for_ms);
+            }
         }
         82..94 => {
             let writes = rng.gen_range(1..8);
-            world.node(host).into_iter().for_each(|node| {
-                node.crash_at = Some(Ticket(node.store.progress().written.0 + writes))
-            });
-            (0..rng.gen_range(0..3)).for_each(|line| say(world, line));
+            if let Some(node) = world.node(host) {
+                node.crash_at = Some(Ticket(node.store.progress().written.0 + writes));
+            }
+            for line in 0..rng.gen_range(0..3) {
+                say(world, line);
+            }
         }
         _ => {
             say(world, 0);

@@ -146,8 +146,12 @@ impl World {
 
     /// Wakes every host, and has every link connect.
     pub fn start(&mut self) {
-        (0..self.hosts.len()).for_each(|host| self.input(host, Input::Wake));
-        (0..self.links.len()).for_each(|link| self.dial_soon(link));
+        for host in 0..self.hosts.len() {
+            self.input(host, Input::Wake);
+        }
+        for link in 0..self.links.len() {
+            self.dial_soon(link);
+        }
     }
 
     pub fn node(&mut self, host: usize) -> Option<&mut Node> {
@@ -263,7 +267,9 @@ impl World {
             (world.hosts[host].away, world.hosts[host].wake_ms) = (false, u64::MAX);
             back(world);
             world.input(host, Input::Wake);
-            world.links_of(host).into_iter().for_each(|link| world.dial_soon(link));
+            for link in world.links_of(host) {
+                world.dial_soon(link);
+            }
         });
     }
 
@@ -304,7 +310,9 @@ impl World {
                 }
             });
         }
-        outputs.into_iter().for_each(|output| self.output(host, output));
+        for output in outputs {
+            self.output(host, output);
+        }
     }
 
     /// The link of a connection that `host` has, and the host at its other end.

@@ -22,17 +22,18 @@ const MAX_PEERS: usize = 3;
 const SPARE_WAIT_MS: u64 = 30_000;
 /// After a time without peers, how long those that we dial get to catch up with visitors.
 const DIAL_WAIT_MS: u64 = 5000;
-/// The least silence about a closed slot that counts as a lack.
+/// Peers must be silent about a closed slot at least this long before we take them to lack the event.
 const MIN_SILENCE_MS: u64 = 60_000;
 /// Bounds the backoff however large `max_rounds` is.
 const MAX_DOUBLINGS: u32 = 16;
 
-/// An echo takes a few hops, and on loopback mostly the time for which threads are not run.
+/// An echo takes a few hops.
 const ECHO_ROUND_TRIPS: u64 = 4;
+/// Allows for scheduling, which on loopback takes longer than the hops.
 const ECHO_SLACK_MS: u64 = 250;
 const ANONYMOUS_ECHO_MS: u64 = 5000;
 
-/// Where the events are.
+/// One stage of a journey: who the events have been handed to.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum Leg {
     #[default]
@@ -42,7 +43,7 @@ pub(super) enum Leg {
     Everyone(BTreeSet<PeerId>),
 }
 
-/// How they have fared.
+/// The attempts to get one conversation's waiting events into the network.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Journey {
     pub leg: Leg,
@@ -50,7 +51,9 @@ pub(super) struct Journey {
     pub since_ms: u64,
     /// How long this leg's echo may take.
     pub echo_ms: u64,
+    /// How many spare connections have been tried.
     pub spares: u32,
+    /// The standing peers that have been tried alone.
     pub tried: Vec<PeerName>,
     /// How often they have gone to everyone.
     pub rounds: u32,
@@ -166,7 +169,8 @@ pub(super) fn spare_echo_ms(spare: &Neighbour) -> u64 {
     echo_ms(&[], Some(spare)).min(3 * ANONYMOUS_ECHO_MS)
 }
 
-/// When to stop waiting for what was handed to `peer`. It cannot put that off for long.
+/// When to stop waiting for what was handed to `peer`. By being busy, the peer can put that
+/// off by at most its reply timeout.
 pub(super) fn echo_deadline(since_ms: u64, echo_ms: u64, peer: &Neighbour) -> u64 {
     peer.busy_until_ms.clamp(since_ms, since_ms + peer.reply_timeout_ms) + echo_ms
 }

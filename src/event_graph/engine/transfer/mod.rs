@@ -80,7 +80,8 @@ impl Job {
     }
 
     pub fn for_put(cx: &Context<'_>, slot: Slot, put: Candidate, revealed_in: Slot) -> Self {
-        let (goal, source) = (Goal::Put(slot, put.clone()), Source::Walk { seen: HashSet::new() });
+        let goal = Goal::Put(slot, put.clone());
+        let source = Source::Walk { seen: HashSet::new() };
         let mut job = Self { revealed_in, ..Self::new(cx, slot.into(), goal, source) };
         job.add_to_pool(put);
         job
@@ -166,7 +167,9 @@ impl Job {
             }
             frontier.insert(id, header.layer);
             let is_here = if wants_content { dag.holds(&id) } else { dag.contains(&id) };
-            self.wanted.extend((!is_here).then_some(id));
+            if !is_here {
+                self.wanted.push_back(id);
+            }
         }
         *more = headers.len() >= MAX_HEADERS;
         if *more && (frontier.len() > MAX_TIPS / 2 || *frontier == before) {
@@ -178,7 +181,8 @@ impl Job {
     pub fn on_events(&mut self, cx: &mut Context<'_>, reply: EventRep) {
         let Some(Awaiting::Events(asked)) = &self.awaiting else { return };
         if reply.events.is_empty() {
-            return self.end(Outcome::Failed);
+            self.end(Outcome::Failed);
+            return;
         }
         let mut missing: HashSet<_> = asked.iter().copied().collect();
         let puts: Vec<_> = puts_of(reply).filter(|put| missing.remove(&put.event.id())).collect();
@@ -191,7 +195,9 @@ impl Job {
             self.wanted.push_front(id);
         }
         self.awaiting = None;
-        cx.shared.batches.entry(self.dag).and_modify(|batch| *batch = MAX_IDS.min(*batch * 2));
+        if let Some(batch) = cx.shared.batches.get_mut(&self.dag) {
+            *batch = MAX_IDS.min(*batch * 2);
+        }
         self.take_events(cx, puts);
     }
 
@@ -204,7 +210,9 @@ impl Job {
             }
         } else {
             // Which of them is too large shows when they come one at a time.
-            asked.iter().rev().for_each(|&id| self.wanted.push_front(id));
+            for &id in asked.iter().rev() {
+                self.wanted.push_front(id);
+            }
             cx.shared.batches.insert(self.dag, 1);
         }
         self.awaiting = None;
@@ -247,14 +255,16 @@ impl Job {
         for put in puts {
             if put.event.header.layer == 0 {
                 // The genesis of a slot that we do not have.
-                return self.end(Outcome::Failed);
+                self.end(Outcome::Failed);
+                return;
             }
             let skipped = put.event.is_header_only() && cx.conn.dialect.view == View::All;
             match cx.shared.examine(self.dag, &Arc::new(put), skipped) {
                 Ok(candidate) => self.add_to_pool(candidate),
                 Err(fault) => {
                     cx.strike(fault);
-                    return self.end(Outcome::Malformed);
+                    self.end(Outcome::Malformed);
+                    return;
                 }
             }
         }
@@ -262,35 +272,44 @@ impl Job {
 
     /// Takes one step: stores what can be stored, asks for more, or ends the job.
     fn advance(&mut self, cx: &mut Context<'_>) {
-        let Some(dag) = cx.shared.graph.dag(self.dag) else { return self.end(Outcome::Failed) };
+        let Some(dag) = cx.shared.graph.dag(self.dag) else {
+            self.end(Outcome::Failed);
+            return;
+        };
         let is_walk = matches!(self.source, Source::Walk { .. });
         let mut ids = Vec::new();
         while ids.len() < cx.shared.batches.get(&self.dag).copied().unwrap_or(MAX_IDS)
             && let Some(id) = self.wanted.pop_front()
         {
             let needed = if is_walk { !dag.contains(&id) } else { !dag.holds(&id) };
-            ids.extend(needed.then_some(id));
+            if needed {
+                ids.push(id);
+            }
         }
-        // A walk can store nothing much before it has reached what we hold.
+        // A walk goes from child to parent, so its events fit only once it has reached ours.
         if self.pool_changed && (ids.is_empty() || !is_walk) {
-            ids.into_iter().rev().for_each(|id| self.wanted.push_front(id));
-            return self.store_ready(cx);
+            for id in ids.into_iter().rev() {
+                self.wanted.push_front(id);
+            }
+            self.store_ready(cx);
+            return;
         }
         let is_put = matches!(self.goal, Goal::Put(..));
         let max_rounds = if is_put { MAX_WALK_ROUNDS } else { MAX_ROUNDS };
         self.rounds += 1;
         if self.pool_bytes > POOL_BYTES || self.rounds > max_rounds {
-            return self.end(Outcome::Failed);
+            self.end(Outcome::Failed);
+            return;
         }
         let (request, awaiting) = match &self.source {
             _ if !ids.is_empty() => {
-                if let Some(slot) =
-                    ids.iter().filter(|_| is_put).find_map(|id| cx.shared.slot_of(id))
-                {
-                    return self.end(Outcome::OtherSlot(slot));
+                if is_put && let Some(slot) = ids.iter().find_map(|id| cx.shared.slot_of(id)) {
+                    self.end(Outcome::OtherSlot(slot));
+                    return;
                 }
                 if !cx.conn.may_fetch(self.dag, self.revealed_in, cx.now()) {
-                    return self.end(Outcome::Postponed);
+                    self.end(Outcome::Postponed);
+                    return;
                 }
                 (GraphMessage::EventReq(EventReq { ids: ids.clone() }), Awaiting::Events(ids))
             }
@@ -300,13 +319,18 @@ impl Job {
                 (GraphMessage::HeaderReq(header_request(dag, frontier, view)), Awaiting::Headers)
             }
             &Source::Range { next: Some(cursor) } => {
-                let (dag, limit) = (self.dag.to_string(), MAX_RANGE as u32);
+                let dag = self.dag.to_string();
+                let limit = MAX_RANGE as u32;
                 let request = RangeReq { dag, cursor, backward: false, limit };
                 (GraphMessage::RangeReq(request), Awaiting::Range)
             }
-            _ => return self.end(Outcome::Done),
+            _ => {
+                self.end(Outcome::Done);
+                return;
+            }
         };
-        (self.awaiting, self.asked_ms) = (Some(awaiting), cx.now_ms());
+        self.awaiting = Some(awaiting);
+        self.asked_ms = cx.now_ms();
         cx.send(request);
     }
 }

@@ -13,8 +13,12 @@ use crate::event_graph::{Fault, Route};
 impl Job {
     /// Takes from the pool the events whose ancestry is complete, to be judged or stored.
     pub(super) fn store_ready(&mut self, cx: &mut Context<'_>) {
-        let Some(dag) = cx.shared.graph.dag(self.dag) else { return self.end(Outcome::Failed) };
-        let (mut ready, mut layers) = (Vec::new(), HashMap::new());
+        let Some(dag) = cx.shared.graph.dag(self.dag) else {
+            self.end(Outcome::Failed);
+            return;
+        };
+        let mut ready = Vec::new();
+        let mut layers = HashMap::new();
         for (key, candidate) in std::mem::take(&mut self.pool) {
             match dag.check(candidate.header(), |id| layers.get(id).copied()) {
                 Ok(()) => {
@@ -22,10 +26,13 @@ impl Job {
                     self.pool_bytes -= Candidate::size(&candidate.put);
                     ready.push(candidate);
                 }
-                Err(Unfit::Orphan) => _ = self.pool.insert(key, candidate),
+                Err(Unfit::Orphan) => {
+                    self.pool.insert(key, candidate);
+                }
                 Err(Unfit::Malformed(fault)) => {
                     cx.strike(fault);
-                    return self.end(Outcome::Malformed);
+                    self.end(Outcome::Malformed);
+                    return;
                 }
             }
         }
@@ -33,10 +40,12 @@ impl Job {
         if matches!(self.goal, Goal::Put(..)) && !self.pool.is_empty() {
             // Every ancestor is here, so one of them claims a layer no lower than its child's.
             cx.strike(Fault::Layer);
-            return self.end(Outcome::Malformed);
+            self.end(Outcome::Malformed);
+            return;
         }
         if cx.shared.admission.is_none() || ready.is_empty() {
-            return self.commit(cx, ready.into_iter().map(|candidate| (candidate, true)));
+            self.commit(cx, ready.into_iter().map(|candidate| (candidate, true)));
+            return;
         }
         let route = |id| if self.is_the_put(id) { Route::Put } else { Route::Fetch };
         let items = ready.iter().map(|candidate| (candidate.put.clone(), route(&candidate.id)));
@@ -49,7 +58,8 @@ impl Job {
         cx: &mut Context<'_>,
         judged: impl Iterator<Item = (Candidate, bool)>,
     ) {
-        let (before, open) = (cx.shared.graph.journal.last_seq(), cx.shared.open);
+        let before = cx.shared.graph.journal.last_seq();
+        let open = cx.shared.open;
         let is_limited = cx.shared.admission.is_some();
         for (candidate, admitted) in judged {
             let is_fill = !candidate.is_header_only()
@@ -68,7 +78,8 @@ impl Job {
                 self.end(Outcome::Failed);
                 break;
             } else if is_fill && cx.shared.graph.holds(open, &candidate.id) {
-                // Until our peers have it too, only we build on what descends from it.
+                // Relay the content. Until peers have it too, only we can build on its descendants,
+                // which would mark our events.
                 cx.shared.news.push_back(News::New(open, candidate));
             }
         }

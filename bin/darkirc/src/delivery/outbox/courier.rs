@@ -127,7 +127,8 @@ impl Courier {
         graph: &mut dyn Graph,
         oldest: &Record,
     ) -> Result<u64, StoreError> {
-        let (conversation, engine) = (&oldest.conversation, graph.engine());
+        let conversation = &oldest.conversation;
+        let engine = graph.engine();
         let newest = ledger.lanes.get(conversation).and_then(|lane| lane.newest_saved());
         let newest = newest.and_then(|msgid| ledger.unsent.get(&msgid)).map(|it| &it.stage);
         let (Stage::Outside(words, link, _), Some(Stage::Outside(.., newest))) =
@@ -140,9 +141,10 @@ impl Courier {
             && !engine.can_hand_over(*link)
             && !engine.holds(&link.id)
         {
-            // What it builds on is gone, through no fault of its own.
+            // A parent is gone. No peer refused it, so making it anew costs no attempt.
             let renewal = ledger.renewal(oldest, words, oldest.attempts, now.wall_ms)?;
-            return ledger.end(graph, oldest, renewal.into(), None).map(|()| now.mono_ms);
+            ledger.end(graph, oldest, renewal.into(), None)?;
+            return Ok(now.mono_ms);
         }
         let peers = if engine.is_synced() { engine.neighbours() } else { Vec::new() };
         let mut trip = self.take_trip(conversation, *link, peers.is_empty(), now.mono_ms);
@@ -170,7 +172,8 @@ impl Courier {
                     return Ok(until_ms);
                 }
                 Step::GiveUp(trigger) => {
-                    return self.give_up(ledger, graph, oldest, trigger).map(|()| now.mono_ms);
+                    self.give_up(ledger, graph, oldest, trigger)?;
+                    return Ok(now.mono_ms);
                 }
                 step => self.take(graph, step, conversation, &mut trip, newest, &peers),
             }
@@ -193,12 +196,14 @@ impl Courier {
         });
         let journey = &mut trip.journey;
         if is_offline || trip.reason == Reason::NoPeers {
-            // The next peers are strangers to it, so it starts again from the most private way.
+            // What was tried says nothing of the next peers, so start again with the most private way.
             let has_left = journey.has_left;
             *journey =
                 Journey { since_ms: now_ms, has_left, was_offline: true, ..Journey::default() };
         } else if trip.oldest != oldest {
-            (journey.since_ms, journey.rounds, journey.spares) = (now_ms, 0, 0);
+            journey.since_ms = now_ms;
+            journey.rounds = 0;
+            journey.spares = 0;
             journey.refusals.clear();
         }
         Trip { oldest, ..trip }
@@ -214,22 +219,24 @@ impl Courier {
         newest: &Outgoing,
         peers: &[Neighbour],
     ) {
-        let (journey, now_ms) = (&mut trip.journey, graph.engine().now().mono_ms);
-        trip.newest = trip.newest.filter(|_| matches!(step, Step::ToNewcomers(_)));
+        let journey = &mut trip.journey;
+        let now_ms = graph.engine().now().mono_ms;
+        if !matches!(step, Step::ToNewcomers(_)) {
+            trip.newest = None;
+        }
         journey.leg = match step {
             Step::ToSpare(spare) => {
                 let echo_ms = policy::spare_echo_ms(&spare);
                 journey.echo_ms = self.rng.gen_range(echo_ms..2 * echo_ms);
                 journey.spares += 1;
-                let (id, conversation, echo_ms) = (spare.id, conversation.clone(), journey.echo_ms);
                 self.spare = Some(SpareUse {
-                    id,
-                    conversation,
+                    id: spare.id,
+                    conversation: conversation.clone(),
                     used_ms: now_ms,
-                    echo_ms,
+                    echo_ms: journey.echo_ms,
                     has_failed: false,
                 });
-                Leg::Spare(id)
+                Leg::Spare(spare.id)
             }
             Step::ToOnePeer(choices) => {
                 let Some((first, witnesses)) = self.choose_route(&choices, peers, now_ms) else {
@@ -272,13 +279,18 @@ impl Courier {
     fn send_followers(&mut self, engine: &mut Engine, trip: &mut Trip, newest: Link) {
         // A conversation that keeps talking must not keep the spare from one that waits.
         let must_yield = matches!(trip.journey.leg, Leg::Spare(_)) && self.is_spare_awaited();
-        if (must_yield && trip.newest.is_some()) || trip.newest.replace(newest) == Some(newest) {
+        if (must_yield && trip.newest.is_some()) || trip.newest == Some(newest) {
             return;
         }
+        trip.newest = Some(newest);
         match &trip.journey.leg {
             Leg::Home => {}
             Leg::Peer(peer, cover) => engine.hand_over(newest, *peer, Some(cover)),
-            Leg::Everyone(peers) => peers.iter().for_each(|&to| engine.hand_over(newest, to, None)),
+            Leg::Everyone(peers) => {
+                for &to in peers {
+                    engine.hand_over(newest, to, None);
+                }
+            }
             Leg::Spare(id) => {
                 engine.hand_over(newest, *id, None);
                 if let Some(spare) = &mut self.spare {

@@ -46,15 +46,18 @@ pub(super) struct Assessor {
 }
 
 impl Assessor {
-    /// Takes the engine's evidence. This writes nothing, so a failing disk lets none pile up.
+    /// Takes the engine's evidence. This writes nothing, so the engine's queue is emptied even while
+    /// the disk fails.
     pub fn collect(&mut self, engine: &mut Engine, ledger: &Ledger, courier: &mut Courier) {
         for Evidence { id, finding, .. } in engine.take_evidence() {
             let Some(&Key { msgid, generation }) = ledger.watched.get(&id) else { continue };
             match finding {
                 Finding::Refused(peer, reason) => {
-                    let record =
-                        ledger.unsent.get(&msgid).filter(|it| it.key.generation == generation);
-                    record.inspect(|record| courier.on_refusal(record, peer, reason));
+                    if let Some(record) = ledger.unsent.get(&msgid)
+                        && record.key.generation == generation
+                    {
+                        courier.on_refusal(record, peer, reason);
+                    }
                 }
                 Finding::Lacked { peer, had_claimed } => {
                     self.lacks.0.entry(id).or_default().entry(peer).or_insert(had_claimed);
@@ -62,8 +65,9 @@ impl Assessor {
                 }
                 gain => {
                     let gains = self.gains.entry((msgid, generation)).or_default();
-                    gains.holders =
-                        if let Finding::Held(count) = gain { count } else { gains.holders };
+                    if let Finding::Held(count) = gain {
+                        gains.holders = count;
+                    }
                     gains.has_returned |= gain == Finding::Returned;
                     gains.is_confirmed |= gain == Finding::Confirmed;
                 }
@@ -77,11 +81,13 @@ impl Assessor {
             let wall_ms = graph.engine().now().wall_ms;
             let batch: Vec<_> =
                 self.gains.iter().take(BATCH).map(|(&key, &it)| (key, it)).collect();
-            let (mut changed, mut late) = (Vec::new(), Vec::new());
+            let mut changed = Vec::new();
+            let mut late = Vec::new();
             for &((msgid, generation), gains) in &batch {
                 let Some(record) = ledger.get(Key { msgid, generation })? else { continue };
                 match with_gains(&record, gains, wall_ms) {
-                    Some(next) => changed.extend(Some(next).filter(|next| *next != record)),
+                    Some(next) if next == record => {}
+                    Some(next) => changed.push(next),
                     None => late.push((record.key, gains)),
                 }
             }
@@ -91,7 +97,9 @@ impl Assessor {
             for (key, gains) in late {
                 deliver_late(ledger, graph, key, gains)?;
             }
-            batch.iter().for_each(|(key, _)| _ = self.gains.remove(key));
+            for (key, _) in &batch {
+                self.gains.remove(key);
+            }
         }
         Ok(())
     }
@@ -147,8 +155,8 @@ impl Assessor {
     }
 
     /// The message's record, if it is unconfirmed and one of the `dialled` peers lacks it. A peer
-    /// that claimed to hold it and has dropped it is heeded only while attempts are left, so it can
-    /// neither make us repeat the message every hour nor use up a stranger's turn.
+    /// that claimed to hold it and has dropped it is heeded only while attempts are left, or it could
+    /// make us repeat the message every hour.
     fn record_to_recreate(
         &self,
         ledger: &Ledger,
@@ -157,21 +165,17 @@ impl Assessor {
         dialled: &[PeerId],
         settings: &Settings,
     ) -> Result<Option<Record>, StoreError> {
-        let message = ledger.unconfirmed.get(&msgid);
-        let message = message.filter(|message| message.link.slot < engine.open_slot());
-        let Some((message, lacking)) =
-            message.and_then(|it| Some((it, self.lacks.0.get(&it.link.id)?)))
-        else {
-            return Ok(None);
-        };
-        if !lacking.keys().any(|peer| dialled.contains(peer)) {
+        let Some(message) = ledger.unconfirmed.get(&msgid) else { return Ok(None) };
+        let Some(lacking) = self.lacks.0.get(&message.link.id) else { return Ok(None) };
+        let is_closed = message.link.slot < engine.open_slot();
+        if !is_closed || !lacking.keys().any(|peer| dialled.contains(peer)) {
             return Ok(None);
         }
         let generations = ledger.tracker.generations(msgid)?;
         let Some(record) = generations.iter().find(|it| it.key == message.key) else {
             return Ok(None);
         };
-        // A generation that a peer held would have come to us.
+        // Only generations in our graph count: repair would have brought any other that a peer held.
         let returned =
             || generations.iter().filter_map(Record::link).filter(|it| engine.holds(&it.id));
         let lacks_all = |peer: PeerId| {

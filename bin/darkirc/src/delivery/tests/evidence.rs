@@ -92,7 +92,9 @@ fn an_unsynced_node_queues_and_then_sends_in_order() {
     let net = Harness::default();
     let node = NodeOptions { settings: Some(Default::default()), ..Default::default() };
     let (author, reader) = (Author::with(&net, Options { node, ..Default::default() }), net.node());
-    ["one", "two", "three"].into_iter().for_each(|text| _ = author.say(text));
+    for text in ["one", "two", "three"] {
+        author.say(text);
+    }
     assert_eq!(author.states(), [Queued; 3]);
     author.node.connect(&reader);
     wait_until("delivery", || author.states() == [Delivered; 3]);

@@ -144,7 +144,9 @@ fn late_evidence_for_a_withdrawn_event_counts_for_its_ancestors() {
 fn a_message_whose_key_is_gone_fails_instead_of_being_recreated() {
     let net = Harness::default();
     let (author, reader) = (Author::new(&net), net.node());
-    ["secret", "another"].into_iter().for_each(|text| _ = author.publish(text));
+    for text in ["secret", "another"] {
+        author.publish(text);
+    }
     author.composer.key_is_gone.store(true, Ordering::SeqCst);
     net.rotate();
     author.node.connect(&reader);
@@ -163,7 +165,9 @@ fn a_message_whose_key_is_gone_fails_instead_of_being_recreated() {
 fn a_cancelled_message_never_leaves_even_after_a_restart() {
     let net = Harness::default();
     let (author, reader) = (Author::new(&net), net.node());
-    ["before", "regretted", "after"].into_iter().for_each(|text| _ = author.publish(text));
+    for text in ["before", "regretted", "after"] {
+        author.publish(text);
+    }
     assert!(
         author
             .ask(&format!("CANCEL {}", author.records()[1].msgid))
