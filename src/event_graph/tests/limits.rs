@@ -207,3 +207,22 @@ fn more_than_1024_tips_are_neither_sent_nor_read() {
     assert_eq!(rig.tips_for(PEER, rig.engine.open_slot()).unwrap().len(), 1024);
     assert!(decode::<Tips>(&encode(&tips(&events.iter().collect::<Vec<_>>()))).is_err());
 }
+
+#[test]
+fn content_that_replaces_a_waiting_header_counts_against_the_limit() {
+    let mut rig = Rig::new(synced());
+    let absent = rig.genesis().child(START_MS, "never supplied");
+    let orphans: Vec<_> = (0..10).map(|n| absent.child(START_MS + n, vec![1; 1 << 20])).collect();
+    rig.engine.connect(PEER, modern());
+    rig.answer_tips(PEER, &[&orphans[0]]);
+    // Listed often enough to be asked for three times.
+    let headers = orphans.iter().map(|event| event.header).cycle().take(3 * MAX_IDS).collect();
+    rig.engine.receive(PEER, GraphMessage::HeaderRep(HeaderRep { headers }));
+    let emptied: Vec<_> =
+        orphans.iter().map(|event| Event { header: event.header, content: Vec::new() }).collect();
+    for reply in [emptied, orphans] {
+        assert!(rig.asked_for(PEER).is_some());
+        rig.supply(PEER, &reply);
+    }
+    assert!(rig.asked_for(PEER).is_none(), "10 MiB wait for a parent, and the fetch goes on");
+}

@@ -244,9 +244,10 @@ impl Job {
         if let Source::Walk { seen } = &mut self.source {
             self.wanted.extend(candidate.header().links().filter(|&parent| seen.insert(parent)));
         }
-        let size = Candidate::size(&candidate.put);
-        if self.pool.insert((candidate.header().layer, candidate.id), candidate).is_none() {
-            self.pool_bytes += size;
+        self.pool_bytes += Candidate::size(&candidate.put);
+        // A peer can send an event twice in different sizes: as a header, and then whole.
+        if let Some(old) = self.pool.insert((candidate.header().layer, candidate.id), candidate) {
+            self.pool_bytes -= Candidate::size(&old.put);
         }
         self.pool_changed = true;
     }
