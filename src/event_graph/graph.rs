@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use log::warn;
+use log::{trace, warn};
 
 use super::dag::{Dag, Index, Unfit};
 use super::journal::{Entry, Journal, Origin};
@@ -186,6 +186,8 @@ impl Graph {
         let dag = self.dags.get_mut(&dag).ok_or(InsertError::Unfit)?;
         dag.check(&put.event.header, |_| None).map_err(|_: Unfit| InsertError::Unfit)?;
         let seq = self.journal.append(dag.id, origin, put)?;
+        // The same line for every event, and with no peer, so that it does not show which are ours.
+        trace!("Stored event {id:?} in DAG {}, layer {}", dag.id, put.event.header.layer);
         Ok(dag.insert(id, &put.event, put.payload_bytes(), seq, *origin != Origin::Foreign))
     }
 

@@ -9,7 +9,8 @@ use log::warn;
 use parking_lot::Mutex;
 
 use super::proto::{
-    EventPut, EventPutStatus, EventRep, GraphMessage, LIMIT_FEATURE, STATUS_FEATURE, StaticPut,
+    EventPut, EventPutStatus, EventRep, GraphMessage, HeaderRep, HeaderReq, LIMIT_FEATURE,
+    RangeRep, RangeReq, STATUS_FEATURE, StaticPut,
 };
 use super::{Engine, EventGraph, Header, PeerId, PeerProfile};
 use crate::codec::Reader;
@@ -29,7 +30,21 @@ impl From<&ChannelPtr> for PeerId {
     }
 }
 
+/// Logs a frame's command, unless handing over an event can cause it. The order of those frames
+/// would show in the log which events are our own.
+fn trace_frame(channel: &Channel, message: &GraphMessage, direction: &str) {
+    let command = match message {
+        GraphMessage::HeaderReq(_) => HeaderReq::NAME,
+        GraphMessage::HeaderRep(_) => HeaderRep::NAME,
+        GraphMessage::RangeReq(_) => RangeReq::NAME,
+        GraphMessage::RangeRep(_) => RangeRep::NAME,
+        _ => return,
+    };
+    channel.trace_frame(command, direction);
+}
+
 pub(super) fn send(channel: &Channel, message: &GraphMessage) {
+    trace_frame(channel, message, "sent to");
     match message {
         GraphMessage::EventPut(message) => channel.send(&**message),
         GraphMessage::StaticPut(message) => channel.send(&**message),
@@ -73,7 +88,9 @@ impl ProtocolEventGraph {
         let graph = self.graph.clone();
         channel.add_dispatch(move |channel, payload| match payload {
             Payload::Whole(message) => {
-                graph.with_engine(|engine| engine.receive(channel.into(), wrap(message)))
+                let message = wrap(message);
+                trace_frame(channel, &message, "received from");
+                graph.with_engine(|engine| engine.receive(channel.into(), message));
             }
             Payload::Undecodable(error) => channel.strike(&format!("{}: {error}", M::NAME)),
             Payload::Oversized { prefix } => {

@@ -210,6 +210,15 @@ impl Channel {
         self.send_frame(Frame::new(message));
     }
 
+    /// Logs that a frame was `"sent to"` or `"received from"` the peer. Each protocol chooses which of
+    /// its commands are safe to log. Visits and spare connections are left out: the traffic on a
+    /// spare shows when this node wrote something.
+    pub(crate) fn trace_frame(&self, command: &str, direction: &str) {
+        if !self.session.is_visit() {
+            log::trace!("{command} {direction} peer {}", self.id);
+        }
+    }
+
     /// Queues `frame`. A peer that is 16 MiB behind is disconnected instead.
     pub fn send_frame(&self, frame: Frame) {
         if self.is_stopped() {

@@ -16,7 +16,7 @@ use super::frame::FrameReader;
 use super::metering::Meter;
 use super::transport::BoxStream;
 use super::wire::Ping;
-use super::{ChannelPtr, Metering, NetError, Timeouts, timeout};
+use super::{ChannelPtr, Message, Metering, NetError, Timeouts, timeout};
 
 /// Frames are joined into writes of about this size.
 const BATCH_BYTES: usize = 64 << 10;
@@ -194,6 +194,7 @@ async fn heartbeat(
         let patience = loop {
             let patience = if suspect { short_patience } else { timeouts.reply };
             liveness.heard.store(false, Ordering::Relaxed);
+            channel.trace_frame(Ping::NAME, "sent to");
             channel.send(&Ping { nonce: rand::random() });
             suspect = timeout(patience, woke.listen()).await.is_some();
             if !suspect {

@@ -21,7 +21,7 @@ const MAX_URL_BYTES: usize = 119;
 pub fn attach(state: &Arc<State>, channel: &ChannelPtr) {
     answer_pings(channel);
     let shared = state.clone();
-    on(channel, move |channel, request| channel.send(&answer(&shared, channel, &request)));
+    on(channel, move |channel, request| send(channel, &answer(&shared, channel, &request)));
     let shared = state.clone();
     on(channel, move |channel, Addr { addrs }| {
         learn(&shared, source(channel), addrs);
@@ -35,7 +35,7 @@ pub fn attach(state: &Arc<State>, channel: &ChannelPtr) {
     let ours = state.advertised(channel.info().anonymous);
     if !channel.info().inbound && !ours.is_empty() {
         let now = state.unix_secs();
-        channel.send(&Addr { addrs: ours.into_iter().map(|url| (url, now)).collect() });
+        send(channel, &Addr { addrs: ours.into_iter().map(|url| (url, now)).collect() });
     }
     ask(state, channel);
 }
@@ -44,14 +44,14 @@ pub fn attach(state: &Arc<State>, channel: &ChannelPtr) {
 /// neither gives addresses nor takes any: dialling one later would tie the spare to this node.
 pub fn attach_to_spare(channel: &ChannelPtr) {
     answer_pings(channel);
-    on(channel, |channel, _: GetAddr| channel.send(&Addr { addrs: Vec::new() }));
+    on(channel, |channel, _: GetAddr| send(channel, &Addr { addrs: Vec::new() }));
     on(channel, |_, _: Addr| ());
     let schemes = vec![channel.address().scheme().to_string()];
-    channel.send(&GetAddr { max: SPARE_ASKS_FOR, schemes });
+    send(channel, &GetAddr { max: SPARE_ASKS_FOR, schemes });
 }
 
 fn answer_pings(channel: &Channel) {
-    on(channel, |channel, Ping { nonce }| channel.send(&Pong { nonce }));
+    on(channel, |channel, Ping { nonce }| send(channel, &Pong { nonce }));
     // Any frame is a sign of life, so a pong needs only to be well formed.
     on(channel, |_, _: Pong| ());
 }
@@ -64,12 +64,20 @@ pub fn ask(state: &State, channel: &Channel) {
     schemes.sort();
     schemes.dedup();
     let schemes = schemes.iter().map(ToString::to_string).collect();
-    channel.send(&GetAddr { max: settings.getaddrs_max.min(MAX_ASKED), schemes });
+    send(channel, &GetAddr { max: settings.getaddrs_max.min(MAX_ASKED), schemes });
+}
+
+fn send<M: Message>(channel: &Channel, message: &M) {
+    channel.trace_frame(M::NAME, "sent to");
+    channel.send(message);
 }
 
 fn on<M: Message>(channel: &Channel, handler: impl Fn(&ChannelPtr, M) + Send + Sync + 'static) {
     channel.add_dispatch(move |channel, payload| match payload {
-        Payload::Whole(message) => handler(channel, message),
+        Payload::Whole(message) => {
+            channel.trace_frame(M::NAME, "received from");
+            handler(channel, message);
+        }
         Payload::Undecodable(error) => channel.strike(&format!("malformed {}: {error}", M::NAME)),
         Payload::Oversized { .. } => channel.strike(&format!("oversized {}", M::NAME)),
     });

@@ -219,7 +219,8 @@ impl State {
         self.changed.notify(usize::MAX);
         connection.close().await;
         self.open_inbound.fetch_sub(channel.info().inbound.into(), Ordering::SeqCst);
-        self.open.fetch_sub(1, Ordering::SeqCst);
+        let were_open = self.open.fetch_sub(1, Ordering::SeqCst);
+        debug_assert!(were_open > 0, "a connection closed that was never counted");
         self.changed.notify(usize::MAX);
     }
 

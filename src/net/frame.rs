@@ -157,6 +157,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     /// Reads once, with room to move towards `wanted` unread bytes.
     async fn fill(&mut self, wanted: usize) -> Result<(), NetError> {
+        debug_assert!(self.start <= self.end && self.end <= self.buffer.len());
         let was_full = self.end == self.buffer.len();
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);

@@ -113,6 +113,7 @@ impl Rln {
         if slot >= self.members().limit() {
             return Err(ReserveError::Exhausted { until_ms: (epoch + 1).saturating_mul(EPOCH_MS) });
         }
+        debug_assert!(used.next.get(&epoch).is_none_or(|&next| next <= slot), "a slot is reused");
         used.next.insert(epoch, slot + 1);
         if used.next.len() > MAX_EPOCHS {
             used.floor = used.next.pop_first().map_or(used.floor, |(oldest, _)| oldest + 1);

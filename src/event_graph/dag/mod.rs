@@ -218,6 +218,7 @@ impl Dag {
         let header_only = event.is_header_only();
         let carrier = event.content == CARRIER_CONTENT;
         if let Some((index, _, node)) = self.nodes.get_full_mut(&id) {
+            debug_assert!(node.header_only, "an event was inserted twice");
             self.filled_seqs.push(node.seq);
             node.seq = seq;
             node.header_only = header_only;
@@ -248,6 +249,11 @@ impl Dag {
                 self.tips.remove(&(Reverse(parent.layer), id));
             }
         }
+        debug_assert_eq!(
+            node.parents().count(),
+            event.header.links().count(),
+            "a parent is missing"
+        );
         self.tips.insert((Reverse(node.layer), id));
         self.header_only_count += usize::from(header_only);
         self.nodes.insert(id, node);
@@ -274,6 +280,7 @@ impl Dag {
 
     /// Removes the nodes from [`Dag::with_descendants`]. This invalidates every [`Index`].
     pub fn remove(&mut self, family: &[Index]) {
+        debug_assert!(family.is_sorted());
         for (index, (id, mut node)) in (0..).zip(std::mem::take(&mut self.nodes)) {
             if family.binary_search(&index).is_ok() {
                 self.bytes -= HEADER_BYTES + node.bytes as usize;

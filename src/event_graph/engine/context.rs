@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use log::debug;
+use log::{debug, trace};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -83,6 +83,7 @@ impl Shared {
     /// Opens the slot that the clock shows.
     pub fn rotate(&mut self) {
         self.open = Slot::at(self.now.wall_ms);
+        trace!("Slot {} is now open", self.open.start_ms());
         self.graph.open_slots(self.open);
         self.batches.retain(|&dag, _| self.graph.dag(dag).is_some());
         self.own.forget_before(self.oldest_slot());
@@ -174,6 +175,8 @@ impl Context<'_> {
     }
 
     pub fn send(&mut self, message: GraphMessage) {
+        let is_status = matches!(message, GraphMessage::EventPutStatus(_));
+        debug_assert!(!is_status || self.conn.dialect.has_statuses, "0.5.1 bans for a status");
         self.shared.actions.push(Action::Send(self.conn.id, message));
     }
 

@@ -105,6 +105,7 @@ impl Inbox {
                 return;
             }
             self.bytes -= Candidate::size(&incoming.put);
+            debug_assert_eq!(self.waiting.is_empty(), self.bytes == 0);
         }
     }
 

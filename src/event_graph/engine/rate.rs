@@ -59,5 +59,6 @@ impl Window {
         while let Some((_, size)) = self.groups.pop_front_if(|(expiry, _)| *expiry <= now_ms) {
             self.total -= size;
         }
+        debug_assert!(!self.groups.is_empty() || self.total == 0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use log::info;
+use log::{info, trace};
 use rand::Rng;
 
 use super::Signal;
@@ -90,6 +90,7 @@ impl Repair {
     pub fn start_full_sync(&mut self, cx: &mut Context<'_>) {
         let open = cx.shared.open;
         let count = cx.shared.sync_slots();
+        trace!("Full sync with peer #{}: asking for tips", cx.conn.id.0);
         let slots = (0..count).rev().map(|age| DagId::from(open.back(age)));
         self.full_sync_left = slots.chain([DagId::Static]).collect();
         self.full_sync = FullSync::Asking;
@@ -124,10 +125,12 @@ impl Repair {
         let is_asking =
             !self.full_sync_left.is_empty() || self.asked.iter().any(|it| it.for_full_sync);
         if self.full_sync == FullSync::Asking && !is_asking {
+            trace!("Full sync with peer #{}: {} DAGs to pull", cx.conn.id.0, self.pulls.len());
             self.full_sync = FullSync::Pulling;
             return true;
         }
         if self.full_sync == FullSync::Pulling && self.pulls.is_empty() && !has_job {
+            trace!("Full sync with peer #{}: done", cx.conn.id.0);
             self.full_sync = FullSync::Done;
             finish_first_sync(cx);
         }
@@ -203,6 +206,7 @@ impl Repair {
             cx.conn.wake_at(now.mono_ms + POLL_MS + cx.conn.round_trip_ms);
             return None;
         }
+        trace!("Pulling DAG {dag} from peer #{}", cx.conn.id.0);
         Some(Job::for_tips(cx, self.pulls.remove(&dag)?))
     }
 
@@ -301,6 +305,7 @@ impl Repair {
     }
 
     fn fail_full_sync(&mut self, cx: &Context<'_>) {
+        trace!("Full sync with peer #{}: failed, to be tried again", cx.conn.id.0);
         self.full_sync = FullSync::Failed;
         self.next_round_ms = cx.now_ms() + RETRY_MS;
     }

@@ -137,6 +137,7 @@ impl Hosts {
                 retry_at: None,
             },
         );
+        debug_assert!(self.count(colour) <= MAX_PER_COLOUR);
         true
     }
 

@@ -330,6 +330,7 @@ impl Job {
                 return;
             }
         };
+        debug_assert!(self.awaiting.is_none(), "replies carry no id, so only one can be awaited");
         self.awaiting = Some(awaiting);
         self.asked_ms = cx.now_ms();
         cx.send(request);

@@ -36,6 +36,10 @@ impl Job {
                 }
             }
         }
+        debug_assert_eq!(
+            self.pool_bytes,
+            self.pool.values().map(|waiting| Candidate::size(&waiting.put)).sum::<usize>()
+        );
         self.pool_changed = false;
         if matches!(self.goal, Goal::Put(..)) && !self.pool.is_empty() {
             // Every ancestor is here, so one of them claims a layer no lower than its child's.
