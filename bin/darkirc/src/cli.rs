@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 /// Anonymous peer-to-peer chat, for any IRC client.
 ///
@@ -30,7 +30,9 @@ pub struct Cli {
 
 /// The whole command line. Programs can build a [`Cli`] field by field, so that cannot grow.
 #[derive(Clone, Default, Parser)]
-#[command(name = "darkirc", version, about = None::<&str>, long_about = None::<&str>)]
+#[command(name = "darkirc", version)]
+#[command(about = Cli::command().get_about().cloned().unwrap_or_default())]
+#[command(long_about = Cli::command().get_long_about().cloned().unwrap_or_default())]
 #[non_exhaustive]
 pub struct Arguments {
     /// Set, change or remove the passphrase of a stopped node's datastore, and exit

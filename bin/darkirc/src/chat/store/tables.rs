@@ -4,7 +4,7 @@ use bincode::{Decode, Encode};
 use darkirc_core::codec::record;
 use darkirc_core::kvdb::{StoreError, StorePtr, Transaction, Urgency};
 
-use super::index::Index;
+use super::index::{Index, IndexState};
 use super::log::{Log, Subject};
 use super::rows::{Place, Row, Rows};
 use super::table::{Table, damaged};
@@ -25,7 +25,7 @@ const LOG_BYTES: u64 = 300;
 /// What is stored about the history as a whole.
 #[derive(Clone, Default, Encode, Decode)]
 pub(in crate::chat) struct Summary {
-    salt: [u8; 32],
+    index: IndexState,
     next_number: u64,
     next_order: u64,
     pub bytes: u64,
@@ -55,15 +55,14 @@ fn ids(row: &Row) -> impl Iterator<Item = Vec<u8>> {
 impl Tables {
     pub fn open(store: &StorePtr) -> Result<Self, StoreError> {
         let mut summaries = Table::<Summary>::new(store, SUMMARY_TREE, 1);
-        let new = || Summary { salt: rand::random(), ..Summary::default() };
-        let summary = summaries.get(SUMMARY_KEY)?.cloned().unwrap_or_else(new);
+        let summary = summaries.get(SUMMARY_KEY)?.cloned().unwrap_or_default();
         Ok(Self {
             store: store.clone(),
             numbers: Table::new(store, NUMBER_TREE, CACHED_LOGS),
             logs: Table::new(store, LOG_TREE, CACHED_LOGS),
             public: Rows::new(store, PUBLIC_TREE),
             private: Rows::new(store, PRIVATE_TREE),
-            index: Index::new(store, summary.salt),
+            index: Index::open(store, summary.index)?,
             erasures: Vec::new(),
             summaries,
             summary,
@@ -130,7 +129,6 @@ impl Tables {
                 found.push(position);
             }
         }
-        found.sort_unstable();
         Ok(found)
     }
 
@@ -139,7 +137,7 @@ impl Tables {
         let position = self.edit_log(number)?.end;
         row.order = self.summary.next_order;
         for id in ids(row) {
-            self.index.add(&id, (number, position))?;
+            self.add_id(&id, (number, position))?;
         }
         self.rows(number)?.push((number, position), row.clone())?;
         let log = self.edit_log(number)?;
@@ -152,7 +150,7 @@ impl Tables {
     /// Gives a message of ours the id of its first event.
     pub fn name(&mut self, place: Place, id: [u8; 32]) -> Result<(), StoreError> {
         if self.row(place)?.id.is_none() {
-            self.index.add(&id, place)?;
+            self.add_id(&id, place)?;
             self.edit_row(place)?.id = Some(id);
         }
         Ok(())
@@ -170,11 +168,8 @@ impl Tables {
         let log = self.edit_log(number)?;
         let urgency = if log.is_private() { Urgency::Now } else { Urgency::Daily };
         let place = (number, log.first);
-        let row = self.row(place)?.clone();
-        for id in ids(&row) {
-            self.index.remove(&id, place)?;
-        }
-        self.rows(number)?.take(place)?;
+        let tree = self.rows(number)?.0.tree;
+        let row = self.rows(number)?.take(place)?.ok_or_else(|| damaged(tree))?;
         let log = self.edit_log(number)?;
         (log.first, log.dropped_ms) = (log.first.saturating_add(1), row.time_ms);
         debug_assert!(!log.is_private() || log.first <= log.read, "an unread message was dropped");
@@ -184,18 +179,19 @@ impl Tables {
     /// How many records wait to be saved.
     pub fn changed_count(&self) -> usize {
         let rows = [&self.public, &self.private].map(|rows| rows.0.changed_count());
-        rows.iter().chain(&[self.logs.changed_count(), self.index.buckets.changed_count()]).sum()
+        rows.iter().chain(&[self.logs.changed_count(), self.index.changed_count()]).sum()
     }
 
     /// Commits `transaction` together with every change.
     pub fn save(&mut self, mut transaction: Transaction) -> Result<(), StoreError> {
+        self.summary.index = self.index.state;
         *self.summaries.edit(SUMMARY_KEY)? = Some(self.summary.clone());
         transaction = self.summaries.add_changes(transaction);
         transaction = self.numbers.add_changes(transaction);
         transaction = self.logs.add_changes(transaction);
         transaction = self.public.0.add_changes(transaction);
         transaction = self.private.0.add_changes(transaction);
-        transaction = self.index.buckets.add_changes(transaction);
+        transaction = self.index.add_changes(transaction);
         for &(tree, urgency) in &self.erasures {
             transaction = transaction.erasing(tree, urgency);
         }
@@ -205,9 +201,15 @@ impl Tables {
         self.logs.mark_saved();
         self.public.0.mark_saved();
         self.private.0.mark_saved();
-        self.index.buckets.mark_saved();
+        self.index.mark_saved();
         self.erasures.clear();
         Ok(())
+    }
+
+    fn add_id(&mut self, id: &[u8], place: Place) -> Result<(), StoreError> {
+        self.index.add(id, place, |(number, position)| {
+            Ok(self.logs.get(&number.to_be_bytes())?.is_none_or(|log| position < log.first))
+        })
     }
 
     fn rows(&mut self, number: u64) -> Result<&mut Rows, StoreError> {
