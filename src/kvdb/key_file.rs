@@ -206,6 +206,15 @@ impl KeyFile {
         self.replace_with(changed)
     }
 
+    /// Gives a key to each of these trees that has none.
+    pub fn add_trees(&mut self, trees: &[&str]) -> Result<(), StoreError> {
+        let mut changed = self.clone();
+        for &tree in trees {
+            changed.trees.entry(tree.to_owned()).or_insert_with(TreeKeys::new);
+        }
+        self.replace_with(changed)
+    }
+
     pub fn set_keys(&mut self, tree: &str, keys: TreeKeys) -> Result<(), StoreError> {
         let mut changed = self.clone();
         changed.trees.insert(tree.to_owned(), keys);

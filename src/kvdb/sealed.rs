@@ -4,7 +4,7 @@
 //! passed through: those are darkirc 0.5.1's, and the one with the format's version.
 
 use event_listener::EventListener;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::database::Database;
 use super::key_file::{KeyFile, TreeKeys};
@@ -73,17 +73,14 @@ fn split_named(tree: &str, value: &[u8]) -> Result<Entry, StoreError> {
 impl Sealed {
     /// The keys, among which each of these trees has one.
     fn keys_for(&self, trees: &[&str]) -> Result<RwLockReadGuard<'_, KeyFile>, StoreError> {
-        loop {
-            let file = self.keys.read();
-            let Some(&tree) = trees.iter().find(|&&tree| !file.trees.contains_key(tree)) else {
-                return Ok(file);
-            };
-            drop(file);
-            let mut file = self.keys.write();
-            if !file.trees.contains_key(tree) {
-                file.set_keys(tree, TreeKeys::new())?;
-            }
+        let file = self.keys.read();
+        if trees.iter().all(|&tree| file.trees.contains_key(tree)) {
+            return Ok(file);
         }
+        drop(file);
+        let mut file = self.keys.write();
+        file.add_trees(trees)?;
+        Ok(RwLockWriteGuard::downgrade(file))
     }
 
     fn seal_batch(file: &KeyFile, tree: &str, batch: Batch) -> Result<Batch, StoreError> {

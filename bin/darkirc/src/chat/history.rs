@@ -21,6 +21,8 @@ use super::store::{Expiry, MessageStore};
 
 /// Has a key for each device that has connected.
 const DEVICE_TREE: &str = "darkirc_devices_by_name";
+/// Each message is in the journal or in a record already, so saving it here can wait for others.
+const SAVE_DELAY_MS: u64 = 200;
 /// How many messages that its user has had a new device is shown.
 const RECENT_MESSAGES: u64 = 100;
 /// How far back a channel's speakers are looked for, and how many are listed.
@@ -58,9 +60,8 @@ impl State {
         Ok(())
     }
 
-    pub fn save_within(&mut self, ms: u64) {
-        let due_ms = self.messages.time.now.mono_ms.saturating_add(ms);
-        self.save_by_ms = Some(self.save_by_ms.map_or(due_ms, |earlier| earlier.min(due_ms)));
+    pub fn note_changed(&mut self) {
+        self.save_by_ms.get_or_insert(self.messages.time.now.mono_ms.saturating_add(SAVE_DELAY_MS));
     }
 }
 
@@ -245,7 +246,7 @@ impl History {
         };
         if cursor.is_none() {
             state.messages.tables.edit_log(number)?.set_cursor(&device.user, &device.name, start);
-            state.save_within(0);
+            state.note_changed();
             self.touched.notify(1);
         }
         let earlier = ShownEarlier::load(&*self.store, &device.login(), conversation);
@@ -270,7 +271,7 @@ impl History {
             log.set_cursor(&device.user, &device.name, shown.end);
         }
         log.note_read(start, shown.end, messages.time.latest_ms());
-        state.save_within(1);
+        state.note_changed();
         self.touched.notify(1);
         Ok(())
     }
@@ -296,10 +297,13 @@ impl History {
         Ok(())
     }
 
-    /// Saves every change now, so that it survives `kill -9`.
-    pub(crate) fn save(&self) -> Result<(), StoreError> {
+    /// Saves every change now, so that it survives `kill -9`. If that fails, the chat's task says
+    /// so and tries again.
+    pub(crate) fn save(&self) {
         let mut state = self.lock();
-        if state.save_by_ms.is_some() { state.save() } else { Ok(()) }
+        if state.save_by_ms.is_some() {
+            let _ = state.save();
+        }
     }
 
     /// The nicks on other nodes that spoke last in a channel, the latest first.

@@ -188,12 +188,11 @@ pub(crate) fn rescue_expiring(
         let arrivals = journal.arrivals(seq, STEP)?;
         let Some(last) = arrivals.last() else { return Ok(()) };
         seq = last.seq;
-        for arrival in
-            arrivals.into_iter().filter(|it| it.slot < floor && it.origin == Origin::Foreign)
-        {
+        for arrival in arrivals.into_iter().filter(|it| it.slot < floor) {
             if !earlier::is_repeat(&**store, arrival.seq)
                 && let Some(message) = open(keyring, arrival, None)
                 && message.conversation.fingerprint.is_some()
+                && matches!(message.source, Source::Network { .. })
             {
                 messages.add_once(message)?;
             }

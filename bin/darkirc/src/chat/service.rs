@@ -25,10 +25,6 @@ use crate::delivery::{self, Delivery, FullReport, RateLimiter, SubmitError};
 
 /// How far a subscriber may fall behind.
 const SUBSCRIBER_BACKLOG: usize = 4096;
-/// A message from the network is in the journal already, so saving it again can wait for others.
-const SAVE_DELAY_MS: u64 = 200;
-/// One of ours is saved before its echo, so that it keeps its place, but after its event has left.
-const OWN_SAVE_DELAY_MS: u64 = 1;
 /// With this many changed records, nothing more is read until they are saved.
 const MAX_UNSAVED: usize = 1024;
 const RETRY_MS: u64 = 1000;
@@ -136,6 +132,7 @@ impl Chat {
         let (messages, ticket) =
             self.accept(from, &Typed { target, text, is_notice: false, expects_key: false })?;
         self.store.synced(ticket).await.map_err(SubmitError::from)?;
+        self.history.save();
         Ok(messages)
     }
 
@@ -208,7 +205,7 @@ impl Chat {
                 Err(why) => error!("Cannot add a message to the history. It is still sent: {why}"),
             }
         }
-        state.save_within(OWN_SAVE_DELAY_MS);
+        state.note_changed();
         self.publish(&mut state);
         Ok((messages, accepted.ticket))
     }
@@ -299,7 +296,7 @@ impl Chat {
     }
 
     /// Does some work, and returns when there is more, unless that is at once.
-    fn turn(&self) -> Result<Option<u64>, StoreError> {
+    pub(super) fn turn(&self) -> Result<Option<u64>, StoreError> {
         let (network, last_seq) = (self.graph.status(), self.graph.last_seq());
         let state = &mut *self.history.lock();
         state.messages.time.learn(&network);
@@ -333,7 +330,7 @@ impl Chat {
         }
         let is_sweeping = state.expiry.step(&mut state.messages)?;
         if state.messages.tables.changed_count() > 0 {
-            state.save_within(SAVE_DELAY_MS);
+            state.note_changed();
         }
         if state.save_by_ms.is_some_and(|ms| ms <= state.messages.time.now.mono_ms) {
             state.save()?;

@@ -130,6 +130,10 @@ impl Connection<'_> {
         let is_complete = self.shared.follow_keys(hub);
         let Some(client) = hub.clients.get_mut(&self.id) else { return Next::HangUp };
         let awaited = client.take_replies(&self.shared.setup.store.progress(), out);
+        if !out.is_empty() {
+            // An echo or a page shows a message's place, which a crash must not then change.
+            chat.history().save();
+        }
         if client.closing.is_some() && awaited.is_none() {
             return Next::HangUp;
         }

@@ -4,6 +4,7 @@
 
 pub mod support;
 
+mod at_rest;
 mod delivery;
 mod hostile;
 mod irc;

@@ -44,6 +44,21 @@ impl<V: Encode + Decode<()>> Table<V> {
         Ok(self.changed.entry(key.to_vec()).or_insert(value))
     }
 
+    /// The first record's key that is not before `from`.
+    pub fn next_key(&self, from: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut next = from.to_vec();
+        let saved = loop {
+            match self.store.scan(self.tree, &next, 1)?.pop() {
+                Some((key, _)) if matches!(self.changed.get(&key), Some(None)) => {
+                    next = [key, vec![0]].concat()
+                }
+                entry => break entry.map(|(key, _)| key),
+            }
+        };
+        let unsaved = self.changed.range(from.to_vec()..).find(|(_, value)| value.is_some());
+        Ok(saved.into_iter().chain(unsaved.map(|(key, _)| key.clone())).min())
+    }
+
     pub fn changed_count(&self) -> usize {
         self.changed.len()
     }

@@ -90,17 +90,11 @@ impl Tables {
         Ok(())
     }
 
-    /// The first saved log with this number or a higher one.
-    pub fn next_log(&mut self, mut from: u64) -> Result<Option<u64>, StoreError> {
-        while let Some((key, _)) = self.store.scan(LOG_TREE, &from.to_be_bytes(), 1)?.pop() {
-            let number = key.try_into().ok().map(u64::from_be_bytes).filter(|&it| it < u64::MAX);
-            let number = number.ok_or_else(|| damaged(LOG_TREE))?;
-            if self.logs.get(&number.to_be_bytes())?.is_some() {
-                return Ok(Some(number));
-            }
-            from = number.saturating_add(1);
-        }
-        Ok(None)
+    /// The first log with this number or a higher one.
+    pub fn next_log(&mut self, from: u64) -> Result<Option<u64>, StoreError> {
+        let Some(key) = self.logs.next_key(&from.to_be_bytes())? else { return Ok(None) };
+        let number = key.try_into().ok().map(u64::from_be_bytes).filter(|&it| it < u64::MAX);
+        number.map(Some).ok_or_else(|| damaged(LOG_TREE))
     }
 
     pub fn log(&mut self, number: u64) -> Result<&Log, StoreError> {

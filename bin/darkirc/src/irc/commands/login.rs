@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use log::warn;
 
 use super::context::{Context, Slow};
 use super::{channels, info};
@@ -199,9 +198,7 @@ pub(super) fn pong(context: &mut Context<'_>, line: &Line) {
             client.note_received(received, chat);
         }
     }
-    if let Err(why) = chat.history().save() {
-        warn!("Cannot record what an IRC client has been shown: {why}");
-    }
+    chat.history().save();
     // More may have been sent since, and need a `PING` of its own.
     client.wake();
 }

@@ -2,10 +2,13 @@
 
 mod chat;
 mod commands;
+mod devices;
 mod history;
 mod input;
 mod login;
+mod paging;
 mod real_clients;
+mod search;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};

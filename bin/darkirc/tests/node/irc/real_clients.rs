@@ -68,20 +68,38 @@ impl Drop for Terminal {
     }
 }
 
+/// Runs a client, and goes to the window of `#dev`.
+fn attached(command: &str) -> Terminal {
+    let terminal = Terminal::start(command);
+    wait_until("the channel has a window", || {
+        terminal.tmux(&["send-keys", "M-2"]);
+        terminal.screen().contains("#dev")
+    });
+    terminal
+}
+
+fn weechat_for(node: &Node) -> String {
+    let port = node.irc_port.number();
+    let server =
+        format!("/server add darkirc 127.0.0.1/{port} -notls -nicks=alice -username=alice");
+    // By default the key for the current window jumps away from it.
+    let stay = "/set weechat.look.jump_current_to_previous_buffer off";
+    format!("weechat -t -P irc -r '{stay};{server};/connect darkirc'")
+}
+
+fn wait_for_alice_to_leave(node: &Node) {
+    wait_until("it has left", || {
+        ask(&node.irc_with_caps("probe", "no-autojoin"), "ISON alice")[0].params[1].is_empty()
+    });
+}
+
 /// Talks with no peer, sees the notices in the channel's and the query's window, and reattaches.
 fn chat_with(command: impl Fn(&Node) -> String) {
     let [alices, bobs] = [(); 2].map(|()| SecretKey::generate());
     let node = Node::spawn(Config::with(
         "autojoin = ['#dev']\n".to_owned() + &contact_table("bob", &bobs, &alices),
     ));
-    let attach = || {
-        let terminal = Terminal::start(&command(&node));
-        wait_until("the channel has a window", || {
-            terminal.tmux(&["send-keys", "M-2"]);
-            terminal.screen().contains("#dev")
-        });
-        terminal
-    };
+    let attach = || attached(&command(&node));
     let terminal = attach();
     terminal.enter("is anyone here?");
     terminal.expect("Pending");
@@ -107,25 +125,14 @@ fn chat_with(command: impl Fn(&Node) -> String) {
     bob.expect("ACTION waves");
     drop(terminal);
 
-    wait_until("it has left", || {
-        ask(&node.irc_with_caps("probe", "no-autojoin"), "ISON alice")[0].params[1].is_empty()
-    });
+    wait_for_alice_to_leave(&node);
     bob.send("PRIVMSG #dev :while you were away");
     assert!(!attach().expect("while you were away").contains("I am now"));
 }
 
 #[test]
 fn weechat() {
-    chat_with(|node| {
-        let server = format!(
-            "/server add darkirc 127.0.0.1/{} -notls -nicks=alice -username=alice",
-            node.irc_port
-        );
-
-        // By default the key for the current window jumps away from it.
-        let stay = "/set weechat.look.jump_current_to_previous_buffer off";
-        format!("weechat -t -P irc -r '{stay};{server};/connect darkirc'")
-    });
+    chat_with(weechat_for);
 }
 
 #[test]
@@ -151,4 +158,22 @@ fn ii() {
     fs::write(channel.join("in"), "hello bob\n").unwrap();
     bob.expect(":alice!~anon@darkirc PRIVMSG #dev :hello bob");
     wait_until("it is delivered", || here.delivery_states() == ["delivered"]);
+}
+
+#[test]
+fn irssi_is_shown_what_weechat_read_while_it_was_away() {
+    let node = Node::spawn(Config::with("autojoin = ['#dev']"));
+    let irssi = format!("irssi -c 127.0.0.1 -p {} -n alice", node.irc_port);
+    let irssi = format!(
+        "mkdir .irssi; echo 'settings = {{ core = {{ user_name = \"alice\"; }}; }};' > .irssi/config; {irssi}"
+    );
+    drop(attached(&irssi));
+    wait_for_alice_to_leave(&node);
+    let weechat = attached(&weechat_for(&node));
+    node.irc("bob").send("PRIVMSG #dev :for both");
+    weechat.expect("for both");
+    // Its answer to the PING after that line comes before this.
+    weechat.enter("read it");
+    node.irc("carol").expect(":read it");
+    attached(&irssi).expect("for both");
 }

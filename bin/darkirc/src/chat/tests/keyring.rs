@@ -1,3 +1,5 @@
+//! The keyring, and the bytes that it makes and reads.
+
 use proptest::prelude::*;
 
 use super::*;
@@ -219,4 +221,27 @@ proptest! {
         *place.get_mut(&mut content) ^= flip;
         prop_assert_eq!(recipient().open(&content), None);
     }
+}
+
+#[test]
+fn the_time_of_writing_travels_to_the_minute_in_public_and_unseen_when_sealed() {
+    let dated = |target| sender().compose_dated(draft(target, "hi"), Some(120_999)).unwrap();
+    assert_eq!(hex::encode(dated("#dev")), "0000042364657605616c696365026869020402000000");
+    assert_eq!(recipient().open_dated(&dated("#dev")).unwrap().1, Some(120_000));
+    for target in ["#vault", "ally"] {
+        let content = dated(target);
+        assert_eq!(
+            Privmsg::decode(&content).unwrap().encode(),
+            content,
+            "nothing follows the text"
+        );
+        assert_eq!(recipient().open_dated(&content).unwrap().1, Some(120_999));
+    }
+    assert_eq!(recipient().open_dated(&content(DIRECT_FIELDS)).unwrap().1, None);
+}
+
+#[test]
+fn an_envelope_field_with_an_unknown_tag_is_skipped() {
+    let content = [content(["#dev", "bob", "hi"]), vec![200, 2, 9, 9, 2, 4, 1, 0, 0, 0]].concat();
+    assert_eq!(recipient().open_dated(&content).unwrap().1, Some(60_000));
 }
