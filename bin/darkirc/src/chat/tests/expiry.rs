@@ -73,7 +73,8 @@ fn the_size_limit_takes_unjoined_channels_then_public_then_read_private_and_neve
     assert_eq!(rig.chat.history().limit_reached_ms(), Some(rig.net.now_ms()));
 
     rig.read("ally");
-    rig.jump(SLOT_MS as i64);
+    rig.net.rotate();
+    rig.settle();
     assert!(matches!(counts(), [0, 0, 1..31, 1..150]), "{:?}", counts());
 }
 
