@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use log::{trace, warn};
 
 use super::dag::{Dag, Index, Unfit};
-use super::journal::{Entry, Journal, Origin};
+use super::journal::{Journal, Origin, StoredEvent};
 use super::proto::{Blob, EventPut};
 use super::{AdmissionPtr, DagId, EventId, Settings, Slot};
 use crate::kvdb::{StoreError, StorePtr};
@@ -48,7 +48,7 @@ impl Graph {
         let pruned_before = Self::oldest_kept(&settings, wall_ms);
         let mut dags = BTreeMap::from([(DagId::Static, Dag::new(DagId::Static))]);
         let mut stale = Vec::new();
-        let journal = Journal::open(store, |seq, Entry { dag, origin, put }| {
+        let journal = Journal::open(store, |seq, StoredEvent { dag, origin, put }| {
             if dag < pruned_before.into() {
                 if !settings.archive_mode {
                     stale.push(seq);

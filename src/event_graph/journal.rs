@@ -41,7 +41,7 @@ pub struct Arrival {
     pub origin: Origin,
 }
 
-pub(super) struct Entry {
+pub(super) struct StoredEvent {
     pub dag: DagId,
     pub origin: Origin,
     pub put: EventPut,
@@ -82,7 +82,7 @@ fn encode(dag: DagId, origin: &Origin, EventPut { event, blob }: &EventPut) -> V
     record::encode(RECORD_VERSION, &stored)
 }
 
-impl Entry {
+impl StoredEvent {
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
         let Stored { dag, label, timestamp, parents, layer, content_hash, content, blob } =
             record::decode(RECORD_VERSION, bytes)?;
@@ -120,8 +120,8 @@ impl JournalReader {
         Self(store)
     }
 
-    pub(super) fn entry(&self, seq: u64) -> Result<Option<Entry>, StoreError> {
-        Ok(self.0.get(TREE, &seq.to_be_bytes())?.and_then(|bytes| Entry::decode(&bytes).ok()))
+    pub(super) fn entry(&self, seq: u64) -> Result<Option<StoredEvent>, StoreError> {
+        Ok(self.0.get(TREE, &seq.to_be_bytes())?.and_then(|bytes| StoredEvent::decode(&bytes).ok()))
     }
 
     /// The arrival with this number, unless it has been pruned.
@@ -139,8 +139,9 @@ impl JournalReader {
             }
             for (key, bytes) in page {
                 after = seq_of(&key).unwrap_or(u64::MAX);
-                found
-                    .extend(Entry::decode(&bytes).ok().and_then(|entry| entry.into_arrival(after)));
+                found.extend(
+                    StoredEvent::decode(&bytes).ok().and_then(|entry| entry.into_arrival(after)),
+                );
             }
         }
         Ok(found)
@@ -156,13 +157,16 @@ pub(super) struct Journal {
 
 impl Journal {
     /// Opens the journal, passing each entry to `visit` in order.
-    pub fn open(store: StorePtr, mut visit: impl FnMut(u64, Entry)) -> Result<Self, StoreError> {
+    pub fn open(
+        store: StorePtr,
+        mut visit: impl FnMut(u64, StoredEvent),
+    ) -> Result<Self, StoreError> {
         let kept = store.get(STATE_TREE, NEXT_SEQ_KEY)?;
         let (mut next_seq, mut damaged) = (kept.and_then(|bytes| seq_of(&bytes)).unwrap_or(1), 0);
         store.for_each(TREE, |key, bytes| {
             let seq = seq_of(key).filter(|&seq| seq < u64::MAX / 2);
             next_seq = next_seq.max(seq.unwrap_or(0) + 1);
-            match (seq, Entry::decode(bytes)) {
+            match (seq, StoredEvent::decode(bytes)) {
                 (Some(seq), Ok(entry)) => visit(seq, entry),
                 _ => damaged += 1,
             }

@@ -9,7 +9,10 @@ use darkirc_core::private_file;
 use toml::Table;
 use zeroize::Zeroizing;
 
-use super::{ConfigError, DEFAULT_CONFIG};
+use super::ConfigError;
+
+/// The commented config that a first start writes.
+pub const DEFAULT_CONFIG: &str = include_str!("default.toml");
 
 const MAX_FILE_BYTES: usize = 4 << 20;
 

@@ -2,6 +2,7 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
+mod error;
 mod file;
 mod flags;
 mod history;
@@ -19,6 +20,8 @@ use darkirc_core::event_graph;
 use darkirc_core::net::{Address, NetError, P2p, Settings as NetSettings};
 use toml::Value;
 
+pub use self::error::ConfigError;
+pub use self::file::DEFAULT_CONFIG;
 pub use self::rln::RateLimit;
 use self::section::{Reading, Section};
 use self::value::{list, listener, number, parsed, path, switch, text};
@@ -28,9 +31,6 @@ use crate::delivery::SendMode;
 use crate::exposure::Exposure;
 use crate::irc::{self, TlsFiles};
 use crate::{delivery, rpc};
-
-/// The commented config that a first start writes.
-pub const DEFAULT_CONFIG: &str = include_str!("default.toml");
 
 const IRC_LISTEN: &str = "tcp://127.0.0.1:6667";
 const RPC_LISTEN: &str = "tcp://127.0.0.1:9605";
@@ -49,15 +49,6 @@ const OBSOLETE: [(&str, &str); 5] = [
     ("zk_key_datastore", "the proving key is built into the program"),
     ("zk_key_sled_cache_mb", "the proving key is built into the program"),
 ];
-
-/// A setting that can't be used.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{place}: {problem}")]
-pub struct ConfigError {
-    /// The file and the key, or the flag.
-    place: String,
-    problem: String,
-}
 
 /// Where settings come from. A reload reads the same file with the same flags.
 #[derive(Clone)]

@@ -23,7 +23,9 @@ pub(super) fn migrate(
     let mut unheld = Vec::new();
     store.for_each(TREE, |_, bytes| {
         match Version1::decode(bytes).ok().and_then(|record| record.event()) {
-            Some((link, true)) => _ = engine.witness(link),
+            Some((link, true)) => {
+                engine.witness(link);
+            }
             Some((link, false)) => unheld.push(link),
             None => {}
         }

@@ -191,22 +191,22 @@ impl From<&Stage> for StoredStage {
         let words = |it: &Words| (it.nick.clone(), it.text.clone(), it.sealed);
         let link = |it: Link| (it.slot.start_ms(), it.id.0, it.layer);
         match stage {
-            Stage::Queued(said) => Self::Queued(words(said)),
-            Stage::Parked(said) => Self::Parked(words(said)),
-            Stage::Outside(said, _, event) => {
-                Self::Outside(words(said), Box::new((&**event).into()))
+            Stage::Queued(kept) => Self::Queued(words(kept)),
+            Stage::Parked(kept) => Self::Parked(words(kept)),
+            Stage::Outside(kept, _, event) => {
+                Self::Outside(words(kept), Box::new((&**event).into()))
             }
-            Stage::Unconfirmed(said, at) => Self::Unconfirmed(words(said), link(*at)),
+            Stage::Unconfirmed(kept, at) => Self::Unconfirmed(words(kept), link(*at)),
             Stage::Settled { link: at, is_confirmed } => Self::Settled(link(*at), *is_confirmed),
             Stage::Superseded { link: at, by } => Self::Superseded(at.map(link), by.map(|id| id.0)),
             Stage::Cancelled { link: at } => Self::Cancelled(at.map(link)),
-            Stage::Failed { words: said, link: at, failure } => {
+            Stage::Failed { words: kept, link: at, failure } => {
                 let failure = match failure.clone() {
                     Failure::SlotClosed { skew_ms } => StoredFailure::SlotClosed(skew_ms),
                     Failure::Refused { skew_ms } => StoredFailure::Refused(skew_ms),
                     Failure::Unsendable(why) => StoredFailure::Unsendable(why),
                 };
-                Self::Failed(words(said), at.map(link), failure)
+                Self::Failed(words(kept), at.map(link), failure)
             }
         }
     }
@@ -216,13 +216,13 @@ impl From<StoredStage> for Stage {
     fn from(stage: StoredStage) -> Self {
         let words = |(nick, text, sealed)| Words { nick, text, sealed };
         match stage {
-            StoredStage::Queued(said) => Self::Queued(words(said)),
-            StoredStage::Parked(said) => Self::Parked(words(said)),
-            StoredStage::Outside(said, event) => {
+            StoredStage::Queued(kept) => Self::Queued(words(kept)),
+            StoredStage::Parked(kept) => Self::Parked(words(kept)),
+            StoredStage::Outside(kept, event) => {
                 let outgoing = Outgoing::from(*event);
-                Self::Outside(words(said), outgoing.link(), Box::new(outgoing))
+                Self::Outside(words(kept), outgoing.link(), Box::new(outgoing))
             }
-            StoredStage::Unconfirmed(said, at) => Self::Unconfirmed(words(said), link(at)),
+            StoredStage::Unconfirmed(kept, at) => Self::Unconfirmed(words(kept), link(at)),
             StoredStage::Settled(at, is_confirmed) => {
                 Self::Settled { link: link(at), is_confirmed }
             }
@@ -230,13 +230,13 @@ impl From<StoredStage> for Stage {
                 Self::Superseded { link: at.map(link), by: by.map(EventId) }
             }
             StoredStage::Cancelled(at) => Self::Cancelled { link: at.map(link) },
-            StoredStage::Failed(said, at, failure) => {
+            StoredStage::Failed(kept, at, failure) => {
                 let failure = match failure {
                     StoredFailure::SlotClosed(skew_ms) => Failure::SlotClosed { skew_ms },
                     StoredFailure::Refused(skew_ms) => Failure::Refused { skew_ms },
                     StoredFailure::Unsendable(why) => Failure::Unsendable(why),
                 };
-                Self::Failed { words: words(said), link: at.map(link), failure }
+                Self::Failed { words: words(kept), link: at.map(link), failure }
             }
         }
     }

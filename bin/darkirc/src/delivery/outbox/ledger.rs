@@ -243,7 +243,9 @@ impl Ledger {
         let change = tracker::writing(&changes);
         match news {
             Some(news) => self.tell(&record.conversation, &news, change)?,
-            None => _ = self.tracker.0.commit(change)?,
+            None => {
+                self.tracker.0.commit(change)?;
+            }
         }
         for link in withdrawn {
             graph.withdraw(link);
@@ -365,7 +367,9 @@ impl Ledger {
             matches!(record.stage, Stage::Outside(..) | Stage::Queued(_) | Stage::Parked(_));
         if let Some(lane) = self.lanes.get_mut(&old.conversation) {
             match old.link() {
-                None => _ = lane.queued.remove(&old.position),
+                None => {
+                    lane.queued.remove(&old.position);
+                }
                 Some(link) if !stays => {
                     lane.outside.remove(&(link.layer, old.key.msgid));
                     lane.unsaved.retain(|event| event.layer != link.layer);

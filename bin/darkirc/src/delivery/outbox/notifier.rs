@@ -75,7 +75,7 @@ impl Notifier {
             // To make a delivered message anew is no news unless it fails.
             state if state.is_open() && record.delivered_ms.is_some() => {}
             state if state.is_open() => {
-                _ = self.unannounced.entry(msgid).or_insert(now_ms + QUIET_MS)
+                self.unannounced.entry(msgid).or_insert(now_ms + QUIET_MS);
             }
             state => self.close(record, state == State::Delivered),
         }

@@ -3,11 +3,11 @@
 mod confirmation;
 mod desk;
 mod evidence;
+mod notices;
 mod parking;
 mod recreation;
 mod routing;
 mod storage;
-mod telling;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
