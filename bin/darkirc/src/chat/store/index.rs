@@ -22,8 +22,14 @@ const ROUND: u64 = BUCKETS * IDS_PER_TURN;
 const IDS_PER_CHUNK: u64 = 64;
 const CACHED_BUCKETS: usize = 64;
 
-/// The part of an id's hash that does not choose its bucket, and where its row is.
-type Pointer = ([u8; 4], Place);
+/// Where the row with some id is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+struct Pointer {
+    bucket: u16,
+    /// More of the id's hash.
+    tag: [u8; 4],
+    place: Place,
+}
 
 /// What the index keeps in the summary.
 #[derive(Clone, Copy, Encode, Decode)]
@@ -42,31 +48,37 @@ impl Default for IndexState {
 pub(super) struct Index {
     pub state: IndexState,
     buckets: Table<Vec<Pointer>>,
-    /// The ids of the last round with their buckets, in the order in which they were added.
-    chunks: Table<Vec<(u16, Pointer)>>,
-    /// The same by bucket, less those that have been collected since the start.
-    queue: BTreeSet<(u16, Pointer)>,
+    /// The ids of the last round, in the order in which they were added.
+    chunks: Table<Vec<Pointer>>,
+    /// Those of them that their buckets have not collected yet.
+    queue: BTreeSet<Pointer>,
 }
 
 impl Index {
     pub fn open(store: &StorePtr, state: IndexState) -> Result<Self, StoreError> {
-        let (mut chunks, mut queue) = (Table::<Vec<_>>::new(store, QUEUE_TREE, 1), BTreeSet::new());
+        let (mut chunks, mut queue) =
+            (Table::<Vec<Pointer>>::new(store, QUEUE_TREE, 1), BTreeSet::new());
         for chunk in state.added.saturating_sub(ROUND) / IDS_PER_CHUNK..=state.added / IDS_PER_CHUNK
         {
-            queue.extend(chunks.get(&chunk.to_be_bytes())?.into_iter().flatten().copied());
+            let pointers = chunks.get(&chunk.to_be_bytes())?.into_iter().flatten();
+            for (count, pointer) in (chunk.saturating_mul(IDS_PER_CHUNK)..state.added).zip(pointers)
+            {
+                if next_turn(pointer.bucket, count) >= state.added {
+                    queue.insert(*pointer);
+                }
+            }
         }
         Ok(Self { state, buckets: Table::new(store, BUCKET_TREE, CACHED_BUCKETS), chunks, queue })
     }
 
     /// The positions in the log `number` that may have this id, in order.
     pub fn positions(&mut self, number: u64, id: &[u8]) -> Result<BTreeSet<u64>, StoreError> {
-        let (bucket, tag) = self.hash(number, id);
-        let wanted = (tag, (number, 0))..=(tag, (number, u64::MAX));
-        let queued = self.queue.range((bucket, *wanted.start())..=(bucket, *wanted.end()));
-        let collected = self.buckets.get(&bucket.to_be_bytes())?.into_iter().flatten();
+        let first = self.pointer(id, (number, 0));
+        let wanted = first..=Pointer { place: (number, u64::MAX), ..first };
+        let collected = self.buckets.get(&first.bucket.to_be_bytes())?.into_iter().flatten();
         let pointers =
-            queued.map(|(_, pointer)| pointer).chain(collected.filter(|it| wanted.contains(it)));
-        Ok(pointers.map(|&(_, (_, position))| position).collect())
+            self.queue.range(wanted.clone()).chain(collected.filter(|it| wanted.contains(it)));
+        Ok(pointers.map(|pointer| pointer.place.1).collect())
     }
 
     /// Adds an id. The bucket whose turn it is also forgets the places that `is_gone`.
@@ -86,12 +98,9 @@ impl Index {
         {
             *self.chunks.edit(&old.to_be_bytes())? = None;
         }
-        let (bucket, tag) = self.hash(place.0, id);
-        self.chunks
-            .edit(&chunk.to_be_bytes())?
-            .get_or_insert_default()
-            .push((bucket, (tag, place)));
-        self.queue.insert((bucket, (tag, place)));
+        let pointer = self.pointer(id, place);
+        self.chunks.edit(&chunk.to_be_bytes())?.get_or_insert_default().push(pointer);
+        self.queue.insert(pointer);
         self.state.added = count.saturating_add(1);
         Ok(())
     }
@@ -115,16 +124,15 @@ impl Index {
         mut is_gone: impl FnMut(Place) -> Result<bool, StoreError>,
     ) -> Result<(), StoreError> {
         let key = bucket.to_be_bytes();
-        let own = (bucket, ([0; 4], (0, 0)))..=(bucket, ([u8::MAX; 4], (u64::MAX, u64::MAX)));
+        let first = Pointer { bucket, tag: [0; 4], place: (0, 0) };
+        let own = first..Pointer { bucket: bucket.saturating_add(1), ..first };
         let stored = self.buckets.get(&key)?.cloned().unwrap_or_default();
         let mut kept = Vec::new();
-        for &pointer in stored.iter().chain(self.queue.range(own.clone()).map(|(_, it)| it)) {
-            if !is_gone(pointer.1)? {
+        for &pointer in stored.iter().chain(self.queue.range(own.clone())) {
+            if !is_gone(pointer.place)? {
                 kept.push(pointer);
             }
         }
-        kept.sort_unstable();
-        kept.dedup();
         if kept != stored {
             *self.buckets.edit(&key)? = Some(kept).filter(|kept| !kept.is_empty());
         }
@@ -132,9 +140,17 @@ impl Index {
         Ok(())
     }
 
-    fn hash(&self, number: u64, id: &[u8]) -> (u16, [u8; 4]) {
-        let hash = blake3::keyed_hash(&self.state.salt, &[&number.to_be_bytes(), id].concat());
+    fn pointer(&self, id: &[u8], place: Place) -> Pointer {
+        let hash = blake3::keyed_hash(&self.state.salt, &[&place.0.to_be_bytes(), id].concat());
         let &[high, low, a, b, c, d, ..] = hash.as_bytes();
-        ((u64::from(u16::from_be_bytes([high, low])) % BUCKETS) as u16, [a, b, c, d])
+        let bucket = (u64::from(u16::from_be_bytes([high, low])) % BUCKETS) as u16;
+        Pointer { bucket, tag: [a, b, c, d], place }
     }
+}
+
+/// The first count of ids after `count` at which it is this bucket's turn.
+fn next_turn(bucket: u16, count: u64) -> u64 {
+    let round_start = (count / ROUND).saturating_mul(ROUND);
+    let turn = round_start.saturating_add(u64::from(bucket).saturating_mul(IDS_PER_TURN));
+    if turn > count { turn } else { turn.saturating_add(ROUND) }
 }
