@@ -7,10 +7,9 @@ use std::sync::Arc;
 
 use event_listener::EventListener;
 use log::info;
-use parking_lot::RwLock;
 
 use super::database::Database;
-use super::eraser::Eraser;
+use super::eraser::{self, Eraser};
 use super::key_file::{self, KeyFile};
 use super::sealed::Sealed;
 use super::{
@@ -60,14 +59,25 @@ impl SledStore {
         Ok(Arc::new(store))
     }
 
-    /// Changes or removes the passphrase. Every tree then gets a new key, so that a copy of the
-    /// old key file soon opens nothing.
+    /// Changes or removes the passphrase. Every tree also gets a new key, so that a copy of the old
+    /// key file opens no value from here on.
     pub fn set_passphrase(&self, passphrase: Option<&str>) -> Result<(), StoreError> {
+        // Asked for first, so that the next start goes on with it after a crash.
+        let mut erasures = Transaction::default();
+        for tree in self.sealed.keys.read().trees.keys() {
+            erasures = erasures.erasing(tree, Urgency::Now);
+        }
+        self.sealed.commit(erasures)?;
         self.sealed.keys.write().set_passphrase(passphrase)?;
         let trees: Vec<_> = self.sealed.keys.read().trees.keys().cloned().collect();
-        let erase = |erasure: Transaction, tree: &String| erasure.erasing(tree, Urgency::Now);
-        self.commit(trees.iter().fold(Transaction::default(), erase))?;
-        self.sealed.database.sync()
+        for tree in trees {
+            eraser::erase(&self.sealed, &tree, || true).map_err(|why| {
+                StoreError::Failed(format!(
+                    "the passphrase is changed, but the old keys are replaced only later: {why}"
+                ))
+            })?;
+        }
+        Ok(())
     }
 }
 
@@ -108,7 +118,7 @@ fn open_sealed(
         None => KeyFile::create(path, passphrase)?,
     };
     database.raise_format()?;
-    Ok(Sealed { database, keys: RwLock::new(keys) })
+    Ok(Sealed::new(database, keys))
 }
 
 impl Store for SledStore {

@@ -1,6 +1,7 @@
 //! The thread that erases: it gives a tree a new key, seals what is left under that, and destroys
 //! the old key. A tree with two keys is one whose erasure was cut short.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
@@ -9,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use log::{trace, warn};
 
-use super::key_file::TreeKeys;
 use super::sealed::Sealed;
 use super::{Batch, ERASURE_TREE, Store, StoreError, Urgency};
 
@@ -17,7 +17,7 @@ use super::{Batch, ERASURE_TREE, Store, StoreError, Urgency};
 const GATHER: Duration = Duration::from_millis(200);
 /// Leaves the store to the node between two pages.
 const PAUSE: Duration = Duration::from_millis(1);
-/// The thread rests this many times as long as it has worked, however large the trees are.
+/// A tree rests this many times as long as its erasure took, so that a large one costs no more.
 const REST_FACTOR: u32 = 20;
 const LOOK_AGAIN: Duration = Duration::from_secs(600);
 const DAY_SECS: u64 = 86_400;
@@ -33,7 +33,7 @@ pub(super) struct Eraser {
 impl Eraser {
     pub fn start(store: Arc<Sealed>) -> io::Result<Self> {
         let (alarm, woken) = sync_channel(1);
-        let worker = Worker { store, woken, was_woken: false };
+        let worker = Worker { store, woken, was_woken: false, resting: BTreeMap::new() };
         let thread = thread::Builder::new().name("eraser".into()).spawn(|| worker.run())?;
         Ok(Self { alarm: Some(alarm), thread: Some(thread) })
     }
@@ -55,105 +55,118 @@ impl Drop for Eraser {
     }
 }
 
-enum Stop {
-    Closing,
-    Failed(StoreError),
-}
-
-impl From<StoreError> for Stop {
-    fn from(error: StoreError) -> Self {
-        Self::Failed(error)
-    }
-}
+/// The store is being closed.
+struct Closing;
 
 struct Worker {
     store: Arc<Sealed>,
     woken: Receiver<()>,
     was_woken: bool,
+    /// Until when each tree is left alone.
+    resting: BTreeMap<String, Instant>,
 }
 
 impl Worker {
     fn run(mut self) {
-        loop {
-            let failure = match self.round() {
-                Ok(()) => continue,
-                Err(Stop::Closing) => return,
-                Err(Stop::Failed(error)) => error,
-            };
-            warn!(
-                "Cannot erase what was removed from the datastore, and will try again: {failure}"
-            );
-            if self.sleep(LOOK_AGAIN).is_err() {
-                return;
-            }
-        }
+        while self.round().is_ok() {}
     }
 
-    fn round(&mut self) -> Result<(), Stop> {
+    fn round(&mut self) -> Result<(), Closing> {
         self.sleep(GATHER)?;
         self.was_woken = false;
-        let started = Instant::now();
-        // Before any new key, which would take the place of one that is still needed.
-        self.finish_all()?;
-        self.rotate_due()?;
-        self.finish_all()?;
-        self.sleep(started.elapsed() * REST_FACTOR)?;
-        if !self.was_woken
-            && self.woken.recv_timeout(LOOK_AGAIN) == Err(RecvTimeoutError::Disconnected)
-        {
-            return Err(Stop::Closing);
+        self.resting.retain(|_, until| *until > Instant::now());
+        let store = self.store.clone();
+        let due = due_trees(&store).unwrap_or_else(|error| {
+            warn!("Cannot read which erasures are due, and will try again: {error}");
+            BTreeSet::new()
+        });
+        for tree in due {
+            if self.resting.contains_key(&tree) {
+                continue;
+            }
+            let started = Instant::now();
+            let rest = match erase(&store, &tree, || self.sleep(PAUSE).is_ok()) {
+                Ok(true) => started.elapsed() * REST_FACTOR,
+                Ok(false) => return Err(Closing),
+                Err(error) => {
+                    warn!("Cannot erase what was removed from {tree}, and will try again: {error}");
+                    LOOK_AGAIN
+                }
+            };
+            self.resting.insert(tree, Instant::now() + rest);
+        }
+        let next = self.resting.values().min();
+        let wait = next.map_or(LOOK_AGAIN, |until| until.saturating_duration_since(Instant::now()));
+        if !self.was_woken && self.woken.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
+            return Err(Closing);
         }
         Ok(())
     }
 
-    fn sleep(&mut self, time: Duration) -> Result<(), Stop> {
+    fn sleep(&mut self, time: Duration) -> Result<(), Closing> {
         let end = Instant::now() + time;
         loop {
             match self.woken.recv_timeout(end.saturating_duration_since(Instant::now())) {
                 Ok(()) => self.was_woken = true,
                 Err(RecvTimeoutError::Timeout) => return Ok(()),
-                Err(RecvTimeoutError::Disconnected) => return Err(Stop::Closing),
+                Err(RecvTimeoutError::Disconnected) => return Err(Closing),
             }
         }
     }
+}
 
-    fn rotate_due(&self) -> Result<(), StoreError> {
-        for (request, _) in self.store.scan(ERASURE_TREE, &[], MAX_REQUESTS)? {
-            let Some((&urgency, name)) = request.split_first() else { continue };
-            let tree = String::from_utf8_lossy(name);
-            let is_due = self.store.keys.read().trees.get(&*tree).is_none_or(|keys| {
-                let is_time = urgency == Urgency::Now as u8 || keys.age_secs() >= DAY_SECS;
-                is_time && keys.previous.is_none()
-            });
-            if is_due {
-                let requests =
-                    [Urgency::Now, Urgency::Daily].map(|it| [&[it as u8], name].concat());
-                let removal = requests.into_iter().fold(Batch::default(), Batch::remove);
-                self.store.rotate(&tree, ERASURE_TREE, removal)?;
-            }
+fn due_trees(store: &Sealed) -> Result<BTreeSet<String>, StoreError> {
+    let requests = store.scan(ERASURE_TREE, &[], MAX_REQUESTS)?;
+    let trees = &store.keys.read().trees;
+    let unfinished = trees.iter().filter(|(_, keys)| keys.previous.is_some());
+    let mut due: BTreeSet<_> = unfinished.map(|(tree, _)| tree.clone()).collect();
+    for (request, _) in requests {
+        let Some((&urgency, name)) = request.split_first() else { continue };
+        let tree = String::from_utf8_lossy(name).into_owned();
+        if urgency == Urgency::Now as u8
+            || trees.get(&tree).is_none_or(|it| it.age_secs() >= DAY_SECS)
+        {
+            due.insert(tree);
         }
-        Ok(())
     }
+    Ok(due)
+}
 
-    fn finish_all(&mut self) -> Result<(), Stop> {
-        let trees = self.store.keys.read().trees.clone();
-        for (tree, keys) in trees.into_iter().filter(|(_, keys)| keys.previous.is_some()) {
-            self.finish(&tree, keys)?;
-        }
-        Ok(())
+/// Erases all that has been removed from `tree` so far, and tells whether it came to the end.
+/// Between two pages it asks whether it `may_go_on`.
+pub(super) fn erase(
+    store: &Sealed,
+    tree: &str,
+    mut may_go_on: impl FnMut() -> bool,
+) -> Result<bool, StoreError> {
+    let _turn = store.erasure_turn.lock();
+    // First, since a new key would take the place of one that is still needed.
+    if !retire_previous_key(store, tree, &mut may_go_on)? {
+        return Ok(false);
     }
+    let requests = [Urgency::Now, Urgency::Daily].map(|it| [&[it as u8], tree.as_bytes()].concat());
+    store.rotate(tree, ERASURE_TREE, requests.into_iter().fold(Batch::default(), Batch::remove))?;
+    retire_previous_key(store, tree, &mut may_go_on)
+}
 
-    fn finish(&mut self, tree: &str, mut keys: TreeKeys) -> Result<(), Stop> {
-        let mut from = Vec::new();
-        while let Some(next) = self.store.reseal(tree, &from)? {
-            from = next;
-            self.sleep(PAUSE)?;
+fn retire_previous_key(
+    store: &Sealed,
+    tree: &str,
+    may_go_on: &mut impl FnMut() -> bool,
+) -> Result<bool, StoreError> {
+    let keys = store.keys.read().trees.get(tree).cloned();
+    let Some(mut keys) = keys.filter(|keys| keys.previous.is_some()) else { return Ok(true) };
+    let mut from = Vec::new();
+    while let Some(next) = store.reseal(tree, &from)? {
+        if !may_go_on() {
+            return Ok(false);
         }
-        // A power cut must not bring back a value that only the old key opens.
-        self.store.database.sync()?;
-        keys.previous = None;
-        self.store.keys.write().set_keys(tree, keys)?;
-        trace!("Erased what was removed from the tree {tree}");
-        Ok(())
+        from = next;
     }
+    // A power cut must not bring back a value that only the old key opens.
+    store.database.sync()?;
+    keys.previous = None;
+    store.keys.write().set_keys(tree, keys)?;
+    trace!("Erased what was removed from the tree {tree}");
+    Ok(true)
 }

@@ -4,7 +4,7 @@
 //! passed through: those are darkirc 0.5.1's, and the one with the format's version.
 
 use event_listener::EventListener;
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::database::Database;
 use super::key_file::{KeyFile, TreeKeys};
@@ -30,6 +30,8 @@ pub(super) struct Sealed {
     pub database: Database,
     /// Held across each read and write, so that a key is never destroyed while it is in use.
     pub keys: RwLock<KeyFile>,
+    /// Held for a whole erasure, and taken before `keys`.
+    pub erasure_turn: Mutex<()>,
 }
 
 fn is_by_name(tree: &str) -> bool {
@@ -71,6 +73,10 @@ fn split_named(tree: &str, value: &[u8]) -> Result<Entry, StoreError> {
 }
 
 impl Sealed {
+    pub fn new(database: Database, keys: KeyFile) -> Self {
+        Self { database, keys: RwLock::new(keys), erasure_turn: Mutex::new(()) }
+    }
+
     /// The keys, among which each of these trees has one.
     fn keys_for(&self, trees: &[&str]) -> Result<RwLockReadGuard<'_, KeyFile>, StoreError> {
         let file = self.keys.read();

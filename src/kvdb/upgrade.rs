@@ -8,7 +8,6 @@ use std::io;
 use std::path::Path;
 
 use log::info;
-use parking_lot::RwLock;
 
 use super::database::{Database, REDO_FILE};
 use super::key_file::KeyFile;
@@ -79,8 +78,8 @@ fn fill(
     cache_bytes: u64,
     passphrase: Option<&str>,
 ) -> Result<(), StoreError> {
-    let keys = RwLock::new(KeyFile::create(draft, passphrase)?);
-    let new = Sealed { database: Database::open(draft, cache_bytes)?, keys };
+    let keys = KeyFile::create(draft, passphrase)?;
+    let new = Sealed::new(Database::open(draft, cache_bytes)?, keys);
     new.database.copy_from(old, &TREES)?;
     for tree in TREES {
         let mut from = Vec::new();

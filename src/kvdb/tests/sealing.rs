@@ -193,3 +193,36 @@ fn an_upgrade_that_is_cut_short_at_any_stage_keeps_everything_and_leaves_no_plai
         assert_eq!(shown, [false, true, true], "stage {stage}");
     }
 }
+
+#[test]
+fn once_a_passphrase_is_set_the_earlier_key_file_opens_nothing() {
+    let home = tempfile::tempdir().unwrap();
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    put(&*store, "tree", "key", "words");
+    let unlocked = fs::read(home.path().join(FILE_NAME)).unwrap();
+    store.set_passphrase(Some("right")).unwrap();
+    close(store, home.path());
+    fs::write(home.path().join(FILE_NAME), unlocked).unwrap();
+    let error = SledStore::open(home.path(), CACHE).unwrap().get("tree", b"key").unwrap_err();
+    assert!(error.to_string().contains("does not open with its key"), "{error}");
+}
+
+#[test]
+fn a_tree_that_cannot_be_erased_holds_up_no_other() {
+    let home = tempfile::tempdir().unwrap();
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    put(&*store, "damaged", "key", "words");
+    put(&*store, "whole", "key", "words");
+    let erasure = Transaction::default().erasing("damaged", Urgency::Now);
+    store.commit(erasure.erasing("whole", Urgency::Now)).unwrap();
+    close(store, home.path());
+    let database = Database::open(home.path(), CACHE).unwrap();
+    put(&database, "sealed damaged", "key", "not a ciphertext");
+    close(database, home.path());
+
+    let _store = SledStore::open(home.path(), CACHE).unwrap();
+    wait_until("the whole tree has one new key", || {
+        let Ok(Some(file)) = KeyFile::read(home.path(), None) else { return false };
+        file.trees["whole"].number == 1 && file.trees["whole"].previous.is_none()
+    });
+}

@@ -265,7 +265,7 @@ impl History {
         let mut state = self.lock();
         let messages = &mut state.messages;
         let Some(number) = messages.number(conversation)? else { return Ok(()) };
-        let start = if shown.start <= messages.shown(number)?.start { 0 } else { shown.start };
+        let start = if shown.start <= messages.first_kept(number)? { 0 } else { shown.start };
         let log = messages.tables.edit_log(number)?;
         if (start..shown.end).contains(&log.cursor(&device.user, &device.name).unwrap_or(start)) {
             log.set_cursor(&device.user, &device.name, shown.end);

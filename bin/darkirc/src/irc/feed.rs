@@ -93,6 +93,10 @@ impl Follow {
     /// The next messages. Where there are none, it moves past any that were withdrawn.
     fn read(&mut self, history: &History) -> Result<VecDeque<StoredMessage>, StoreError> {
         let page = history.page(&self.conversation, self.sent.end..u64::MAX, End::Oldest, PAGE)?;
+        if page.covered.start > self.sent.end {
+            // What was passed over as expired may only have been hidden by a wrong clock.
+            self.sent = page.covered.start..page.covered.start;
+        }
         if page.messages.is_empty() {
             self.sent.end = page.covered.end;
         }

@@ -60,6 +60,8 @@ pub(in crate::chat) struct Log {
     pub end: u64,
     /// Somebody has had every message before this position.
     pub read: u64,
+    /// Later positions that somebody has had, as when a client scrolls back from the end.
+    read_ahead: Option<(u64, u64)>,
     pub bytes: u64,
     /// The earliest time that the next message can have.
     pub next_ms: u64,
@@ -85,6 +87,7 @@ impl Log {
             first: 0,
             end: 0,
             read: 0,
+            read_ahead: None,
             bytes: 0,
             next_ms: 0,
             clock_ms: 0,
@@ -144,14 +147,24 @@ impl Log {
         }
     }
 
-    /// Somebody has had the messages in this range. A gap before it leaves them unread.
-    pub fn note_read(&mut self, from: u64, to: u64, now_ms: u64) {
-        let to = to.min(self.end);
-        if self.is_private() && from <= self.read && self.read < to {
-            self.read = to;
-            self.clock_ms = self.clock_ms.max(now_ms);
-            self.start_ageing(to, last_hour_of_day(now_ms));
+    /// Somebody has had the messages in this range. They are unread until any gap before it is filled.
+    pub fn note_read(&mut self, mut from: u64, to: u64, now_ms: u64) {
+        let mut to = to.min(self.end);
+        if !self.is_private() || to <= from.max(self.read) {
+            return;
         }
+        if let Some((start, end)) =
+            self.read_ahead.take_if(|&mut (start, end)| start <= to && from <= end)
+        {
+            (from, to) = (from.min(start), to.max(end));
+        }
+        if from > self.read {
+            self.read_ahead = Some((from, to));
+            return;
+        }
+        self.read = to;
+        self.clock_ms = self.clock_ms.max(now_ms);
+        self.start_ageing(to, last_hour_of_day(now_ms));
     }
 
     pub fn cursor(&self, user: &str, device: &str) -> Option<u64> {

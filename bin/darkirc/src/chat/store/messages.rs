@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use darkirc_core::clock::Now;
+use darkirc_core::codec::record;
 use darkirc_core::event_graph::EventId;
 use darkirc_core::kvdb::{StoreError, StorePtr, Transaction};
 
@@ -15,9 +16,6 @@ use crate::chat::message::{End, LATE_MS, MessageId, Page, StoredMessage};
 use crate::chat::settings::HistorySettings;
 use crate::chat::time::{SLACK_MS, Time, hour_of};
 use crate::delivery::MsgId;
-
-/// How many other ids are tried for a message whose own id another message has.
-const MAX_STAND_INS: usize = 8;
 
 /// A message that has no place yet.
 pub(in crate::chat) struct NewMessage {
@@ -75,8 +73,12 @@ impl MessageStore {
     pub fn add_once(&mut self, mut message: NewMessage) -> Result<(), StoreError> {
         let number = self.number_or_new(&message.conversation)?;
         let words = Words { speaker: message.author.clone().into(), text: message.text.clone() };
-        let mut id = message.id.unwrap_or(EventId::NULL);
-        for _ in 0..MAX_STAND_INS {
+        // Anyone can claim an id, so other words under it are another message, and hide none. That
+        // one takes an id which its other generations would take too, or else its event's.
+        let claimed = message.id.unwrap_or(EventId::NULL);
+        let derived = EventId(blake3::keyed_hash(&claimed.0, &record::encode(0, &words)).into());
+        let mut free = None;
+        for id in [claimed, derived].into_iter().chain(message.event) {
             let mut is_taken = false;
             for position in self.tables.find(number, &id.0)? {
                 match &self.tables.row((number, position))?.words {
@@ -85,12 +87,12 @@ impl MessageStore {
                 }
             }
             if !is_taken {
+                free = Some(id);
                 break;
             }
-            // Anyone can claim an id, so other words under it are another message, and hide none.
-            id = EventId(*blake3::keyed_hash(&id.0, message.text.as_bytes()).as_bytes());
         }
-        message.id = Some(id);
+        // No two rows share an id, or a peer could make each look-up read thousands.
+        message.id = Some(free.unwrap_or_else(|| EventId(rand::random())));
         self.add(message).map(drop)
     }
 
@@ -135,6 +137,13 @@ impl MessageStore {
     pub fn shown(&mut self, number: u64) -> Result<Range<u64>, StoreError> {
         let log = self.tables.log(number)?;
         Ok(log.first_since(self.time.shown_from(log.retention(&self.settings)))..log.end)
+    }
+
+    /// The first position that has not expired for certain. One before [`Self::shown`] may be
+    /// hidden by a wrong clock.
+    pub fn first_kept(&mut self, number: u64) -> Result<u64, StoreError> {
+        let log = self.tables.log(number)?;
+        Ok(log.first_since(self.time.kept_from(log.retention(&self.settings))))
     }
 
     pub fn page(

@@ -107,3 +107,19 @@ fn a_search_needs_every_word_and_returns_the_matches_nearest_to_its_end() {
     let before_ms = Some(rig.messages("#dev")[50].time_ms);
     assert_eq!(run(Query { before_ms, ..Query::default() }), "1 100 101");
 }
+
+#[test]
+fn however_many_claim_one_id_each_message_has_its_own() {
+    let (rig, claimed) = (Rig::new(), EventId([7; 32]));
+    let claim = |n: u64, text| {
+        let (nick, trailer) = (format!("eve{n}"), Some(&claimed.0[..]));
+        rig.receive(
+            Privmsg { channel: "#dev", nick: &nick, text, trailer }.encode(),
+            rig.net.now_ms(),
+        )
+    };
+    (0..40).for_each(|n| drop(claim(n, "the same")));
+    let ids: std::collections::HashSet<_> =
+        rig.messages("#dev").iter().map(|it| it.id.to_string()).collect();
+    assert_eq!(ids.len(), 40);
+}

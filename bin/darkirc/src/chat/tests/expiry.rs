@@ -93,3 +93,20 @@ fn a_private_message_whose_event_expired_while_the_node_was_off_is_rescued() {
     rig = rig.restart();
     assert_eq!(rig.texts("#vault"), ["just in time"]);
 }
+
+#[test]
+fn messages_count_as_read_once_a_client_has_scrolled_back_through_them_all() {
+    let mut rig = Rig::new();
+    for n in 0..9 {
+        rig.hear("ally", &n.to_string(), 0);
+    }
+    let fetch =
+        |rig: &Rig, page| rig.chat.history().note_fetched(&rig.conversation("ally"), page).unwrap();
+    fetch(&rig, 6..8);
+    fetch(&rig, 3..6);
+    rig.pass_days(40);
+    assert_eq!(rig.texts("ally").len(), 9, "the first three are unread");
+    fetch(&rig, 0..3);
+    rig.pass_days(40);
+    assert_eq!(rig.texts("ally"), ["8"]);
+}

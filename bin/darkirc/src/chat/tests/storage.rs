@@ -44,7 +44,7 @@ fn rows_and_logs_keep_their_bytes() {
         "01 02  01 01{id} 00 00 050507 00 0003 {words}  01 00 00 01 060507 00 01040175000000 {words}"
     );
     assert_eq!(stored("darkirc_history_public"), rows.replace(' ', ""));
-    let log = "01 00022361 000200 cc 0709 00 00 00 010002 010175016401 01017505";
+    let log = "01 00022361 000200 00 cc 0709 00 00 00 010002 010175016401 01017505";
     assert_eq!(stored("darkirc_history_logs"), log.replace(' ', ""));
 }
 

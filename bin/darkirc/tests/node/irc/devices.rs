@@ -64,3 +64,20 @@ fn devices_share_their_users_read_marker_and_messages() {
     phone.send("PRIVMSG DeliveryServ :CANCEL ALL");
     phone.expect("Cancelled 1 message");
 }
+
+#[test]
+fn a_device_that_talks_while_the_clock_is_ahead_still_gets_what_that_clock_hid() {
+    let mut node = plain_node();
+    leave(attach(&node, "alice@phone", "batch"));
+    let carol = node.irc_with_caps("carol", "echo-message").join("#dev");
+    carol.send("PRIVMSG #dev :missed");
+    carol.expect("PRIVMSG #dev :missed");
+    node.terminate();
+    node.config.clock = Some("+3d".into());
+    node.start();
+    assert!(replayed(&node, &attach(&node, "alice@phone", "batch")).is_empty());
+    node.kill();
+    node.config.clock = None;
+    node.start();
+    assert_eq!(replayed(&node, &attach(&node, "alice@phone", "batch")), ["missed"]);
+}
