@@ -25,6 +25,12 @@ fn main() -> ExitCode {
 
 fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
     let cli = &arguments.cli;
+    if cli.tools.check_config {
+        let in_config = Source::new(cli)?.load_extended()?.1.passphrase_file;
+        if let Some(file) = arguments.passphrase_file.as_ref().or(in_config.as_ref()) {
+            passphrase::check_file(file)?;
+        }
+    }
     if let Some(output) = tools::run(cli)? {
         return print(&output);
     }

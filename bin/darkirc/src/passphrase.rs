@@ -5,6 +5,7 @@ use std::io::{self, BufRead, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use darkirc_core::kvdb::{SledStore, StoreError};
+use unicode_normalization::UnicodeNormalization;
 use zeroize::Zeroizing;
 
 /// The name in a unit's `LoadCredential=`.
@@ -20,9 +21,7 @@ pub(crate) fn obtain(
     file: Option<&Path>,
 ) -> Result<Option<Passphrase>, StoreError> {
     if let Some(file) = file.map(Path::to_owned).or_else(credential) {
-        let unusable =
-            |why| StoreError::Failed(format!("the passphrase file {}: {why}", file.display()));
-        return read_file(&file).map(Some).map_err(unusable);
+        return from_file(&file).map(Some);
     }
     if !SledStore::needs_passphrase(datastore)? {
         return Ok(None);
@@ -34,6 +33,11 @@ pub(crate) fn obtain(
         )));
     }
     Ok(Some(ask("Passphrase: ")?))
+}
+
+/// Fails if this file could not be used for a passphrase.
+pub fn check_file(path: &Path) -> Result<(), StoreError> {
+    from_file(path).map(drop)
 }
 
 /// Asks for a new passphrase, and returns what to tell the user.
@@ -64,6 +68,13 @@ fn credential() -> Option<PathBuf> {
     path.exists().then_some(path)
 }
 
+fn from_file(path: &Path) -> Result<Passphrase, StoreError> {
+    read_file(path).map_err(|why| {
+        let cure = if why.kind() == io::ErrorKind::InvalidData { "; save it as UTF-8" } else { "" };
+        StoreError::Failed(format!("the passphrase file {}: {why}{cure}", path.display()))
+    })
+}
+
 fn read_file(path: &Path) -> io::Result<Passphrase> {
     let mut text = Passphrase::default();
     File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)?;
@@ -88,7 +99,7 @@ fn ask(prompt: &str) -> io::Result<Passphrase> {
     Ok(trimmed(&line))
 }
 
-/// What an editor adds, unseen, must not make it another passphrase.
+/// What an editor adds, or how a keyboard composes an accent, must not make it another passphrase.
 fn trimmed(text: &str) -> Passphrase {
-    text.trim_start_matches('\u{feff}').trim().to_owned().into()
+    text.trim_start_matches('\u{feff}').trim().nfc().collect::<String>().into()
 }

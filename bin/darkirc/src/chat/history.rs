@@ -166,8 +166,10 @@ impl History {
         let messages = &mut self.lock().messages;
         let Some(number) = messages.number(conversation)? else { return Ok(time_ms) };
         let log = messages.tables.log(number)?;
-        let redated = log.redated.filter(|it| (it.from_ms..it.until_ms).contains(&time_ms));
-        Ok(redated.filter(|_| time_ms >= log.next_ms).map_or(time_ms, |it| it.last_ms))
+        match log.redated.filter(|it| (it.from_ms..it.until_ms).contains(&time_ms)) {
+            Some(redated) if !messages.has_time(number, time_ms)? => Ok(redated.last_ms),
+            _ => Ok(time_ms),
+        }
     }
 
     /// The time up to which `user` has read.
@@ -198,10 +200,10 @@ impl History {
         if Some(time_ms) <= log.marker(user) {
             return Ok(false);
         }
-        let read = messages.position_at(number, time_ms.saturating_add(1))?;
+        let read = messages.seen_by(number, time_ms)?;
         let log = messages.tables.edit_log(number)?;
         log.set_marker(user, time_ms, now_ms);
-        log.note_read(0, read, now_ms);
+        log.note_read(0, read, messages.time.reading_ms());
         state.save().map(|()| true)
     }
 
@@ -265,12 +267,12 @@ impl History {
         let mut state = self.lock();
         let messages = &mut state.messages;
         let Some(number) = messages.number(conversation)? else { return Ok(()) };
-        let start = if shown.start <= messages.first_kept(number)? { 0 } else { shown.start };
+        let start = if shown.start <= messages.first_wanted(number)? { 0 } else { shown.start };
         let log = messages.tables.edit_log(number)?;
         if (start..shown.end).contains(&log.cursor(&device.user, &device.name).unwrap_or(start)) {
             log.set_cursor(&device.user, &device.name, shown.end);
         }
-        log.note_read(start, shown.end, messages.time.latest_ms());
+        log.note_read(start, shown.end, messages.time.reading_ms());
         state.note_changed();
         self.touched.notify(1);
         Ok(())
@@ -290,11 +292,22 @@ impl History {
             messages.tables.edit_log(number)?.note_read(
                 fetched.start,
                 fetched.end,
-                messages.time.latest_ms(),
+                messages.time.reading_ms(),
             );
             self.touched.notify(1);
         }
         Ok(())
+    }
+
+    /// A client that fetches history may have seen the newest message's time, and may ask for every
+    /// conversation from there. So what comes from now on is dated later.
+    pub(crate) fn raise_floor(&self) {
+        let mut state = self.lock();
+        let summary = &mut state.messages.tables.summary;
+        if summary.floor_ms < summary.newest_ms {
+            summary.floor_ms = summary.newest_ms;
+            state.note_changed();
+        }
     }
 
     /// Saves every change now, so that it survives `kill -9`. If that fails, the chat's task says

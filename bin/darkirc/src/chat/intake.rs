@@ -117,7 +117,8 @@ impl Intake {
         let seq = arrival.seq;
         let is_imported = seq <= self.progress.imported;
         let arrived_ms = (!is_imported).then(|| messages.time.latest_ms());
-        let Some(message) = open(keyring, arrival, arrived_ms) else { return Ok(()) };
+        let Some(mut message) = open(keyring, arrival, arrived_ms) else { return Ok(()) };
+        message.is_news &= seq > self.progress.frontier;
         if is_imported && earlier::is_repeat(&*self.store, seq) {
             return Ok(());
         }
@@ -164,6 +165,7 @@ fn open(keyring: &Keyring, arrival: Arrival, arrived_ms: Option<u64>) -> Option<
         written_ms: written_ms.unwrap_or(stamp_ms).min(stamp_ms),
         sent_ms: slot.start_ms(),
         arrived_ms: arrived_ms.unwrap_or(stamp_ms),
+        is_news: arrived_ms.is_some(),
         source,
         author: message.author,
         text: message.text,

@@ -131,6 +131,7 @@ fn settle_one(messages: &mut MessageStore, outbound: Outbound) -> Result<(), Sto
         written_ms: created_ms,
         sent_ms: messages.time.latest_ms(),
         arrived_ms: created_ms,
+        is_news: true,
         source: Source::Typed(typist),
         text,
     };

@@ -152,6 +152,10 @@ impl Composer for CurrentKeys {
         self.get().conversation(target)?.fingerprint
     }
 
+    fn fingerprint_in(&self, content: &[u8]) -> Option<Fingerprint> {
+        self.get().open(content)?.conversation.fingerprint
+    }
+
     fn check_key(&self, target: &str, fingerprint: Fingerprint) -> Result<(), String> {
         holder(&self.get(), target, fingerprint).map(drop)
     }

@@ -249,6 +249,7 @@ impl Chat {
             written_ms: time.now.wall_ms,
             sent_ms: time.latest_ms(),
             arrived_ms: time.now.wall_ms,
+            is_news: true,
             source: Source::Typed(typist),
             author: own::author(conversation, &part.nick),
             text: part.text,

@@ -84,6 +84,11 @@ pub trait Composer: Send + Sync {
         None
     }
 
+    /// Identifies the key that `content` is sealed with, if that is one of ours.
+    fn fingerprint_in(&self, _content: &[u8]) -> Option<Fingerprint> {
+        None
+    }
+
     /// Fails, saying why, if the key that a message to `target` is tied to is gone.
     fn check_key(&self, _target: &str, _fingerprint: Fingerprint) -> Result<(), String> {
         Ok(())

@@ -3,10 +3,13 @@
 use darkirc_core::event_graph::Engine;
 use darkirc_core::kvdb::{Migration, Store, StoreError};
 
-use super::Composer;
+use super::record::Stage;
 use super::stored::{self, Version1};
 use super::tracker::{self, TREE};
+use super::{Composer, Fingerprint};
 
+/// No key has it, so a message that is tied to it fails.
+const UNKNOWN_KEY: Fingerprint = [0; 16];
 const TO_FORMAT_2: Migration = Migration::new("outbound records of format 2", TREE);
 
 /// Every step can be repeated, so a crash at any point only means that it is.
@@ -36,10 +39,15 @@ pub(super) fn migrate(
     }
     TO_FORMAT_2.run(store, |key, bytes| {
         let mut record = tracker::read(key, bytes)?;
-        // Format 1 knew only the name, so the best guess is the key that the name has now.
-        if record.words().is_none_or(|words| words.sealed) {
-            record.fingerprint = composer.fingerprint(&record.conversation.target);
-        }
+        // Format 1 knew only the name. An event shows the key, and without one the best guess is the
+        // key that the name has now.
+        record.fingerprint = match &record.stage {
+            Stage::Outside(words, _, outgoing) if words.sealed => {
+                Some(composer.fingerprint_in(&outgoing.put.event.content).unwrap_or(UNKNOWN_KEY))
+            }
+            _ if record.words().is_some_and(|words| !words.sealed) => None,
+            _ => composer.fingerprint(&record.conversation.target),
+        };
         Ok(stored::encode(&record))
     })
 }

@@ -12,6 +12,7 @@ use smol::future::{FutureExt, pending, yield_now};
 use smol::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use smol::net::TcpStream;
 
+use super::caps::Cap;
 use super::client::{Client, ClientId};
 use super::commands;
 use super::reader::LineReader;
@@ -130,7 +131,11 @@ impl Connection<'_> {
         let is_complete = self.shared.follow_keys(hub);
         let Some(client) = hub.clients.get_mut(&self.id) else { return Next::HangUp };
         let awaited = client.take_replies(&self.shared.setup.store.progress(), out);
+        let fetches = client.caps.has(Cap::ChatHistory);
         if !out.is_empty() {
+            if fetches {
+                chat.history().raise_floor();
+            }
             // An echo or a page shows a message's place, which a crash must not then change.
             chat.history().save();
         }
@@ -156,6 +161,9 @@ impl Connection<'_> {
                 &client.nick,
                 out,
             );
+        }
+        if fetches && !out.is_empty() {
+            chat.history().raise_floor();
         }
         let received = client.feed.ping(out);
         client.note_received(received, chat);

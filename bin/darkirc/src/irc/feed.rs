@@ -33,8 +33,8 @@ pub(super) struct Follow {
     unseen: Unseen,
     /// The positions of what this client typed and the feed has not reached yet.
     pub typed: VecDeque<u64>,
-    /// When the last message came, if it was an old one.
-    late_at_ms: Option<u64>,
+    /// When the last message came and when it was written, if it was an old one.
+    late_ms: Option<(u64, u64)>,
     /// Whether the client has been refused here because the channel's secret is gone.
     pub told_of_lost_secret: bool,
 }
@@ -80,7 +80,7 @@ impl Follow {
             pinged: start,
             unseen: backlog.unseen,
             typed: VecDeque::new(),
-            late_at_ms: None,
+            late_ms: None,
             told_of_lost_secret: false,
         }
     }
@@ -123,11 +123,14 @@ impl Follow {
         let has_time = viewer.caps.has(Cap::ServerTime);
         let came_ms = if has_time { message.arrived_ms } else { now_ms };
         let is_late = came_ms.saturating_sub(message.written_ms) > LATE_MS;
-        let begins_run = self.late_at_ms.is_none_or(|at_ms| at_ms.abs_diff(came_ms) > LATE_MS);
+        let begins_run = self.late_ms.is_none_or(|(last_came_ms, last_written_ms)| {
+            last_came_ms.abs_diff(came_ms) > LATE_MS
+                || last_written_ms.saturating_sub(message.written_ms) > LATE_MS
+        });
         if is_late && (begins_run || (has_time && message.begins_misdated_run)) {
             viewer.late_notice(message, &self.name, now_ms).line.write_to(out);
         }
-        self.late_at_ms = is_late.then_some(came_ms);
+        self.late_ms = is_late.then_some((came_ms, message.written_ms));
         for timed in viewer.lines(message, &self.name) {
             timed.line.write_to(out);
         }

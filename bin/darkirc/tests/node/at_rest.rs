@@ -46,17 +46,7 @@ fn no_text_and_no_name_is_readable() {
 
 #[test]
 fn an_upgrade_from_format_1_leaves_no_plaintext_and_replays_nothing_withdrawn() {
-    let shift = 1_798_164_900 - std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
-    let mut node = Node::new(Config { clock: Some(format!("{shift:+}")), ..Config::with(VAULT) });
-    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1.tar.gz");
-    assert!(
-        Command::new("tar")
-            .args(["-xzf", archive, "-C"])
-            .arg(node.home())
-            .status()
-            .unwrap()
-            .success()
-    );
+    let mut node = Node::of_format_1(Config::with(VAULT));
     let found =
         |node: &Node| ["pending and sealed", "#vault", "had failed"].map(|it| is_on_disk(node, it));
     assert_eq!(found(&node), [true; 3]);
@@ -85,11 +75,17 @@ fn a_passphrase_locks_the_datastore_and_comes_from_a_file_or_a_credential() {
     assert!(refusal(&node, &[], "").contains("needs its passphrase"));
     assert!(refusal(&node, &with_file, "").contains("the passphrase file"));
     assert!(refusal(&node, &["--set-passphrase"], "wrong\nnew\n").contains("passphrase is wrong"));
+    assert!(
+        refusal(&node, &[&with_file[..], &["--check-config"]].concat(), "")
+            .contains("passphrase file")
+    );
+    fs::write(&file, b"\xff\xfeo\0").unwrap();
+    assert!(refusal(&node, &with_file, "").contains("save it as UTF-8"));
     fs::write(&file, "open sesame\n").unwrap();
     assert!(refusal(&node, &with_file, "").contains("passphrase is wrong"));
     assert!(fs::read(node.home().join("db/db")).unwrap() == before);
 
-    fs::write(&file, "\u{feff}open sésame\r\n").unwrap();
+    fs::write(&file, "\u{feff}open se\u{301}same\r\n").unwrap();
     let credential = ["env".into(), format!("CREDENTIALS_DIRECTORY={}", node.home().display())];
     for (user, config) in [
         ("bob", Config::with(format!("{VAULT}passphrase_file = {file:?}"))),
@@ -110,4 +106,14 @@ fn a_passphrase_written_into_the_config_is_refused() {
     let node = Node::new(Config::with("passphrase = 'quartz'"));
     let error = refusal(&node, &["--check-config"], "");
     assert!(error.contains("passphrase_file") && !error.contains("quartz"), "{error}");
+}
+
+#[test]
+fn a_pending_message_of_format_1_fails_if_its_key_changes_with_the_upgrade() {
+    let mut node = Node::of_format_1(Config::with(VAULT.replace("4vJ9", "5vJ9")));
+    node.start();
+    let states = || node.rpc("delivery.list").as_array().unwrap().clone();
+    crate::support::wait_until("it has failed", || {
+        states().iter().any(|record| record["target"] == "#vault" && record["state"] == "failed")
+    });
 }

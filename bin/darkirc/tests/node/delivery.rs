@@ -56,26 +56,15 @@ fn strict_sending_without_tor_waits_and_says_so() {
 /// The release of format 1 wrote this datastore at 02:10 UTC on 2026-12-25, and was then killed.
 #[test]
 fn a_datastore_of_format_1_keeps_its_history_and_delivers_what_was_pending() {
-    let shift = 1_798_164_900 - std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
     let vault = "channel.'#vault'.secret = '4vJ9JU1bJJE96FWSJKvHsmmFADCg4gpZQff4P3bkLKi'";
-    let config = Config { clock: Some(format!("{shift:+}")), ..Config::with(vault) };
-    let mut node = Node::new(config.clone());
-    let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1.tar.gz");
-    assert!(
-        Command::new("tar")
-            .args(["-xzf", archive, "-C"])
-            .arg(node.home())
-            .status()
-            .unwrap()
-            .success()
-    );
+    let mut node = Node::of_format_1(Config::with(vault));
     node.start();
     let history = node.irc("dave").join("#dev");
     for text in ["from a friend", "was delivered", "was pending behind"] {
         history.expect(text);
     }
 
-    let reader = Node::spawn(config.peer(&node));
+    let reader = Node::spawn(node.config.clone().peer(&node));
     let bob = reader.irc("bob").join("#dev").join("#vault");
     for text in ["was delivered", "was pending behind them", "#vault :was pending and sealed"] {
         bob.expect(text);

@@ -215,6 +215,7 @@ fn a_datastore_is_not_used_both_with_and_without_a_proxy() {
 #[test]
 fn a_node_without_an_irc_listener_relays_and_keeps_history() {
     let mut quiet = Node::spawn(Config::default().args(&["--irc-listen", "none"]));
+    quiet.expect_log("without an IRC listener");
     assert!(std::net::TcpStream::connect(("127.0.0.1", quiet.irc_port.number())).is_err());
     let [left, right] = [(); 2].map(|()| Node::spawn(Config::default().peer(&quiet)));
     left.irc("alice").join("#dev").send("PRIVMSG #dev :through it");

@@ -5,6 +5,7 @@ use log::warn;
 
 use super::log::Log;
 use super::messages::MessageStore;
+use super::redating;
 use crate::chat::settings::Retention;
 use crate::chat::time::Hour;
 
@@ -80,6 +81,7 @@ impl Expiry {
             let Some(number) = store.tables.next_log(sweep.number)? else {
                 return Ok(self.after(store, &sweep, low_water));
             };
+            redating::mend(&mut store.tables, number, &store.time)?;
             let log = store.tables.log(number)?;
             let floor = store.time.kept_from(log.retention(&store.settings));
             return Ok(Some(Sweep {

@@ -28,6 +28,8 @@ pub(in crate::chat) struct NewMessage {
     /// When its event was made, from which a public message ages.
     pub sent_ms: u64,
     pub arrived_ms: u64,
+    /// It has just come, and is not from an event that the node had before.
+    pub is_news: bool,
     pub source: Source,
     pub author: Author,
     pub text: String,
@@ -44,12 +46,13 @@ pub(in crate::chat) struct MessageStore {
 impl MessageStore {
     pub fn open(store: &StorePtr, settings: HistorySettings, now: Now) -> Result<Self, StoreError> {
         let tables = Tables::open(store)?;
-        let time = Time::new(now, tables.summary.trusted_ms);
+        let time = Time::new(now, tables.summary.trusted_and_proven_ms);
         Ok(Self { tables, settings, time, fresh: Vec::new() })
     }
 
     pub fn save(&mut self, with: Transaction) -> Result<(), StoreError> {
-        self.tables.summary.trusted_ms = Some(self.time.trusted_ms);
+        self.tables.summary.trusted_and_proven_ms =
+            Some((self.time.trusted_ms, self.time.proven_ms));
         self.tables.save(with)
     }
 
@@ -99,6 +102,11 @@ impl MessageStore {
     pub fn add(&mut self, message: NewMessage) -> Result<StoredMessage, StoreError> {
         let (number, now_ms) = (self.number_or_new(&message.conversation)?, self.time.latest_ms());
         let &Log { next_ms, misdated_at_ms, .. } = self.tables.log(number)?;
+        let summary = &mut self.tables.summary;
+        // A clock that was ahead may have set these.
+        summary.floor_ms = summary.floor_ms.min(now_ms.saturating_add(1));
+        summary.newest_ms = summary.newest_ms.min(now_ms.saturating_add(1));
+        let next_ms = if message.is_news { next_ms.max(summary.floor_ms) } else { next_ms };
         let written_ms = message.written_ms.min(now_ms.saturating_add(SLACK_MS));
         let arrived_ms = message.arrived_ms;
         let is_misdated = matches!(message.source, Source::Network { .. })
@@ -121,8 +129,11 @@ impl MessageStore {
             }),
         };
         let position = self.tables.push(number, &mut row)?;
+        let (end_ms, summary) =
+            (row.time_ms.saturating_add(row.span_ms()), &mut self.tables.summary);
+        summary.newest_ms = summary.newest_ms.max(end_ms);
         let log = self.tables.edit_log(number)?;
-        log.next_ms = row.time_ms.saturating_add(row.span_ms());
+        log.next_ms = end_ms;
         log.clock_ms = log.clock_ms.max(now_ms);
         log.misdated_at_ms = is_misdated.then_some(arrived_ms);
         if !log.is_private() {
@@ -141,9 +152,9 @@ impl MessageStore {
 
     /// The first position that has not expired for certain. One before [`Self::shown`] may be
     /// hidden by a wrong clock.
-    pub fn first_kept(&mut self, number: u64) -> Result<u64, StoreError> {
+    pub fn first_wanted(&mut self, number: u64) -> Result<u64, StoreError> {
         let log = self.tables.log(number)?;
-        Ok(log.first_since(self.time.kept_from(log.retention(&self.settings))))
+        Ok(log.first_since(self.time.wanted_from(log.retention(&self.settings))))
     }
 
     pub fn page(
@@ -189,6 +200,32 @@ impl MessageStore {
             }
         }
         Ok(low)
+    }
+
+    /// Whether some line has this time.
+    pub fn has_time(&mut self, number: u64, time_ms: u64) -> Result<bool, StoreError> {
+        let end = self.position_at(number, time_ms.saturating_add(1))?;
+        if end <= self.tables.log(number)?.first {
+            return Ok(false);
+        }
+        let row = self.tables.row((number, end.saturating_sub(1)))?;
+        Ok(time_ms < row.time_ms.saturating_add(row.span_ms()))
+    }
+
+    /// Where the messages end that a read marker shows to have been seen. One that is no line's time
+    /// is from the client's clock, and says nothing of a late message that came after it.
+    pub fn seen_by(&mut self, number: u64, marker_ms: u64) -> Result<u64, StoreError> {
+        let mut end = self.position_at(number, marker_ms.saturating_add(1))?;
+        let log = self.tables.log(number)?;
+        let unread = log.droppable_end().max(log.first);
+        if !self.has_time(number, marker_ms)? {
+            while end > unread
+                && self.tables.row((number, end.saturating_sub(1)))?.arrived_ms > marker_ms
+            {
+                end = end.saturating_sub(1);
+            }
+        }
+        Ok(end)
     }
 
     /// The positions of the messages that have this id, withdrawn ones too, oldest first.

@@ -43,7 +43,9 @@ pub(super) fn mend(tables: &mut Tables, number: u64, time: &Time) -> Result<(), 
         }
         next_ms = next_ms.max(marker_ms.saturating_add(1));
     }
-    log.redated = Some(Redated { from_ms, until_ms: old_next_ms, last_ms });
+    if start < end {
+        log.redated = Some(Redated { from_ms, until_ms: old_next_ms, last_ms });
+    }
     (log.next_ms, log.clock_ms) = (next_ms, now_ms);
     log.dropped_ms = log.dropped_ms.min(now_ms);
     log.cap_ages(now_ms);

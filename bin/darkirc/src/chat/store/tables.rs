@@ -29,7 +29,12 @@ pub(in crate::chat) struct Summary {
     next_number: u64,
     next_order: u64,
     pub bytes: u64,
-    pub trusted_ms: Option<u64>,
+    pub trusted_and_proven_ms: Option<(u64, u64)>,
+    /// The time just after the newest message of all.
+    pub newest_ms: u64,
+    /// What that was when a client that fetches history was last sent anything. It may ask for all
+    /// conversations from there, so no news gets an earlier time.
+    pub floor_ms: u64,
     /// When the size limit last made the store drop a message.
     pub limit_reached_ms: Option<u64>,
 }

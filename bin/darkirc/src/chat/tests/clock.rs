@@ -61,3 +61,40 @@ fn a_read_marker_from_a_client_whose_clock_is_ahead_covers_no_later_message() {
     let marker = history.read_marker("alice", &dev).unwrap().unwrap();
     assert_eq!((marker, rig.messages("#dev")[0].time_ms), (rig.net.now_ms(), marker + 1));
 }
+
+#[test]
+fn a_peer_that_briefly_shares_a_wrong_clock_deletes_nothing() {
+    let mut rig = Rig::new();
+    rig.hear("ally", "private", 0);
+    rig.read("ally");
+    rig.jump(SPELL_MS);
+    rig.meet_peer_briefly();
+    rig.jump(-SPELL_MS);
+    assert_eq!(rig.texts("ally"), ["private"]);
+}
+
+#[test]
+fn a_message_that_is_read_while_the_clock_is_behind_ages_from_when_that_is_right() {
+    let mut rig = Rig::new();
+    rig.hear("ally", "long unread", 0);
+    rig.jump(-SPELL_MS);
+    rig.chat.history().note_fetched(&rig.conversation("ally"), 0..1).unwrap();
+    rig.jump(2 * SPELL_MS);
+    rig.meet_peer();
+    assert_eq!(rig.texts("ally"), ["long unread"]);
+    rig.pass_days(32);
+    assert!(!rig.stores("long unread"));
+}
+
+#[test]
+fn a_time_from_a_wrong_clock_stands_for_its_line_after_that_time_has_come() {
+    let rig = Rig::new();
+    rig.jump(2 * SLOT_MS as i64);
+    let during = rig.say("#dev", "during");
+    rig.jump(-2 * SLOT_MS as i64);
+    rig.hear("#dev", "after", 0);
+    rig.jump(3 * SLOT_MS as i64);
+    rig.hear("#dev", "much later", 0);
+    let mended = rig.chat.history().mended_time(&during.conversation, during.time_ms);
+    assert_eq!(mended, Ok(rig.messages("#dev")[0].time_ms));
+}

@@ -110,3 +110,16 @@ fn messages_count_as_read_once_a_client_has_scrolled_back_through_them_all() {
     rig.pass_days(40);
     assert_eq!(rig.texts("ally"), ["8"]);
 }
+
+#[test]
+fn a_read_marker_from_before_a_late_message_came_leaves_it_unread() {
+    let mut rig = Rig::new();
+    rig.hear("ally", "late", 2 * SLOT_MS);
+    let (ally, before_ms) = (rig.conversation("ally"), rig.net.now_ms() - 1000);
+    rig.chat.history().mark_read("alice", &ally, before_ms).unwrap();
+    rig.pass_days(40);
+    assert_eq!(rig.texts("ally"), ["late"]);
+    rig.chat.history().mark_read("carol", &ally, rig.messages("ally")[0].time_ms).unwrap();
+    rig.pass_days(40);
+    assert!(rig.texts("ally").is_empty(), "its own time shows that it was seen");
+}

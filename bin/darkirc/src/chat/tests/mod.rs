@@ -74,8 +74,14 @@ impl Rig {
         self.settle();
     }
 
-    /// Meets a new peer, which shows that the clock is right.
+    /// Has a peer agree with the clock for long enough to prove it right.
     fn meet_peer(&mut self) {
+        self.meet_peer_briefly();
+        self.net.clock.advance(10 * 60_000);
+        self.meet_peer_briefly();
+    }
+
+    fn meet_peer_briefly(&mut self) {
         self.peer = None;
         wait_until("it is alone", || self.node.graph.status().peers == 0);
         self.node.connect(self.peer.insert(self.net.node()));

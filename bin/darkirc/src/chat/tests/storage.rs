@@ -19,6 +19,7 @@ fn message(id: [u8; 32], source: Source) -> NewMessage {
         written_ms: 5,
         sent_ms: 6,
         arrived_ms: 7,
+        is_news: true,
         source,
         author: Author::Nick("n".into()),
         text: "t".into(),

@@ -112,3 +112,30 @@ fn clients_are_told_when_the_size_limit_bites() {
     node.irc("alice").expect("The history reached its size limit");
     node.expect_log("history.max_mib");
 }
+
+#[test]
+fn a_late_message_comes_after_the_last_time_that_a_client_saw_in_any_conversation() {
+    let source = node_holding(Config::default(), &chain(2, [content("#other", "bob", "late")]));
+    let mut node = plain_node();
+    let alice = node.irc_with_caps("alice", FETCHES).join("#dev");
+    alice.send("PRIVMSG #dev :its last");
+    let [_, last_seen] = references(&parse(&alice.expect("PRIVMSG #dev :its last")));
+    node.terminate();
+    node.config = Config::default().peer(&source);
+    node.start();
+    node.irc("carol").join("#other").expect(":late");
+    let caught_up =
+        page(&node.irc_with_caps("alice", FETCHES), &format!("AFTER #other {last_seen} 9"));
+    assert_eq!(words(&caught_up).last(), Some(&"late"));
+}
+
+#[test]
+fn a_much_older_line_within_a_replay_gets_a_notice_of_its_own() {
+    let source = node_holding(Config::default(), &chain(9, [content("#dev", "bob", "older")]));
+    let node =
+        node_holding(Config::default().peer(&source), &chain(1, [content("#dev", "bob", "old")]));
+    node.irc("carol").join("#dev").expect(":older");
+    let alice = node.irc("alice").join("#dev");
+    alice.expect(":older");
+    assert_eq!(alice.seen("written earlier").len(), 2);
+}

@@ -82,6 +82,17 @@ impl Node {
         }
     }
 
+    /// A node that is not running yet, with a datastore of format 1 and its clock at five minutes
+    /// after that was written.
+    pub fn of_format_1(config: Config) -> Self {
+        let shift = 1_798_164_900 - SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+        let node = Self::new(Config { clock: Some(format!("{shift:+}")), ..config });
+        let archive = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/format-1.tar.gz");
+        let unpacked = Command::new("tar").args(["-xzf", archive, "-C"]).arg(node.home()).status();
+        assert!(unpacked.unwrap().success());
+        node
+    }
+
     /// A running node.
     #[track_caller]
     pub fn spawn(config: Config) -> Self {
