@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use event_listener::EventListener;
@@ -35,11 +35,12 @@ impl SledStore {
 
     /// Whether the store in `path` has a passphrase.
     pub fn needs_passphrase(path: &Path) -> Result<bool, StoreError> {
-        let places = [path.join(upgrade::COPIED), path.join(upgrade::MOVING), path.to_owned()];
-        match places.iter().find(|place| place.join(key_file::FILE_NAME).exists()) {
-            Some(place) => KeyFile::needs_passphrase(place),
-            None => Ok(false),
-        }
+        key_directory(path).map_or(Ok(false), |place| KeyFile::needs_passphrase(&place))
+    }
+
+    /// Fails if `passphrase` would not open the store in `path`. A running node may have that open.
+    pub fn check_passphrase(path: &Path, passphrase: &str) -> Result<(), StoreError> {
+        key_directory(path).map_or(Ok(()), |it| KeyFile::read(&it, Some(passphrase)).map(drop))
     }
 
     /// Opens or creates the store. One that has no passphrase yet is locked with this one, and a
@@ -79,6 +80,12 @@ impl SledStore {
         }
         Ok(())
     }
+}
+
+/// Where the key file is, which an unfinished upgrade may not have moved yet.
+fn key_directory(path: &Path) -> Option<PathBuf> {
+    let places = [path.join(upgrade::COPIED), path.join(upgrade::MOVING), path.to_owned()];
+    places.into_iter().find(|place| place.join(key_file::FILE_NAME).exists())
 }
 
 fn lock_directory(path: &Path) -> Result<File, StoreError> {

@@ -3,6 +3,7 @@
 #![cfg_attr(test, allow(clippy::string_slice))]
 
 pub mod chat;
+pub mod check;
 pub mod cli;
 pub mod config;
 pub mod delivery;
@@ -12,5 +13,6 @@ pub mod logging;
 pub mod nickserv;
 pub mod node;
 pub mod passphrase;
+mod reload;
 pub mod rpc;
 pub mod tools;

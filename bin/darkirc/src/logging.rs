@@ -13,7 +13,9 @@ use parking_lot::Mutex;
 /// At this size the file is renamed to end in `.old`, replacing the last one.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-struct Logger(Option<Mutex<LogFile>>);
+static LOGGER: Logger = Logger(Mutex::new(None));
+
+struct Logger(Mutex<Option<LogFile>>);
 
 struct LogFile {
     path: PathBuf,
@@ -22,14 +24,27 @@ struct LogFile {
 
 /// Starts logging. `verbose` is 0 for the ordinary log, 1 for debugging, and more for everything.
 pub fn init(verbose: u8, file: Option<&Path>) -> io::Result<()> {
-    let file = file.map(LogFile::open).transpose()?.map(Mutex::new);
-    log::set_boxed_logger(Box::new(Logger(file))).map_err(io::Error::other)?;
+    let file = file.map(LogFile::open).transpose()?;
+    log::set_logger(&LOGGER).map_err(io::Error::other)?;
+    *LOGGER.0.lock() = file;
     log::set_max_level(match verbose {
         0 => LevelFilter::Info,
         1 => LevelFilter::Debug,
         _ => LevelFilter::Trace,
     });
     Ok(())
+}
+
+/// Opens the file by its name again, as after a rotation. If that fails, the old one stays in use.
+pub(crate) fn reopen() -> Result<(), String> {
+    let Some(file) = &mut *LOGGER.0.lock() else { return Ok(()) };
+    *file = LogFile::open(&file.path).map_err(|error| unwritable(&file.path, &error))?;
+    Ok(())
+}
+
+/// What to say of a log file that cannot be opened.
+pub fn unwritable(path: &Path, error: &io::Error) -> String {
+    format!("log: can't write to {}: {error}", path.display())
 }
 
 impl Log for Logger {
@@ -47,8 +62,8 @@ impl Log for Logger {
             format!("{time} {:5} {}\n", record.level(), printable(&record.args().to_string()));
         // A full disk or a closed terminal must not stop the node.
         let _ = io::stderr().write_all(line.as_bytes());
-        if let Some(file) = &self.0 {
-            let _ = file.lock().append(&line);
+        if let Some(file) = &mut *self.0.lock() {
+            let _ = file.append(&line);
         }
     }
 
@@ -93,7 +108,7 @@ mod tests {
         let path = directory.path().join("logs/log");
         let file = LogFile::open(&path).unwrap();
         file.file.set_len(MAX_FILE_BYTES).unwrap();
-        let logger = Logger(Some(Mutex::new(file)));
+        let logger = Logger(Mutex::new(Some(file)));
         for target in ["sled::tree", "darkirc_other", "darkirc_core::net"] {
             logger.log(&Record::builder().target(target).args(format_args!("a\n\x1b[2Jé")).build());
         }

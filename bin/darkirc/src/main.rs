@@ -9,7 +9,7 @@ use clap::Parser;
 use darkirc::cli::{Arguments, Command};
 use darkirc::config::{Config, Extensions, Source};
 use darkirc::node::{Node, StartError};
-use darkirc::{logging, passphrase, rpc, tools};
+use darkirc::{check, logging, passphrase, rpc, tools};
 use log::{info, warn};
 use smol::stream::StreamExt;
 
@@ -26,10 +26,7 @@ fn main() -> ExitCode {
 fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
     let cli = &arguments.cli;
     if cli.tools.check_config {
-        let in_config = Source::new(cli)?.load_extended()?.1.passphrase_file;
-        if let Some(file) = arguments.passphrase_file.as_ref().or(in_config.as_ref()) {
-            passphrase::check_file(file)?;
-        }
+        return print(&check::run(&Source::new(cli)?, arguments.passphrase_file.as_deref())?);
     }
     if let Some(output) = tools::run(cli)? {
         return print(&output);
@@ -50,9 +47,8 @@ fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
                 .map_err(|why| StartError::Store(config.datastore.display().to_string(), why))?,
         );
     }
-    logging::init(config.verbose, config.log.as_deref()).map_err(|error| {
-        format!("log: can't write to {}: {error}", config.log.clone().unwrap_or_default().display())
-    })?;
+    logging::init(config.verbose, config.log.as_deref())
+        .map_err(|error| logging::unwritable(&config.log.clone().unwrap_or_default(), &error))?;
     if created {
         info!("Wrote the default config to {}", source.path.display());
     }

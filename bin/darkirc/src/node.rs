@@ -7,7 +7,7 @@ use darkirc_core::event_graph::{AdmissionPtr, EventGraph, Slot};
 use darkirc_core::kvdb::{SledStore, StoreError, StorePtr};
 use darkirc_core::net::{NetError, P2p, P2pPtr};
 use darkirc_core::rln::{self, Rln};
-use log::{error, info, warn};
+use log::{info, warn};
 use smol::Task;
 use smol::future::FutureExt;
 use smol::net::TcpListener;
@@ -16,6 +16,7 @@ use crate::chat::{self, Chat};
 use crate::config::{Config, ConfigError, Extensions, Source};
 use crate::irc::{self, IrcServer, ListenError};
 use crate::nickserv::{NickServ, NoIdentities};
+use crate::reload::Reloader;
 use crate::{delivery, passphrase, rpc};
 
 /// Why a node did not start. Each names the setting to change.
@@ -53,7 +54,7 @@ pub struct Node {
     p2p: P2pPtr,
     chat: Arc<Chat>,
     irc: Option<Arc<IrcServer>>,
-    source: Source,
+    reloader: Arc<Reloader>,
     rpc: Task<()>,
 }
 
@@ -86,11 +87,14 @@ impl Node {
         let store: StorePtr = store.map_err(in_store)?;
         drop(passphrase);
 
-        let irc_address = config.irc_listen.host_and_port().unwrap_or_default();
         let irc_listener = match extensions.is_without_irc {
             true => None,
-            false => Some(irc::Listener::bind(&irc_address, config.irc_tls).await?),
+            false => Some(irc::Listener::open(&config.irc_listen, config.irc_tls).await?),
         };
+        let certificate = irc_listener.as_ref().and_then(|listener| listener.certificate.clone());
+        if let Some(warning) = certificate.as_ref().and_then(|it| it.warning()) {
+            warn!("{warning}");
+        }
         let rpc_address = config.rpc.listen.host_and_port().unwrap_or_default();
         let rpc_listener = TcpListener::bind(&rpc_address).await;
         let rpc_listener = rpc_listener.map_err(|error| StartError::Rpc(rpc_address, error))?;
@@ -135,20 +139,24 @@ impl Node {
         chat.delivery().set_send_mode(extensions.send);
 
         config.exposure.record(&store).await.map_err(in_store)?;
+        config.exposure.leave_hint(&config.datastore);
         graph.start(&p2p);
         p2p.start().await?;
         chat.start();
+        let reloader = Arc::new(Reloader::new(source, chat.clone(), certificate));
+        let server_name = extensions.server_name.as_deref().unwrap_or(irc::DEFAULT_SERVER_NAME);
         let irc = irc_listener.map(|listener| {
-            let (source, network, watched) = (source.clone(), p2p.clone(), p2p.clone());
+            let (reloader, network, watched) = (reloader.clone(), p2p.clone(), p2p.clone());
             let irc = IrcServer::new(irc::Setup {
                 chat: chat.clone(),
+                server_name: server_name.into(),
                 password,
                 autojoin,
                 store: store.clone(),
                 graph: graph.clone(),
                 clock,
                 services: vec![nickserv.map_or(Arc::new(NoIdentities), |nickserv| nickserv as _)],
-                reload: Box::new(move || reload(&source)),
+                reload: Box::new(move || reloader.reload()),
                 trouble: Box::new(move || network.trouble()),
                 trouble_changed: Box::new(move || watched.trouble_changed().boxed()),
             });
@@ -166,7 +174,7 @@ impl Node {
             Some(_) => info!("Node started. Connect an IRC client to {}", config.irc_listen),
             None => info!("Node started, without an IRC listener"),
         }
-        Ok(Self { store, graph, p2p, chat, irc, source, rpc })
+        Ok(Self { store, graph, p2p, chat, irc, reloader, rpc })
     }
 
     /// The conversations, for a program that runs a node of its own.
@@ -174,18 +182,13 @@ impl Node {
         &self.chat
     }
 
-    /// Reads the channels, contacts, autojoin and password again. A bad file changes nothing.
+    /// Reads the channels, contacts, autojoin, password and certificate again, and reopens the log.
+    /// A bad file changes nothing.
     pub fn reload(&self) {
-        if let Some(irc) = &self.irc {
-            // The server logs the outcome.
-            let _ = irc.rehash();
-            return;
-        }
-        let set =
-            |it: irc::Settings| self.chat.set_keyring(it.keyring).map_err(|why| why.to_string());
-        match reload(&self.source).and_then(set) {
-            Ok(()) => info!("Reloaded the channels and contacts from the config"),
-            Err(why) => error!("Keeping the old config: {why}"),
+        // The log and the IRC clients are told the outcome.
+        match &self.irc {
+            Some(irc) => drop(irc.rehash()),
+            None => drop(self.reloader.reload()),
         }
     }
 
@@ -200,12 +203,4 @@ impl Node {
         self.graph.stop();
         self.store.synced(self.store.progress().written).await
     }
-}
-
-fn reload(source: &Source) -> Result<irc::Settings, String> {
-    let config = source.load().map_err(|error| error.to_string())?;
-    for warning in &config.warnings {
-        warn!("{warning}");
-    }
-    Ok(config.irc)
 }

@@ -35,9 +35,12 @@ pub(crate) fn obtain(
     Ok(Some(ask("Passphrase: ")?))
 }
 
-/// Fails if this file could not be used for a passphrase.
-pub fn check_file(path: &Path) -> Result<(), StoreError> {
-    from_file(path).map(drop)
+/// Fails if a start would, for want of the right passphrase. Tells whether it would ask for one.
+pub(crate) fn check(datastore: &Path, file: Option<&Path>) -> Result<bool, StoreError> {
+    match file.map(Path::to_owned).or_else(credential) {
+        Some(file) => SledStore::check_passphrase(datastore, &from_file(&file)?).map(|()| false),
+        None => SledStore::needs_passphrase(datastore),
+    }
 }
 
 /// Asks for a new passphrase, and returns what to tell the user.

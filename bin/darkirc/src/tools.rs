@@ -9,6 +9,7 @@ use darkirc_core::rln::Identity;
 use zeroize::Zeroizing;
 
 use crate::chat::{PasswordHash, SecretKey};
+use crate::check;
 use crate::cli::{Arguments, Cli, Generated};
 use crate::config::{DEFAULT_CONFIG, Source};
 
@@ -60,11 +61,7 @@ pub fn run(cli: &Cli) -> Result<Option<String>, Box<dyn Error>> {
         });
         lines.collect()
     } else if tools.check_config {
-        let source = Source::new(cli)?;
-        let config = source.load()?;
-        config.rln.map(|limit| limit.members()).transpose()?;
-        let warnings = config.warnings.into_iter().map(|text| format!("warning: {text}\n"));
-        warnings.chain([format!("{} is valid\n", source.path.display())]).collect()
+        check::run(&Source::new(cli)?, None)?
     } else {
         return Ok(None);
     };

@@ -63,7 +63,10 @@ pub async fn accept(stream: BoxStream) -> io::Result<BoxStream> {
 
 #[allow(deprecated, reason = "ring builds everywhere, but has no post-quantum key exchange")]
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    let mut provider = ring::default_provider();
+    // A hello that offered the suites of TLS 1.2, which the IRC listener has, would mark the node.
+    provider.cipher_suites.retain(|suite| suite.tls13().is_some());
+    Arc::new(provider)
 }
 
 fn identity(name: &str) -> io::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {

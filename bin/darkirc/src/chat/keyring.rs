@@ -1,6 +1,6 @@
 //! The configured channels and contacts, and the messages that their keys make and open.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use log::warn;
 
@@ -211,6 +211,28 @@ impl Keyring {
     /// Every configured channel and contact.
     pub fn conversations(&self) -> impl Iterator<Item = Conversation> {
         self.0.values().map(Target::conversation)
+    }
+
+    /// What differs from `old`, in phrases for the user.
+    pub(crate) fn changes_since(&self, old: &Self) -> Vec<String> {
+        let key_of = |target: &Target| target.conversation().fingerprint;
+        let names: BTreeSet<_> = old.0.keys().chain(self.0.keys()).collect();
+        let mut changes = Vec::new();
+        for folded in names {
+            let (before, after) = (old.0.get(folded), self.0.get(folded));
+            let name = after.or(before).map_or("", |target| &target.name);
+            let kind = if is_channel(name) { "secret channel" } else { "contact" };
+            match (before.and_then(key_of), after.and_then(key_of)) {
+                (None, Some(_)) => changes.push(format!("added the {kind} {name}")),
+                (Some(_), None) => changes.push(format!("removed the {kind} {name}")),
+                (was, is) if was != is => changes.push(format!("the {kind} {name} has a new key")),
+                _ => {}
+            }
+            if old.topic(name) != self.topic(name) {
+                changes.push(format!("the topic of {name} has changed"));
+            }
+        }
+        changes
     }
 
     /// How the config spells this channel or contact.

@@ -2,6 +2,7 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
+mod changes;
 mod error;
 mod file;
 mod flags;
@@ -17,9 +18,10 @@ mod value;
 use std::path::{Path, PathBuf};
 
 use darkirc_core::event_graph;
-use darkirc_core::net::{Address, NetError, P2p, Settings as NetSettings};
+use darkirc_core::net::{Address, NetError, Network, P2p, Settings as NetSettings};
 use toml::Value;
 
+pub(crate) use self::changes::Fixed;
 pub use self::error::ConfigError;
 pub use self::file::DEFAULT_CONFIG;
 pub use self::rln::RateLimit;
@@ -40,6 +42,7 @@ const SLED_CACHE_MB: u64 = 4;
 /// A year.
 const MAX_HOURS: i64 = 8784;
 const MAX_COUNT: i64 = u32::MAX as i64;
+const MAX_SERVER_NAME_BYTES: usize = 63;
 
 /// Keys of darkirc 0.5.1 that do nothing here, and why.
 const OBSOLETE: [(&str, &str); 5] = [
@@ -158,6 +161,8 @@ pub struct Extensions {
     pub is_without_irc: bool,
     /// A file that holds the datastore's passphrase.
     pub passphrase_file: Option<PathBuf>,
+    /// What the IRC server calls itself, instead of `darkirc.local`.
+    pub server_name: Option<String>,
 }
 
 impl Config {
@@ -231,7 +236,8 @@ impl Config {
         };
         let history = history::read(top.table("history")?, config.event_graph.archive_mode)?;
         let passphrase_file = top.get("passphrase_file", path)?;
-        Ok((config, Extensions { send, history, is_without_irc, passphrase_file }))
+        let server_name = top.get("server_name", server_name)?;
+        Ok((config, Extensions { send, history, is_without_irc, passphrase_file, server_name }))
     }
 }
 
@@ -250,8 +256,24 @@ fn get_or<T>(
 /// The address, and whether there is to be no listener after all.
 fn irc_listener(value: Value) -> Result<(Address, bool), String> {
     let is_none = value.as_str().is_some_and(|word| word.trim().eq_ignore_ascii_case("none"));
-    let address = listener(IRC_LISTEN, true)(if is_none { IRC_LISTEN.into() } else { value });
-    Ok((address.map_err(|problem| format!(r#"{problem}, or "none""#))?, is_none))
+    let value = if is_none { IRC_LISTEN.into() } else { value };
+    let file =
+        parsed(value.clone()).ok().filter(|it: &Address| it.scheme().network == Network::Unix);
+    let address = file.map_or_else(|| listener(IRC_LISTEN, true)(value), Ok);
+    let others = r#"or unix:///run/darkirc/irc.sock, or "none""#;
+    Ok((address.map_err(|problem| format!("{problem}, {others}"))?, is_none))
+}
+
+/// Clients tell a server from a nick by the dot.
+fn server_name(value: Value) -> Result<String, String> {
+    let name = text(value)?.trim().to_owned();
+    let is_label = |label: &str| {
+        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
+    if name.len() > MAX_SERVER_NAME_BYTES || !name.contains('.') || !name.split('.').all(is_label) {
+        return Err("expected a host name with a dot in it, such as irc.example.org".into());
+    }
+    Ok(name)
 }
 
 fn irc_tls(top: &mut Section<'_>, listen: &Address) -> Result<Option<TlsFiles>, ConfigError> {

@@ -31,4 +31,4 @@ pub use record::{Record, State};
 pub use report::{FullReport, Report};
 pub use settings::{SendMode, Settings};
 pub use tracker::TREE;
-pub(crate) use wording::span;
+pub(crate) use wording::{clock_skew, span};

@@ -33,6 +33,8 @@ pub(super) enum Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Doubt {
     Flooding,
+    /// Our clock is this far ahead of the peers'.
+    ClockSkew(i64),
     TooFewDialled,
     NoEcho,
 }

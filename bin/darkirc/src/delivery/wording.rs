@@ -36,7 +36,7 @@ pub(crate) fn span(ms: u64) -> String {
 }
 
 /// What to say about our clock being `skew_ms` ahead of our peers', if that matters.
-pub(super) fn clock_skew(skew_ms: i64) -> Option<String> {
+pub(crate) fn clock_skew(skew_ms: i64) -> Option<String> {
     let direction = if skew_ms > 0 { "ahead of" } else { "behind" };
     let size = Some(skew_ms.unsigned_abs()).filter(|&size| size >= SKEW_WARNING_MS);
     size.map(|size| format!("your clock is {} {direction} your peers'", span(size)))
@@ -111,8 +111,9 @@ fn failure(failure: &Failure, attempts: u32) -> String {
     }
 }
 
-pub(super) fn doubt(doubt: Doubt) -> &'static str {
-    match doubt {
+pub(super) fn doubt(doubt: Doubt) -> String {
+    let words = match doubt {
+        Doubt::ClockSkew(skew_ms) => return clock_skew(skew_ms).unwrap_or_default(),
         Doubt::Flooding => "send = \"flood\" gives them to every peer, which leaves none to ask",
         Doubt::TooFewDialled => {
             "that takes two peers that your node has dialled, and it has fewer, as is normal on a \
@@ -122,7 +123,8 @@ pub(super) fn doubt(doubt: Doubt) -> &'static str {
             "none has come back through another peer, so your peers may be dropping them, or be \
              cut off from each other"
         }
-    }
+    };
+    words.to_owned()
 }
 
 fn refusal(refusal: &Refusal) -> String {

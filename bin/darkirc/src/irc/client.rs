@@ -1,6 +1,7 @@
 //! What the server knows of one connection.
 
 use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use darkirc_core::kvdb::{Progress, StoreError, Ticket};
@@ -9,7 +10,7 @@ use smol::channel::{Receiver, Sender, bounded};
 
 use super::caps::{Cap, Caps};
 use super::feed::{Feed, Follow, Received};
-use super::line::{Line, SERVER_NAME};
+use super::line::Line;
 use super::render::{Viewer, notices};
 use super::timestamp::format_time;
 use crate::chat::{Chat, Conversation, Device};
@@ -46,6 +47,8 @@ struct Reply {
 }
 
 pub(super) struct Client {
+    /// What the server calls itself.
+    pub server: Arc<str>,
     pub nick: String,
     /// Known once it has registered.
     pub device: Device,
@@ -68,9 +71,10 @@ pub(super) struct Client {
 
 impl Client {
     /// A client, and what its connection waits on for output.
-    pub fn new() -> (Box<Self>, Receiver<()>) {
+    pub fn new(server: Arc<str>) -> (Box<Self>, Receiver<()>) {
         let (writer, woken) = bounded(1);
         let client = Self {
+            server,
             nick: String::new(),
             device: Device::default(),
             caps: Caps::default(),
@@ -110,7 +114,7 @@ impl Client {
     }
 
     pub fn viewer(&self) -> Viewer<'_> {
-        Viewer { nick: &self.nick, caps: self.caps }
+        Viewer { nick: &self.nick, caps: self.caps, server: &self.server }
     }
 
     /// Whether it has joined the channel with this folded name.
@@ -173,9 +177,13 @@ impl Client {
         }
     }
 
+    pub fn server_line(&self, verb: &str, params: &[&str]) -> Line {
+        Line::new(Some(&self.server), verb, params)
+    }
+
     /// Notices from the server.
     pub fn server_notices(&self, text: &str) -> Vec<Line> {
-        notices(SERVER_NAME, self.name(), text)
+        notices(&self.server, self.name(), text)
     }
 
     /// Wraps `lines` in a batch of this kind, if the client understands batches.
@@ -185,8 +193,8 @@ impl Client {
         }
         self.batches += 1;
         let name = self.batches.to_string();
-        let start = Line::from_server("BATCH", &[&[format!("+{name}").as_str()], kind].concat());
-        let end = Line::from_server("BATCH", &[&format!("-{name}")]);
+        let start = self.server_line("BATCH", &[&[format!("+{name}").as_str()], kind].concat());
+        let end = self.server_line("BATCH", &[&format!("-{name}")]);
         let join = |line: Line| {
             if line.tag("batch").is_some() { line } else { line.tagged("batch", &name) }
         };

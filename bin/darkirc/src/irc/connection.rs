@@ -5,20 +5,19 @@ use std::time::{Duration, Instant};
 
 use darkirc_core::kvdb::Ticket;
 use event_listener::Event;
-use futures_rustls::TlsAcceptor;
 use smol::Timer;
 use smol::channel::Receiver;
 use smol::future::{FutureExt, pending, yield_now};
-use smol::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use smol::net::TcpStream;
+use smol::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::caps::Cap;
+use super::certificate::Certificate;
 use super::client::{Client, ClientId};
-use super::commands;
 use super::reader::LineReader;
 use super::render::Viewer;
 use super::shared::Shared;
 use super::watchdog::Watchdog;
+use super::{commands, handshake};
 
 const WATCHDOG_PERIOD: Duration = Duration::from_secs(3);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
@@ -30,21 +29,27 @@ const LINES_PER_TURN: u32 = 32;
 pub(super) async fn serve(
     shared: Arc<Shared>,
     id: ClientId,
-    socket: TcpStream,
-    tls: Option<TlsAcceptor>,
+    socket: impl AsyncRead + AsyncWrite + Clone + Unpin,
+    certificate: Option<Arc<Certificate>>,
     wake: Receiver<()>,
 ) {
-    let _ = socket.set_nodelay(true);
     let connection = Connection { shared: &shared, id, wake, drained: Event::new() };
-    match tls {
-        None => connection.run(socket.clone(), socket).await,
-        Some(tls) => {
-            let handshake = async { tls.accept(socket).await.ok() };
-            if let Some(stream) = handshake.or(after(HANDSHAKE_TIME, None)).await {
+    if let Some(certificate) = certificate {
+        let handshake = handshake::accept_tls(socket.clone(), &certificate);
+        match handshake.or(after(HANDSHAKE_TIME, Ok(None))).await {
+            Ok(Some(stream)) => {
                 let (reader, writer) = smol::io::split(stream);
                 connection.run(reader, writer).await;
             }
+            Ok(None) => {}
+            Err(mistake) => {
+                shared.mistakes.log(mistake);
+                // To close at once could reset the connection before the client has read why.
+                Timer::after(LINGER).await;
+            }
         }
+    } else {
+        connection.run(socket.clone(), socket).await;
     }
     shared.remove_client(id);
 }
@@ -78,9 +83,16 @@ impl Connection<'_> {
 
     async fn run(&self, reader: impl AsyncRead + Unpin, writer: impl AsyncWrite + Unpin) {
         let reading = async {
-            self.read(LineReader::new(reader)).await;
+            let (mut reader, mut why) = (BufReader::new(reader), "Connection closed");
+            match handshake::expect_plain(&mut reader).await {
+                Ok(()) => self.read(LineReader::new(reader)).await,
+                Err(mistake) => {
+                    self.shared.mistakes.log(mistake);
+                    why = mistake;
+                }
+            }
             // It may have shut only its sending half, and still want the replies.
-            self.with_client(|client| client.close("Connection closed"));
+            self.with_client(|client| client.close(why));
             pending().await
         };
         reading.or(self.write(writer)).or(self.watch()).await;
@@ -145,7 +157,7 @@ impl Connection<'_> {
         if !client.may_be_fed() || !is_complete {
             return Next::Wait(awaited);
         }
-        let viewer = Viewer { nick: &client.nick, caps: client.caps };
+        let viewer = Viewer { nick: &client.nick, caps: client.caps, server: &client.server };
         let more =
             match client.feed.write_messages(chat.history(), viewer, self.shared.now_ms(), out) {
                 Ok(more) => more,
@@ -156,11 +168,7 @@ impl Connection<'_> {
             };
         // A notice follows the history before it, and the echo of the message it is about.
         if !more && awaited.is_none() && std::mem::take(&mut client.feed.notices_due) {
-            client.feed.write_notices(
-                chat.delivery().notices(&client.device.user),
-                &client.nick,
-                out,
-            );
+            client.feed.write_notices(chat.delivery().notices(&client.device.user), viewer, out);
         }
         if fetches && !out.is_empty() {
             chat.history().raise_floor();

@@ -179,20 +179,23 @@ impl Feed {
     }
 
     /// Writes those of the user's `open` delivery notices that this client has not had.
-    pub fn write_notices(&mut self, open: Vec<Notice>, nick: &str, out: &mut String) {
+    pub fn write_notices(&mut self, open: Vec<Notice>, viewer: Viewer<'_>, out: &mut String) {
+        let Viewer { nick, server, .. } = viewer;
         let ids: HashSet<_> = open.iter().map(|notice| notice.id).collect();
         self.notices_sent.retain(|id| ids.contains(id));
         for Notice { id, target, text, .. } in open {
-            let service = service_mask(DELIVERY_SERV);
+            let service = service_mask(DELIVERY_SERV, server);
             let lines = match self.follows.get(&fold(&target)) {
                 _ if self.notices_sent.contains(&id) => continue,
                 Some(follow) if follow.conversation.is_channel() => {
                     notices(&service, &follow.name, &text)
                 }
                 // Clients pick the window of a private notice by its source.
-                Some(follow) => {
-                    notices(&service_mask(&follow.name), nick, &format!("[{DELIVERY_SERV}] {text}"))
-                }
+                Some(follow) => notices(
+                    &service_mask(&follow.name, server),
+                    nick,
+                    &format!("[{DELIVERY_SERV}] {text}"),
+                ),
                 None if target.starts_with('#') && !self.settled => continue,
                 None => notices(&service, nick, &format!("{target}: {text}")),
             };

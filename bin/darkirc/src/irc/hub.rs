@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::client::{Client, ClientId};
 use super::line::Line;
-use super::status::Phase;
+use super::status::Condition;
 use crate::chat::PasswordHash;
 
 pub(super) struct Topic {
@@ -30,7 +30,7 @@ pub(super) struct Hub {
     pub keys_followed: Option<u64>,
     pub password: Option<PasswordHash>,
     pub autojoin: Vec<String>,
-    pub phase: Phase,
+    pub condition: Condition,
 }
 
 /// Clients may share a nick, so others are told of a nick's coming and going, not a connection's.

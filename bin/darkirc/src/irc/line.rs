@@ -2,9 +2,6 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
-/// The dot makes it a name that no nick can have.
-pub(super) const SERVER_NAME: &str = "darkirc.local";
-
 /// The most that a line we write has between its tags and its CRLF.
 pub(super) const MAX_BODY_BYTES: usize = 510;
 
@@ -119,10 +116,6 @@ impl Line {
         }
     }
 
-    pub(super) fn from_server(verb: &str, params: &[&str]) -> Self {
-        Self::new(Some(SERVER_NAME), verb, params)
-    }
-
     pub(super) fn from_nick(nick: &str, verb: &str, params: &[&str]) -> Self {
         Self::new(Some(&mask(nick)), verb, params)
     }
@@ -205,7 +198,7 @@ mod tests {
 
         #[test]
         fn any_fields_make_one_short_line(params in prop::collection::vec("[\r\n\0 :aé]{0,900}", 0..4)) {
-            let out = written(&Line { params, ..Line::from_server("NOTICE", &[]) });
+            let out = written(&Line { params, ..Line::new(Some("a.b"), "NOTICE", &[]) });
             let body = out.strip_suffix("\r\n").unwrap();
             prop_assert!(body.len() <= MAX_BODY_BYTES && !body.contains(['\r', '\n', '\0']));
         }

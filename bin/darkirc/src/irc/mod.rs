@@ -4,17 +4,20 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `server`, `connection` | the tasks, and each client's socket |
+//! | `server`, `connection`, `handshake` | the tasks, and each client's socket |
 //! | `commands` | answers one line |
 //! | `shared`, `hub` | what all connections share, behind a lock that is never held across an `await` |
 //! | `client`, `feed` | one connection's queue of replies, and its place in each conversation |
 //! | `render`, `line`, `text` | messages as lines, and lines as bytes |
 
 mod caps;
+mod certificate;
 mod client;
 mod commands;
 mod connection;
+mod error;
 mod feed;
+mod handshake;
 mod hub;
 mod limits;
 mod line;
@@ -30,9 +33,12 @@ mod text;
 mod timestamp;
 mod watchdog;
 
+pub(crate) use certificate::Certificate;
+pub use certificate::TlsFiles;
+pub use error::ListenError;
 pub use line::Line;
-pub use listener::{ListenError, Listener, TlsFiles};
+pub use listener::Listener;
 pub use server::IrcServer;
 pub use service::Service;
-pub(crate) use settings::Setup;
+pub(crate) use settings::{DEFAULT_SERVER_NAME, Reloaded, Setup};
 pub use settings::{Parts, Settings};

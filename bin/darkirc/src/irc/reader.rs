@@ -19,8 +19,8 @@ pub(super) enum Input {
 pub(super) struct LineReader<R>(BufReader<R>);
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
-    pub fn new(stream: R) -> Self {
-        Self(BufReader::new(stream))
+    pub fn new(stream: BufReader<R>) -> Self {
+        Self(stream)
     }
 
     /// The next line, or `None` when the stream ends or fails. Half a line is not a line.
@@ -68,7 +68,7 @@ mod tests {
     use super::*;
 
     fn read_all(bytes: &[u8]) -> Vec<Input> {
-        let mut reader = LineReader::new(bytes);
+        let mut reader = LineReader::new(BufReader::new(bytes));
         std::iter::from_fn(|| smol::block_on(reader.next())).collect()
     }
 

@@ -1,7 +1,7 @@
 //! Messages and notices as the lines that one client is sent.
 
 use super::caps::{Cap, Caps};
-use super::line::{Line, SERVER_NAME};
+use super::line::Line;
 use super::service::service_mask;
 use super::text::{safe_nick, safe_pieces, visible};
 use super::timestamp::{format_minute, format_time};
@@ -16,6 +16,7 @@ const NOTICE_SUFFIX: &str = "late";
 pub(super) struct Viewer<'a> {
     pub nick: &'a str,
     pub caps: Caps,
+    pub server: &'a str,
 }
 
 /// A line of history. No two in a conversation have the same time.
@@ -75,8 +76,8 @@ impl Viewer<'_> {
             (format_minute(message.written_ms), span(now_ms.saturating_sub(message.written_ms)));
         let text = format!("What follows was written earlier, starting {age} ago ({when}).");
         let line = match message.conversation.is_channel() {
-            true => Line::new(Some(SERVER_NAME), "NOTICE", &[name]),
-            false => Line::new(Some(&service_mask(name)), "NOTICE", &[self.nick]),
+            true => Line::new(Some(self.server), "NOTICE", &[name]),
+            false => Line::new(Some(&service_mask(name, self.server)), "NOTICE", &[self.nick]),
         };
         let mut notice = self.stamped(line.text(text), message.time_ms.saturating_sub(1));
         if message.begins_misdated_run && self.caps.has(Cap::MessageTags) {

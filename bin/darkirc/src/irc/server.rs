@@ -7,13 +7,14 @@ use darkirc_core::kvdb::StoreError;
 use log::warn;
 use parking_lot::Mutex;
 use smol::future::{FutureExt, yield_now};
-use smol::io::AsyncWriteExt;
+use smol::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use smol::{Task, Timer};
 
-use super::client::Client;
+use super::certificate::Certificate;
+use super::client::{Client, ClientId};
 use super::connection::{self, after};
-use super::listener::Listener;
-use super::settings::{Parts, Settings, Setup};
+use super::listener::{Listener, Stream};
+use super::settings::{DEFAULT_SERVER_NAME, Parts, Reloaded, Settings, Setup};
 use super::shared::Shared;
 use crate::chat::{self, Chat};
 use crate::delivery::Delivery;
@@ -23,6 +24,8 @@ const MAX_CLIENTS: usize = 256;
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
 /// How often [`Parts::trouble`] is looked at, which has no way to say that it has changed.
 const TROUBLE_PERIOD: Duration = Duration::from_secs(3);
+/// Nothing says when the clock jumps, so it is looked at this often.
+const CLOCK_PERIOD: Duration = Duration::from_secs(3);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const SHUTDOWN_TIME: Duration = Duration::from_secs(1);
 
@@ -51,8 +54,11 @@ impl IrcServer {
         let defaults = chat::Parts::new(store.clone(), graph.clone(), clock.clone());
         let chat = Chat::open(chat::Parts { keyring, delivery, limiter, ..defaults })?;
         let trouble_changed = Box::new(|| after(TROUBLE_PERIOD, ()).boxed());
+        let reloaded_chat = chat.clone();
+        let reload = Box::new(move || Reloaded::apply(&reloaded_chat, reload()));
         let setup = Setup {
             chat,
+            server_name: DEFAULT_SERVER_NAME.into(),
             password,
             autojoin,
             store,
@@ -103,9 +109,9 @@ impl IrcServer {
         }
     }
 
-    /// Reads the config again and logs the outcome. If it is bad, the old one stays.
+    /// Reads the config again, and tells the log and the clients. If it is bad, the old one stays.
     pub fn rehash(&self) -> Result<(), String> {
-        self.shared.rehash(&mut self.shared.hub.lock())
+        self.shared.rehash(&mut self.shared.hub.lock()).outcome
     }
 
     async fn all_have_left(&self) {
@@ -119,26 +125,35 @@ impl IrcServer {
     }
 }
 
-async fn accept(shared: Arc<Shared>, Listener { socket, tls }: Listener) {
+async fn accept(shared: Arc<Shared>, listener: Listener) {
     for id in 0.. {
-        let mut socket = match socket.accept().await {
-            Ok((socket, _)) => socket,
+        let certificate = listener.certificate.clone();
+        match listener.accept().await {
+            Ok(Stream::Tcp(socket)) => admit(&shared, id, socket, certificate).await,
+            Ok(Stream::Unix(socket)) => admit(&shared, id, socket, certificate).await,
             Err(error) => {
                 warn!("Cannot accept an IRC client: {error}");
                 Timer::after(RETRY_DELAY).await;
-                continue;
             }
-        };
-        if shared.hub.lock().clients.len() < MAX_CLIENTS {
-            let (client, wake) = Client::new();
-            shared.hub.lock().clients.insert(id, client);
-            shared.chat().delivery().set_attended(true);
-            smol::spawn(connection::serve(shared.clone(), id, socket, tls.clone(), wake)).detach();
-        } else if tls.is_none() {
-            // A new socket's buffer has room, so this does not wait.
-            let _ = socket.write_all(b"ERROR :Too many connections\r\n").await;
         }
         yield_now().await;
+    }
+}
+
+async fn admit(
+    shared: &Arc<Shared>,
+    id: ClientId,
+    mut socket: impl AsyncRead + AsyncWrite + Clone + Unpin + Send + 'static,
+    certificate: Option<Arc<Certificate>>,
+) {
+    if shared.hub.lock().clients.len() < MAX_CLIENTS {
+        let (client, wake) = Client::new(shared.setup.server_name.clone());
+        shared.hub.lock().clients.insert(id, client);
+        shared.chat().delivery().set_attended(true);
+        smol::spawn(connection::serve(shared.clone(), id, socket, certificate, wake)).detach();
+    } else if certificate.is_none() {
+        // A new socket's buffer has room, so this does not wait.
+        let _ = socket.write_all(b"ERROR :Too many connections\r\n").await;
     }
 }
 
@@ -173,8 +188,8 @@ async fn pass_on_notices(shared: Arc<Shared>) {
 async fn report_status(shared: Arc<Shared>) {
     loop {
         let changed = shared.setup.graph.listen().or((shared.setup.trouble_changed)());
-        shared.update_phase(&mut shared.hub.lock());
-        changed.await;
+        shared.update_condition(&mut shared.hub.lock());
+        changed.or(after(CLOCK_PERIOD, ())).await;
         Timer::after(STATUS_PERIOD).await;
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::line::SERVER_NAME;
 use crate::chat::Chat;
 
 pub(super) const DELIVERY_SERV: &str = "DeliveryServ";
@@ -30,6 +29,6 @@ impl Service for DeliveryServ {
 }
 
 /// The source of a service's lines. No peer's line has this host.
-pub(super) fn service_mask(nick: &str) -> String {
-    format!("{nick}!{SERVICE_USER}@{SERVER_NAME}")
+pub(super) fn service_mask(nick: &str, server: &str) -> String {
+    format!("{nick}!{SERVICE_USER}@{server}")
 }

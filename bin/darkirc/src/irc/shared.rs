@@ -5,27 +5,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use event_listener::Event;
-use log::{error, info};
 use parking_lot::Mutex;
 use smol::Timer;
 
 use super::client::ClientId;
+use super::handshake::Mistakes;
 use super::hub::Hub;
 use super::service::{DeliveryServ, Service};
-use super::settings::{Settings, Setup};
-use super::status::Phase;
+use super::settings::{Reloaded, Settings, Setup};
+use super::status::Condition;
 use super::timestamp::format_minute;
 use crate::chat::{Chat, PasswordHash};
 
 /// Passwords are checked one at a time, and a wrong one holds up the next this long.
 const WRONG_PASSWORD_DELAY: Duration = Duration::from_secs(1);
+/// The most changes that one reload tells of.
+const MAX_NEWS: usize = 40;
 
 pub(super) struct Shared {
     pub hub: Mutex<Hub>,
     pub setup: Setup,
     pub started_ms: u64,
     pub client_left: Event,
+    pub mistakes: Mistakes,
     password_turn: smol::lock::Mutex<()>,
+}
+
+/// What came of a reload, for the client that asked for it.
+pub(super) struct Rehashed {
+    pub outcome: Result<(), String>,
+    pub news: Vec<String>,
 }
 
 impl Shared {
@@ -37,13 +46,14 @@ impl Shared {
             keys_followed: None,
             password: setup.password.take(),
             autojoin: std::mem::take(&mut setup.autojoin),
-            phase: Phase::Connecting { trouble: None }.next(&setup.graph.status(), &setup.trouble),
+            condition: Condition::default().next(&setup.graph.status(), &setup.trouble),
         };
         Self {
             hub: Mutex::new(hub),
             started_ms: setup.clock.now().wall_ms,
             setup,
             client_left: Event::new(),
+            mistakes: Mistakes::default(),
             password_turn: smol::lock::Mutex::new(()),
         }
     }
@@ -73,19 +83,30 @@ impl Shared {
         keys.is_some()
     }
 
-    /// Reads the config again and logs the outcome. If it is bad, the old one stays.
-    pub fn rehash(&self, hub: &mut Hub) -> Result<(), String> {
-        let reloaded =
-            (self.setup.reload)().and_then(|Settings { keyring, password, autojoin }| {
-                self.chat().set_keyring(keyring).map_err(|why| format!("datastore: {why}"))?;
-                (hub.password, hub.autojoin) = (password, autojoin);
-                Ok(())
-            });
-        match &reloaded {
-            Ok(()) => info!("Reloaded the channels, contacts and password from the config"),
-            Err(why) => error!("Keeping the old config: {why}"),
+    /// Reads the config again, and tells the clients in `hub` what came of it.
+    pub fn rehash(&self, hub: &mut Hub) -> Rehashed {
+        let Reloaded { settings, mut news } = (self.setup.reload)();
+        let outcome = settings.map(|Settings { password, autojoin, .. }| {
+            if password != hub.password {
+                let change = if password.is_some() { "a new password" } else { "no password" };
+                news.push(format!("Reloaded: the node has {change}. Who is connected stays."));
+            }
+            if autojoin != hub.autojoin {
+                news.push("Reloaded: autojoin has changed, for the next to connect.".into());
+            }
+            (hub.password, hub.autojoin) = (password, autojoin);
+        });
+        if let Err(why) = &outcome {
+            hub.announce(&format!("Keeping the old config: {why}"), self.now_ms());
         }
-        reloaded
+        if news.len() > MAX_NEWS {
+            let more = news.split_off(MAX_NEWS).len();
+            news.push(format!("Reloaded: {more} more changes."));
+        }
+        for text in &news {
+            hub.announce(text, self.now_ms());
+        }
+        Rehashed { outcome, news }
     }
 
     pub async fn verify(&self, hash: PasswordHash, password: String) -> bool {
@@ -106,12 +127,12 @@ impl Shared {
         self.client_left.notify(usize::MAX);
     }
 
-    /// Announces a new phase.
-    pub fn update_phase(&self, hub: &mut Hub) {
-        let phase = hub.phase.next(&self.setup.graph.status(), &self.setup.trouble);
-        if phase != hub.phase {
-            hub.announce(&phase.describe(), self.now_ms());
-            hub.phase = phase;
+    /// Announces a change in what the node is doing.
+    pub fn update_condition(&self, hub: &mut Hub) {
+        let condition = hub.condition.next(&self.setup.graph.status(), &self.setup.trouble);
+        if condition != hub.condition {
+            hub.announce(&condition.describe(), self.now_ms());
+            hub.condition = condition;
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::client::Client;
-use super::line::{Line, SERVER_NAME};
+use super::line::Line;
 
 const REGISTRATION_TIME: Duration = Duration::from_secs(60);
 /// How long a new client gets to join its channels before their notices go to it privately.
@@ -37,7 +37,7 @@ impl Watchdog {
             _ if idle > IDLE_BEFORE_CLOSE => client.close("Ping timeout"),
             _ if idle > IDLE_BEFORE_PING && self.pinged != Some(client.last_input) => {
                 self.pinged = Some(client.last_input);
-                client.queue([Line::new(None, "PING", &[]).text(SERVER_NAME)], None);
+                client.queue([Line::new(None, "PING", &[]).text(&*client.server)], None);
             }
             Some(since) if !client.feed.settled && now - since > SETTLING_TIME => {
                 (client.feed.settled, client.feed.notices_due) = (true, true);
@@ -55,7 +55,7 @@ mod tests {
 
     /// What a silent client is sent at each of these seconds, until it is dropped.
     fn transcript(is_registered: bool, seconds: &[u64]) -> Vec<String> {
-        let (mut client, _wake) = Client::new();
+        let (mut client, _wake) = Client::new("darkirc.local".into());
         let start = client.last_input;
         client.registered = is_registered.then_some(start);
         let mut watchdog = Watchdog::new(start);

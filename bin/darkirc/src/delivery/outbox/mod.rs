@@ -396,8 +396,10 @@ fn reason(
 
 fn doubt(mode: SendMode, engine: &Engine) -> Doubt {
     let dialled = policy::count(engine.neighbours().iter().filter(|peer| peer.is_dialled));
+    let skew_ms = engine.status().clock_skew_ms;
     match mode {
         SendMode::Flood => Doubt::Flooding,
+        _ if wording::clock_skew(skew_ms).is_some() => Doubt::ClockSkew(skew_ms),
         _ if dialled < 2 && engine.spare() == SpareState::Unavailable => Doubt::TooFewDialled,
         _ => Doubt::NoEcho,
     }

@@ -80,3 +80,19 @@ fn the_service_shows_and_changes_only_the_users_own_messages() {
     author.ask("CANCEL ALL");
     assert_eq!(author.ask(&format!("RETRY {msgid}")), format!("{msgid} was cancelled."));
 }
+
+#[test]
+fn after_a_jump_the_clock_is_blamed_and_not_the_peers() {
+    let mut desk = Desk::new();
+    desk.dial(1, Does::Swallow);
+    desk.dial(2, Does::Swallow);
+    desk.now.wall_ms += 180_000;
+    desk.pass(1);
+    desk.say("hello");
+    desk.pass(600_000);
+    let notices = desk.notices();
+    assert!(
+        !notices.is_empty() && notices.iter().all(|it| it.contains("your clock")),
+        "{notices:?}"
+    );
+}

@@ -9,7 +9,7 @@ use crate::chat::{Conversation, fold, is_channel};
 use crate::irc::caps::Cap;
 use crate::irc::hub::{Room, Topic};
 use crate::irc::limits::{MAX_CHANNELS, MAX_NAMES_TARGETS, MAX_TOPIC_BYTES};
-use crate::irc::line::{Line, SERVER_NAME};
+use crate::irc::line::Line;
 use crate::irc::text::clip;
 
 /// The channel called `name`. If no channel can be, the client is told.
@@ -90,7 +90,7 @@ fn topic_of(context: &Context<'_>, name: &str) -> Option<(String, String, u64)> 
     let keyring = context.chat().keyring();
     let topic = match context.hub.rooms.get(&fold(name)).and_then(|room| room.topic.as_ref()) {
         Some(Topic { text, setter, time_ms }) => (text.as_str(), setter.as_str(), *time_ms),
-        None => (keyring.topic(name)?, SERVER_NAME, context.shared.started_ms),
+        None => (keyring.topic(name)?, context.server(), context.shared.started_ms),
     };
     (!topic.0.is_empty()).then(|| (topic.0.replace(['\r', '\n'], " "), topic.1.to_owned(), topic.2))
 }

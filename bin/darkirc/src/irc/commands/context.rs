@@ -52,6 +52,11 @@ impl<'a> Context<'a> {
         self.shared.chat()
     }
 
+    /// What the server calls itself.
+    pub fn server(&self) -> &'a str {
+        &self.shared.setup.server_name
+    }
+
     pub fn reply(&mut self, line: Line) {
         self.response.lines.push(line);
     }
@@ -59,7 +64,7 @@ impl<'a> Context<'a> {
     pub fn numeric_start(&self, code: u16, params: &[&str]) -> Line {
         let params: Vec<_> =
             [self.client.name()].into_iter().chain(params.iter().map(|p| quoted(p))).collect();
-        Line::from_server(&format!("{code:03}"), &params)
+        self.client.server_line(&format!("{code:03}"), &params)
     }
 
     pub fn numeric(&mut self, code: u16, params: &[&str], text: &str) {
@@ -90,7 +95,7 @@ impl<'a> Context<'a> {
     /// A standard reply: the command, a code, and what it is about.
     pub fn fail(&mut self, params: &[&str], text: &str) {
         let params: Vec<_> = params.iter().map(|param| quoted(param)).collect();
-        self.reply(Line::from_server("FAIL", &params).text(text));
+        self.reply(self.client.server_line("FAIL", &params).text(text));
     }
 
     pub fn close(&mut self, why: &str) {
@@ -105,7 +110,7 @@ impl<'a> Context<'a> {
         let Response { label, mut lines, ticket, close, .. } = self.response;
         if let Some(label) = label {
             match lines.len() {
-                0 => lines.push(Line::from_server("ACK", &[])),
+                0 => lines.push(self.client.server_line("ACK", &[])),
                 1 => {}
                 _ => lines = self.client.batch(&["labeled-response"], lines),
             }

@@ -159,7 +159,7 @@ fn targets(context: &mut Context<'_>, line: &Line, limit: usize) -> Result<Vec<L
     active.sort();
     let skipped = if a > b { active.len().saturating_sub(limit) } else { 0 };
     let describe = |(ms, name): (u64, &String)| {
-        Line::from_server("CHATHISTORY", &["TARGETS", name, &format_time(ms)])
+        context.client.server_line("CHATHISTORY", &["TARGETS", name, &format_time(ms)])
     };
     let lines = active.into_iter().skip(skipped).take(limit).map(describe).collect();
     Ok(context.client.batch(&["draft/chathistory-targets"], lines))

@@ -6,7 +6,8 @@ use super::context::Context;
 use crate::chat::{MAX_NAME_BYTES, fold};
 use crate::irc::caps::Cap;
 use crate::irc::limits;
-use crate::irc::line::{Line, SERVER_NAME, mask};
+use crate::irc::line::{Line, mask};
+use crate::irc::shared::Rehashed;
 use crate::irc::timestamp::format_time;
 
 const VERSION: &str = concat!("darkirc-", env!("CARGO_PKG_VERSION"));
@@ -26,18 +27,22 @@ pub(super) fn welcome(context: &mut Context<'_>) {
         &[],
         &format!("Welcome to the DarkIRC network, {}", mask(&context.client.nick)),
     );
-    context.numeric(2, &[], &format!("Your host is {SERVER_NAME}, running version {VERSION}"));
+    context.numeric(
+        2,
+        &[],
+        &format!("Your host is {}, running version {VERSION}", context.server()),
+    );
     context.numeric(
         3,
         &[],
         &format!("This server was started {}", format_time(context.shared.started_ms)),
     );
-    context.bare_numeric(4, &[SERVER_NAME, VERSION, "i", "bns"]);
+    context.bare_numeric(4, &[context.server(), VERSION, "i", "bns"]);
     isupport(context);
     lusers(context);
     motd(context);
-    context.shared.update_phase(context.hub);
-    context.notice(&context.hub.phase.describe());
+    context.shared.update_condition(context.hub);
+    context.notice(&context.hub.condition.describe());
     if let Some(warning) = context.shared.limit_warning() {
         context.notice(&warning);
     }
@@ -70,7 +75,7 @@ pub(super) fn lusers(context: &mut Context<'_>) {
 }
 
 pub(super) fn motd(context: &mut Context<'_>) {
-    context.numeric(375, &[], &format!("- {SERVER_NAME} Message of the day -"));
+    context.numeric(375, &[], &format!("- {} Message of the day -", context.server()));
     for text in MOTD {
         context.numeric(372, &[], &format!("- {text}"));
     }
@@ -78,11 +83,11 @@ pub(super) fn motd(context: &mut Context<'_>) {
 }
 
 pub(super) fn time(context: &mut Context<'_>, _: &Line) {
-    context.numeric(391, &[SERVER_NAME], &format_time(context.now_ms));
+    context.numeric(391, &[context.server()], &format_time(context.now_ms));
 }
 
 pub(super) fn version(context: &mut Context<'_>, _: &Line) {
-    context.numeric(351, &[VERSION, SERVER_NAME], "Speaks the darkirc 0.5 protocol");
+    context.numeric(351, &[VERSION, context.server()], "Speaks the darkirc 0.5 protocol");
     isupport(context);
 }
 
@@ -97,19 +102,23 @@ pub(super) fn info(context: &mut Context<'_>, _: &Line) {
 }
 
 pub(super) fn admin(context: &mut Context<'_>, _: &Line) {
-    context.numeric(256, &[SERVER_NAME], "Administrative info");
+    context.numeric(256, &[context.server()], "Administrative info");
     context.numeric(257, &[], "This node is run by whoever started it.");
     context.numeric(258, &[], "The network has no operators.");
     context.numeric(259, &[], "There is no contact address.");
 }
 
 pub(super) fn rehash(context: &mut Context<'_>, _: &Line) {
-    match context.shared.rehash(context.hub) {
+    let Rehashed { outcome, news } = context.shared.rehash(context.hub);
+    match outcome {
         Ok(()) => context.numeric(382, &["config"], "Reloaded the channels, contacts and password"),
         Err(why) if context.client.caps.has(Cap::StandardReplies) => {
             let why = why.split_whitespace().collect::<Vec<_>>().join(" ");
             context.fail(&["REHASH", "INVALID_CONFIG"], &format!("Keeping the old config: {why}"));
         }
         Err(why) => context.notice(&format!("Keeping the old config: {why}")),
+    }
+    for text in news {
+        context.notice(&text);
     }
 }

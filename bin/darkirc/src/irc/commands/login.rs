@@ -10,7 +10,7 @@ use crate::chat::{Device, is_nick, is_reserved};
 use crate::irc::caps::{Cap, OFFERED};
 use crate::irc::client::Client;
 use crate::irc::limits::MAX_USER_BYTES;
-use crate::irc::line::{Line, SERVER_NAME, mask};
+use crate::irc::line::{Line, mask};
 use crate::irc::text::clip;
 
 const MAX_SASL_FAILURES: u8 = 3;
@@ -99,7 +99,7 @@ pub(super) fn cap(context: &mut Context<'_>, line: &Line) {
         _ => return context.numeric(410, &[line.param(0)], "Invalid CAP command"),
     };
     client.login.negotiating |= verb != "LIST";
-    let reply = Line::from_server("CAP", &[client.name(), verb]).text(text);
+    let reply = client.server_line("CAP", &[client.name(), verb]).text(text);
     context.reply(reply);
 }
 
@@ -188,7 +188,7 @@ pub(super) fn user(context: &mut Context<'_>, line: &Line) {
 }
 
 pub(super) fn ping(context: &mut Context<'_>, line: &Line) {
-    context.reply(Line::from_server("PONG", &[SERVER_NAME]).text(line.param(0)));
+    context.reply(context.client.server_line("PONG", &[context.server()]).text(line.param(0)));
 }
 
 pub(super) fn pong(context: &mut Context<'_>, line: &Line) {

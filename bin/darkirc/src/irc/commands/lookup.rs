@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::context::Context;
 use crate::chat::{Conversation, fold, is_channel};
 use crate::irc::client::Client;
-use crate::irc::line::{ANON_HOST, ANON_USER, SERVER_NAME};
+use crate::irc::line::{ANON_HOST, ANON_USER};
 use crate::irc::service::SERVICE_USER;
 use crate::irc::text::safe_nick;
 
@@ -15,12 +15,13 @@ pub(super) struct Person {
     pub nick: String,
     pub about: &'static str,
     pub away: Option<String>,
-    pub user_and_host: [&'static str; 2],
+    pub user: &'static str,
+    pub host: String,
 }
 
 impl Person {
     fn new(nick: &str, about: &'static str) -> Self {
-        Self { nick: nick.to_owned(), about, away: None, user_and_host: [ANON_USER, ANON_HOST] }
+        Self { nick: nick.to_owned(), about, away: None, user: ANON_USER, host: ANON_HOST.into() }
     }
 
     pub fn local(client: &Client) -> Self {
@@ -86,9 +87,9 @@ pub(super) fn find(context: &Context<'_>, nick: &str) -> Option<Person> {
 /// A service, a client of this node, or a contact.
 fn find_here(context: &Context<'_>, nick: &str) -> Option<Person> {
     if let Some(service) = context.shared.service(nick) {
-        let user_and_host = [SERVICE_USER, SERVER_NAME];
         return Some(Person {
-            user_and_host,
+            user: SERVICE_USER,
+            host: context.server().into(),
             ..Person::new(service.name(), "A service of this node")
         });
     }

@@ -14,7 +14,7 @@ pub(super) fn read_marker(context: &Context<'_>, name: &str, conversation: &Conv
         Ok(Some(time_ms)) => format!("timestamp={}", format_time(time_ms)),
         Ok(None) | Err(_) => "*".to_owned(),
     };
-    Line::from_server("MARKREAD", &[name, &time])
+    context.client.server_line("MARKREAD", &[name, &time])
 }
 
 pub(super) fn markread(context: &mut Context<'_>, line: &Line) {

@@ -76,7 +76,7 @@ pub(super) fn notice(context: &mut Context<'_>, line: &Line) {
 }
 
 pub(super) fn ask(context: &mut Context<'_>, service: &dyn Service, command: &str) {
-    let source = service_mask(service.name());
+    let source = service_mask(service.name(), context.server());
     for answer in service.answer(&context.client.device.user, command) {
         context.response.lines.extend(notices(&source, &context.client.nick, &answer));
     }

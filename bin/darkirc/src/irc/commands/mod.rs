@@ -149,6 +149,9 @@ fn dispatch(context: &mut Context<'_>, line: &Line) {
         _ if !registered && line.params.len() == 2 && line.param(1).starts_with("HTTP/") => {
             context.close("This is an IRC server, not a web server");
         }
+        None if !registered && line.verb.starts_with('{') => {
+            context.close("This is the IRC port. JSON-RPC is served at rpc_listen");
+        }
         Some((_, _, When::Registered, _)) | None if !registered => {
             context.numeric(451, &[], "You have not registered");
         }

@@ -6,7 +6,7 @@ use super::context::Context;
 use super::lookup::{Person, find, find_all, locals, members, spelling};
 use crate::chat::fold;
 use crate::irc::limits::MAX_AWAY_BYTES;
-use crate::irc::line::{Line, SERVER_NAME};
+use crate::irc::line::Line;
 use crate::irc::text::clip;
 
 const MAX_USERHOST_NICKS: usize = 5;
@@ -40,11 +40,11 @@ pub(super) fn who(context: &mut Context<'_>, line: &Line) {
     } else {
         ("*".to_owned(), find(context, mask).into_iter().collect())
     };
-    for Person { nick, about, away, user_and_host: [user, host] } in found {
+    for Person { nick, about, away, user, host } in found {
         let flag = if away.is_some() { "G" } else { "H" };
         context.numeric(
             352,
-            &[&channel, user, host, SERVER_NAME, &nick, flag],
+            &[&channel, user, &host, context.server(), &nick, flag],
             &format!("0 {about}"),
         );
     }
@@ -55,15 +55,15 @@ pub(super) fn whois(context: &mut Context<'_>, line: &Line) {
     let Some(asked) = line.params.last().filter(|nick| !nick.is_empty()) else {
         return context.numeric(431, &[], "No nickname given");
     };
-    if let Some(Person { nick, about, away, user_and_host: [user, host] }) = find(context, asked) {
-        context.numeric(311, &[&nick, user, host, "*"], about);
+    if let Some(Person { nick, about, away, user, host }) = find(context, asked) {
+        context.numeric(311, &[&nick, user, &host, "*"], about);
         let has_them = |name: &&String| {
             members(context, name).iter().any(|m| m.nick.eq_ignore_ascii_case(&nick))
         };
         let mine = context.client.feed.follows.values().map(|follow| &follow.name);
         let shared: Vec<_> = mine.filter(has_them).cloned().collect();
         context.numeric_list(319, &[&nick], &shared);
-        context.numeric(312, &[&nick, SERVER_NAME], "Your darkirc node");
+        context.numeric(312, &[&nick, context.server()], "Your darkirc node");
         if let Some(away) = away {
             context.numeric(301, &[&nick], &away);
         }
@@ -79,7 +79,7 @@ fn asked_for(context: &Context<'_>, line: &Line) -> impl Iterator<Item = Person>
 }
 
 pub(super) fn userhost(context: &mut Context<'_>, line: &Line) {
-    let describe = |Person { nick, away, user_and_host: [user, host], .. }| {
+    let describe = |Person { nick, away, user, host, .. }| {
         format!("{nick}={}{user}@{host}", if away.is_some() { '-' } else { '+' })
     };
     let found: Vec<_> = asked_for(context, line).take(MAX_USERHOST_NICKS).map(describe).collect();

@@ -1,8 +1,6 @@
-//! Registration, passwords and TLS.
+//! Registration and passwords.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_rustls::rustls;
-use smol::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
 use crate::support::wait_until;
@@ -82,45 +80,4 @@ fn a_browsers_request_cannot_register() {
     let irc = connect(&node, &format!("POST /{long_url} HTTP/1.1\r\n\r\nNICK a\r\nUSER a 0 * :A"));
     wait_until("it hangs up or welcomes", || irc.is_closed() || !irc.seen(" 001 ").is_empty());
     assert_eq!(irc.seen(" 001 "), [""; 0]);
-}
-
-#[test]
-#[allow(deprecated, reason = "ring is the only provider")]
-fn the_tls_listener_serves_the_configured_certificate() {
-    let mut node = Node::new(Config::default());
-    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    let pem = |label, der: &[u8]| {
-        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
-    };
-    let (cert, key) = (node.home().join("cert.pem"), node.home().join("key.pem"));
-    std::fs::write(&cert, pem("CERTIFICATE", identity.cert.der())).unwrap();
-    let port = node.irc_port.number();
-    node.config.toml = format!(
-        "irc_listen = 'tcp+tls://127.0.0.1:{port}'\nirc_tls_cert = {cert:?}\nirc_tls_secret = {key:?}"
-    );
-    node.launch();
-    assert!(!node.wait_for_exit().success() && node.log().contains("irc_tls_secret"));
-    std::fs::write(&key, pem("PRIVATE KEY", &identity.signing_key.serialize_der())).unwrap();
-    node.start();
-
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(identity.cert.der().clone()).unwrap();
-    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(
-        rustls::crypto::ring::default_provider(),
-    ));
-    let config = builder
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let transcript = smol::block_on(async {
-        let socket = smol::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-        let connector = futures_rustls::TlsConnector::from(Arc::new(config));
-        let mut stream = connector.connect("localhost".try_into().unwrap(), socket).await?;
-        stream.write_all(b"NICK alice\r\nUSER a 0 * :A\r\nQUIT\r\n").await?;
-        stream.flush().await?;
-        let mut transcript = String::new();
-        stream.read_to_string(&mut transcript).await.map(|_| transcript)
-    });
-    assert!(transcript.unwrap().contains(" 001 alice "));
 }

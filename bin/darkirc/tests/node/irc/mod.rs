@@ -5,10 +5,12 @@ mod commands;
 mod devices;
 mod history;
 mod input;
+mod listeners;
 mod login;
 mod paging;
 mod real_clients;
 mod search;
+mod upkeep;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
