@@ -16,6 +16,7 @@ use super::keyring::{Author, Conversation};
 use super::message::{End, MessageId, Page, StoredMessage};
 use super::own::OwnMessages;
 use super::settings::HistorySettings;
+use super::store::cursor::Cursor;
 use super::store::rows::Source;
 use super::store::{Expiry, MessageStore};
 
@@ -76,6 +77,7 @@ pub(crate) struct Unseen {
     store: StorePtr,
     device: Device,
     earlier: ShownEarlier,
+    had: Range<u64>,
     /// From here on, its own lines may have been typed on another connection.
     live_from: u64,
 }
@@ -90,7 +92,7 @@ impl Unseen {
         {
             return false;
         }
-        !self.earlier.covers(&*self.store, message)
+        !self.had.contains(&message.position) && !self.earlier.covers(&*self.store, message)
     }
 }
 
@@ -203,7 +205,7 @@ impl History {
         let read = messages.seen_by(number, time_ms)?;
         let log = messages.tables.edit_log(number)?;
         log.set_marker(user, time_ms, now_ms);
-        log.note_read(0, read, messages.time.reading_ms());
+        log.note_read(0, read, &messages.time);
         state.save().map(|()| true)
     }
 
@@ -237,27 +239,36 @@ impl History {
     ) -> Result<Backlog, StoreError> {
         let mut state = self.lock();
         let number = state.messages.number_or_new(conversation)?;
+        let shown = state.messages.shown(number)?;
         let log = state.messages.tables.log(number)?;
-        let (end, cursor) = (log.end, log.cursor(&device.user, &device.name));
-        let siblings = log.cursors.iter().filter(|cursor| cursor.user == device.user);
-        let start = match (cursor, siblings.map(|cursor| cursor.position).max()) {
-            (Some(cursor), _) => cursor,
-            (None, Some(furthest)) if device.may_be_known() => furthest,
-            (None, Some(furthest)) => furthest.saturating_sub(RECENT_MESSAGES),
-            (None, None) => 0,
+        let known = log.cursor(&device.user, &device.name);
+        let siblings = log.readers.iter().filter(|reader| reader.user == device.user);
+        let furthest = siblings.map(|it| &it.cursor).max_by_key(|it| it.reach(shown.start));
+        let cursor = match (&known, furthest) {
+            (Some(cursor), _) => cursor.clone(),
+            (None, Some(furthest)) if device.may_be_known() => furthest.clone(),
+            (None, Some(furthest)) => {
+                Cursor::at(furthest.reach(shown.start).saturating_sub(RECENT_MESSAGES))
+            }
+            (None, None) => Cursor::at(0),
         };
-        if cursor.is_none() {
-            state.messages.tables.edit_log(number)?.set_cursor(&device.user, &device.name, start);
+        if known.is_none() {
+            let log = state.messages.tables.edit_log(number)?;
+            log.set_cursor(&device.user, &device.name, cursor.clone());
             state.note_changed();
             self.touched.notify(1);
         }
-        let earlier = ShownEarlier::load(&*self.store, &device.login(), conversation);
-        let unseen =
-            Unseen { store: self.store.clone(), device: device.clone(), earlier, live_from: end };
-        Ok(Backlog { positions: start..end, unseen })
+        let unseen = Unseen {
+            store: self.store.clone(),
+            device: device.clone(),
+            earlier: ShownEarlier::load(&*self.store, &device.login(), conversation),
+            had: cursor.ahead,
+            live_from: shown.end,
+        };
+        Ok(Backlog { positions: cursor.position..shown.end, unseen })
     }
 
-    /// A device has had these positions. Its cursor passes them unless it skipped some before.
+    /// A device has had these positions.
     pub(crate) fn note_shown(
         &self,
         device: &Device,
@@ -267,12 +278,11 @@ impl History {
         let mut state = self.lock();
         let messages = &mut state.messages;
         let Some(number) = messages.number(conversation)? else { return Ok(()) };
-        let start = if shown.start <= messages.first_wanted(number)? { 0 } else { shown.start };
         let log = messages.tables.edit_log(number)?;
-        if (start..shown.end).contains(&log.cursor(&device.user, &device.name).unwrap_or(start)) {
-            log.set_cursor(&device.user, &device.name, shown.end);
-        }
-        log.note_read(start, shown.end, messages.time.reading_ms());
+        let mut cursor = log.cursor(&device.user, &device.name).unwrap_or(Cursor::at(shown.start));
+        cursor.pass(shown.clone(), log.first);
+        log.set_cursor(&device.user, &device.name, cursor);
+        log.note_read(shown.start, shown.end, &messages.time);
         state.note_changed();
         self.touched.notify(1);
         Ok(())
@@ -289,11 +299,7 @@ impl History {
         if conversation.fingerprint.is_some()
             && let Some(number) = messages.number(conversation)?
         {
-            messages.tables.edit_log(number)?.note_read(
-                fetched.start,
-                fetched.end,
-                messages.time.reading_ms(),
-            );
+            messages.tables.edit_log(number)?.note_read(fetched.start, fetched.end, &messages.time);
             self.touched.notify(1);
         }
         Ok(())

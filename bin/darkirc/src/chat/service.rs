@@ -298,9 +298,10 @@ impl Chat {
 
     /// Does some work, and returns when there is more, unless that is at once.
     pub(super) fn turn(&self) -> Result<Option<u64>, StoreError> {
-        let (network, last_seq) = (self.graph.status(), self.graph.last_seq());
         let state = &mut *self.history.lock();
-        state.messages.time.learn(&network);
+        let (now, network, last_seq) =
+            self.graph.with_engine(|engine| (engine.now(), engine.status(), engine.last_seq()));
+        state.messages.time.learn(now, &network);
         let limit_reached_ms = state.messages.tables.summary.limit_reached_ms;
         let outcome = self.work(state, last_seq);
         self.publish(state);

@@ -1,6 +1,7 @@
-//! The time as the history sees it. The wall clock may be wrong for a spell, so nothing is deleted
-//! or redated by it alone.
+//! The time as the history sees it. The wall clock may be wrong for a spell, so nothing is deleted,
+//! and no message begins to age for good, until peers have proven it.
 
+use bincode::{Decode, Encode};
 use darkirc_core::clock::Now;
 use darkirc_core::event_graph::{SLOT_MS, Status};
 
@@ -20,58 +21,72 @@ pub(super) fn hour_of(ms: u64) -> Hour {
     ms / SLOT_MS
 }
 
+/// What the store keeps of the time.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub(super) struct Known {
+    /// The wall clock when peers last agreed with it, plus the time that the node has run since.
+    /// One peer can move it, so it only orders messages, and decides nothing that loses one.
+    trusted_ms: u64,
+    /// The same, for when they last did so for [`PROOF_MS`] on end.
+    proven_ms: u64,
+    /// When that was, if ever.
+    pub proof_ms: u64,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Time {
     pub now: Now,
-    /// The wall clock when peers last agreed with it, plus the time that the node has run since.
-    pub trusted_ms: u64,
-    /// The same, for when they last did so for [`PROOF_MS`] on end.
-    pub proven_ms: u64,
-    /// The monotonic time since which they have agreed.
+    pub known: Known,
+    /// The monotonic time since which peers have agreed with the wall clock.
     agreed_since_ms: Option<u64>,
+    /// They have done so for long enough, and still do.
+    pub is_proven: bool,
     /// The start of the oldest hour whose events the node keeps, unless it keeps all.
     network_floor_ms: Option<u64>,
 }
 
 impl Time {
     /// A new datastore has only the wall clock to go by.
-    pub fn new(now: Now, trusted_and_proven_ms: Option<(u64, u64)>) -> Self {
-        let (trusted_ms, proven_ms) = trusted_and_proven_ms.unwrap_or((now.wall_ms, now.wall_ms));
-        Self { now, trusted_ms, proven_ms, agreed_since_ms: None, network_floor_ms: None }
+    pub fn new(now: Now, known: Option<Known>) -> Self {
+        let known =
+            known.unwrap_or(Known { trusted_ms: now.wall_ms, proven_ms: now.wall_ms, proof_ms: 0 });
+        Self { now, known, agreed_since_ms: None, is_proven: false, network_floor_ms: None }
     }
 
     pub fn advance(&mut self, now: Now) {
-        let elapsed_ms = now.mono_ms.saturating_sub(self.now.mono_ms);
+        let (elapsed_ms, known) = (now.mono_ms.saturating_sub(self.now.mono_ms), &mut self.known);
         self.now = now;
-        self.trusted_ms = self.trusted_ms.saturating_add(elapsed_ms);
-        self.proven_ms = self.proven_ms.saturating_add(elapsed_ms);
-        if self.trusted_ms.abs_diff(now.wall_ms) > SLACK_MS {
-            self.agreed_since_ms = None;
+        known.trusted_ms = known.trusted_ms.saturating_add(elapsed_ms);
+        known.proven_ms = known.proven_ms.saturating_add(elapsed_ms);
+        if known.trusted_ms.abs_diff(now.wall_ms) > SLACK_MS {
+            (self.agreed_since_ms, self.is_proven) = (None, false);
         }
     }
 
-    pub fn learn(&mut self, network: &Status) {
+    /// Takes the network's status as it was at `now`. One from before a jump would vouch for it.
+    pub fn learn(&mut self, now: Now, network: &Status) {
+        self.advance(now);
         self.network_floor_ms = network.history_floor.map(|slot| slot.start_ms());
         if network.peers == 0 || network.clock_skew_ms.unsigned_abs() > SLACK_MS {
-            self.agreed_since_ms = None;
+            (self.agreed_since_ms, self.is_proven) = (None, false);
             return;
         }
-        self.trusted_ms = self.now.wall_ms;
-        let since_ms = *self.agreed_since_ms.get_or_insert(self.now.mono_ms);
-        if self.now.mono_ms.saturating_sub(since_ms) >= PROOF_MS || self.proven_ms > self.trusted_ms
-        {
-            self.proven_ms = self.trusted_ms;
+        self.known.trusted_ms = now.wall_ms;
+        let since_ms = *self.agreed_since_ms.get_or_insert(now.mono_ms);
+        self.is_proven = now.mono_ms.saturating_sub(since_ms) >= PROOF_MS;
+        if self.is_proven {
+            (self.known.proven_ms, self.known.proof_ms) = (now.wall_ms, now.wall_ms);
         }
     }
 
     /// Whether the wall clock shows a time that is known to be past.
     pub fn is_behind(&self) -> bool {
-        self.now.wall_ms.saturating_add(SLACK_MS) < self.trusted_ms
+        self.now.wall_ms.saturating_add(SLACK_MS) < self.known.trusted_ms
     }
 
     /// It is no later than this.
     pub fn latest_ms(&self) -> u64 {
-        if self.is_behind() { self.trusted_ms } else { self.now.wall_ms }
+        if self.is_behind() { self.known.trusted_ms } else { self.now.wall_ms }
     }
 
     /// Messages from before this hour are not shown. That goes by the wall clock, and can be undone.
@@ -79,25 +94,16 @@ impl Time {
         hour_of(self.floor_ms(retention))
     }
 
-    /// Messages from before this hour are too old by the trusted time as well.
-    pub fn wanted_from(&self, retention: Retention) -> Hour {
-        self.floor_by(self.trusted_ms, retention)
-    }
-
     /// Messages from before this hour may be deleted.
     pub fn kept_from(&self, retention: Retention) -> Hour {
-        self.floor_by(self.proven_ms, retention)
-    }
-
-    /// When a message that is read now begins to age. A clock that is behind cannot say, so the
-    /// time is then far ahead, and is brought back with the others once the clock is right.
-    pub fn reading_ms(&self) -> u64 {
-        if self.is_behind() { u64::MAX } else { self.now.wall_ms }
-    }
-
-    fn floor_by(&self, other_ms: u64, retention: Retention) -> Hour {
-        let doubt_ms = self.now.wall_ms.saturating_sub(other_ms.saturating_add(SLACK_MS));
+        let latest_ms = self.known.proven_ms.saturating_add(SLACK_MS);
+        let doubt_ms = self.now.wall_ms.saturating_sub(latest_ms);
         hour_of(self.floor_ms(retention).saturating_sub(doubt_ms))
+    }
+
+    /// When a message that is read now begins to age, until the clock is proven.
+    pub fn reading_ms(&self) -> u64 {
+        self.now.wall_ms.max(self.known.proven_ms)
     }
 
     fn floor_ms(&self, retention: Retention) -> u64 {

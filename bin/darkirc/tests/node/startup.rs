@@ -168,7 +168,8 @@ fn the_example_configs_are_valid() {
     assert_eq!(paths.len(), 5);
     for path in paths {
         let checked = run(Command::new(BINARY).args(["--check-config", "--config"]).arg(&path), "");
-        assert_eq!(checked, Ok(format!("{} is valid\n", path.display())));
+        let checked = checked.unwrap();
+        assert!(checked.ends_with(" is valid\n") && !checked.contains("warning"), "{checked}");
     }
 }
 

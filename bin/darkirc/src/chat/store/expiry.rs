@@ -7,7 +7,7 @@ use super::log::Log;
 use super::messages::MessageStore;
 use super::redating;
 use crate::chat::settings::Retention;
-use crate::chat::time::Hour;
+use crate::chat::time::{Hour, hour_of};
 
 /// How many rows or logs are dealt with before other tasks get a turn.
 const STEP: usize = 256;
@@ -41,8 +41,8 @@ impl Sweep {
 #[derive(Default)]
 pub(in crate::chat) struct Expiry {
     sweep: Option<Sweep>,
-    /// The floors of the last sweep, by which the need for the next is seen.
-    swept_at: Option<[Hour; 2]>,
+    /// The floors and the hour of the proof at the last sweep, by which the need for the next is seen.
+    swept_at: Option<[Hour; 3]>,
     /// The bytes of the unread private messages, which do not count towards the size limit.
     unread_bytes: u64,
 }
@@ -50,7 +50,9 @@ pub(in crate::chat) struct Expiry {
 impl Expiry {
     /// Does some of what is due, and tells whether more is left.
     pub fn step(&mut self, store: &mut MessageStore) -> Result<bool, StoreError> {
-        let floors = [Retention::AsNetwork, Retention::Days(0)].map(|it| store.time.kept_from(it));
+        let kept_from = |retention| store.time.kept_from(retention);
+        let proof = hour_of(store.time.known.proof_ms);
+        let floors = [kept_from(Retention::AsNetwork), kept_from(Retention::Days(0)), proof];
         let is_due =
             self.swept_at != Some(floors) || self.counted(store) > store.settings.max_bytes;
         if self.sweep.is_none() && is_due {

@@ -3,13 +3,14 @@
 
 use bincode::{Decode, Encode};
 
+use super::ages::Ages;
+use super::cursor::Cursor;
 use crate::chat::keyring::Conversation;
 use crate::chat::settings::{HistorySettings, Retention};
-use crate::chat::time::{Hour, hour_of};
+use crate::chat::time::{Hour, Time};
 
 /// Beyond this, the device or user that has been idle longest is forgotten.
 const MAX_READERS: usize = 256;
-const MAX_AGES: usize = 128;
 
 /// What a log is of. A private one goes by its key, so that it follows a change of name.
 #[derive(Clone, PartialEq, Eq, Encode, Decode)]
@@ -29,19 +30,12 @@ impl From<&Conversation> for Subject {
     }
 }
 
-/// The first position that a device has not been shown.
+/// A device, and its place in the log.
 #[derive(Clone, Encode, Decode)]
-pub(in crate::chat) struct Cursor {
+pub(in crate::chat) struct Reader {
     pub user: String,
     pub device: String,
-    pub position: u64,
-}
-
-/// The messages before `end` have their age from this hour at the latest.
-#[derive(Clone, Copy, Encode, Decode)]
-struct Age {
-    hour: Hour,
-    end: u64,
+    pub cursor: Cursor,
 }
 
 /// The times that a wrong clock had given to some messages, and the time that the last has now.
@@ -72,10 +66,8 @@ pub(in crate::chat) struct Log {
     /// The time of the last message that was dropped.
     pub dropped_ms: u64,
     pub redated: Option<Redated>,
-    /// Both fields rise along it. A public message ages once it is sent, a private one once it is
-    /// read.
-    ages: Vec<Age>,
-    pub cursors: Vec<Cursor>,
+    pub ages: Ages,
+    pub readers: Vec<Reader>,
     /// Each user's read marker.
     pub markers: Vec<(String, u64)>,
 }
@@ -94,8 +86,8 @@ impl Log {
             misdated_at_ms: None,
             dropped_ms: 0,
             redated: None,
-            ages: Vec::new(),
-            cursors: Vec::new(),
+            ages: Ages::default(),
+            readers: Vec::new(),
             markers: Vec::new(),
         }
     }
@@ -105,7 +97,7 @@ impl Log {
     }
 
     pub fn has_readers(&self) -> bool {
-        !self.cursors.is_empty() || !self.markers.is_empty()
+        !self.readers.is_empty() || !self.markers.is_empty()
     }
 
     pub fn retention(&self, settings: &HistorySettings) -> Retention {
@@ -123,32 +115,11 @@ impl Log {
 
     /// The first position whose age counts from `floor` or later.
     pub fn first_since(&self, floor: Hour) -> u64 {
-        let older = self.ages.iter().take_while(|age| age.hour < floor);
-        older.last().map_or(0, |age| age.end).min(self.droppable_end()).max(self.first)
-    }
-
-    pub fn start_ageing(&mut self, end: u64, hour: Hour) {
-        self.ages.retain(|age| age.end > self.first);
-        match self.ages.last_mut() {
-            Some(last) if last.hour >= hour => last.end = end,
-            _ => self.ages.push(Age { hour, end }),
-        }
-        if self.ages.len() > MAX_AGES {
-            // Without an entry its messages take the age of the next, so none goes early.
-            self.ages = self.ages.iter().step_by(2).copied().collect();
-        }
-    }
-
-    /// No message is younger than this.
-    pub fn cap_ages(&mut self, now_ms: u64) {
-        let hour = if self.is_private() { last_hour_of_day(now_ms) } else { hour_of(now_ms) };
-        for age in &mut self.ages {
-            age.hour = age.hour.min(hour);
-        }
+        self.ages.end_before(floor).min(self.droppable_end()).max(self.first)
     }
 
     /// Somebody has had the messages in this range. They are unread until any gap before it is filled.
-    pub fn note_read(&mut self, mut from: u64, to: u64, now_ms: u64) {
+    pub fn note_read(&mut self, mut from: u64, to: u64, time: &Time) {
         let mut to = to.min(self.end);
         if !self.is_private() || to <= from.max(self.read) {
             return;
@@ -163,19 +134,18 @@ impl Log {
             return;
         }
         self.read = to;
-        self.clock_ms = self.clock_ms.max(now_ms);
-        self.start_ageing(to, last_hour_of_day(now_ms));
+        self.ages.start_on_reading(self.first, to, time);
     }
 
-    pub fn cursor(&self, user: &str, device: &str) -> Option<u64> {
-        let cursor = self.cursors.iter().find(|it| it.user == user && it.device == device);
-        cursor.map(|cursor| cursor.position)
+    pub fn cursor(&self, user: &str, device: &str) -> Option<Cursor> {
+        let reader = self.readers.iter().find(|it| it.user == user && it.device == device);
+        reader.map(|reader| reader.cursor.clone())
     }
 
-    pub fn set_cursor(&mut self, user: &str, device: &str, position: u64) {
-        self.cursors.retain(|it| it.user != user || it.device != device);
-        self.cursors.truncate(MAX_READERS.saturating_sub(1));
-        self.cursors.insert(0, Cursor { user: user.into(), device: device.into(), position });
+    pub fn set_cursor(&mut self, user: &str, device: &str, cursor: Cursor) {
+        self.readers.retain(|it| it.user != user || it.device != device);
+        self.readers.truncate(MAX_READERS.saturating_sub(1));
+        self.readers.insert(0, Reader { user: user.into(), device: device.into(), cursor });
     }
 
     pub fn marker(&self, user: &str) -> Option<u64> {
@@ -190,9 +160,4 @@ impl Log {
         self.next_ms = self.next_ms.max(time_ms.saturating_add(1));
         self.clock_ms = self.clock_ms.max(now_ms);
     }
-}
-
-/// Private messages age by the day, so that their tree is erased no more often than that.
-fn last_hour_of_day(ms: u64) -> Hour {
-    (hour_of(ms) / 24).saturating_mul(24).saturating_add(23)
 }

@@ -46,13 +46,12 @@ pub(in crate::chat) struct MessageStore {
 impl MessageStore {
     pub fn open(store: &StorePtr, settings: HistorySettings, now: Now) -> Result<Self, StoreError> {
         let tables = Tables::open(store)?;
-        let time = Time::new(now, tables.summary.trusted_and_proven_ms);
+        let time = Time::new(now, tables.summary.time);
         Ok(Self { tables, settings, time, fresh: Vec::new() })
     }
 
     pub fn save(&mut self, with: Transaction) -> Result<(), StoreError> {
-        self.tables.summary.trusted_and_proven_ms =
-            Some((self.time.trusted_ms, self.time.proven_ms));
+        self.tables.summary.time = Some(self.time.known);
         self.tables.save(with)
     }
 
@@ -137,7 +136,7 @@ impl MessageStore {
         log.clock_ms = log.clock_ms.max(now_ms);
         log.misdated_at_ms = is_misdated.then_some(arrived_ms);
         if !log.is_private() {
-            log.start_ageing(log.end, hour_of(message.sent_ms));
+            log.ages.start(log.first, log.end, hour_of(message.sent_ms));
         }
         let stored = stored(&message.conversation, position, &row, message.author, message.text);
         self.fresh.push(stored.clone());
@@ -148,13 +147,6 @@ impl MessageStore {
     pub fn shown(&mut self, number: u64) -> Result<Range<u64>, StoreError> {
         let log = self.tables.log(number)?;
         Ok(log.first_since(self.time.shown_from(log.retention(&self.settings)))..log.end)
-    }
-
-    /// The first position that has not expired for certain. One before [`Self::shown`] may be
-    /// hidden by a wrong clock.
-    pub fn first_wanted(&mut self, number: u64) -> Result<u64, StoreError> {
-        let log = self.tables.log(number)?;
-        Ok(log.first_since(self.time.wanted_from(log.retention(&self.settings))))
     }
 
     pub fn page(

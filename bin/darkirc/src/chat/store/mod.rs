@@ -4,6 +4,8 @@
 //! and are saved together, in one transaction with how far the journal has been read. What a crash
 //! takes back is therefore read again, from the journal and from the delivery records.
 
+mod ages;
+pub(super) mod cursor;
 mod expiry;
 mod index;
 pub(super) mod log;

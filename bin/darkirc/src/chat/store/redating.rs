@@ -6,8 +6,17 @@ use super::log::{Log, Redated};
 use super::tables::Tables;
 use crate::chat::time::{SLACK_MS, Time};
 
-/// Brings a log's times back to the present, if the clock has gone back and can be believed.
+/// Makes a log agree with what is now known of the time.
 pub(super) fn mend(tables: &mut Tables, number: u64, time: &Time) -> Result<(), StoreError> {
+    let log = tables.log(number)?;
+    if let Some(ages) = log.ages.corrected(time, log.is_private()) {
+        tables.edit_log(number)?.ages = ages;
+    }
+    bring_back(tables, number, time)
+}
+
+/// Brings a log's times back to the present, if the clock has gone back and can be believed.
+fn bring_back(tables: &mut Tables, number: u64, time: &Time) -> Result<(), StoreError> {
     let now_ms = time.now.wall_ms;
     let &Log { first, end, clock_ms, next_ms: old_next_ms, .. } = tables.log(number)?;
     if time.is_behind() || clock_ms <= now_ms.saturating_add(SLACK_MS) {
@@ -48,6 +57,5 @@ pub(super) fn mend(tables: &mut Tables, number: u64, time: &Time) -> Result<(), 
     }
     (log.next_ms, log.clock_ms) = (next_ms, now_ms);
     log.dropped_ms = log.dropped_ms.min(now_ms);
-    log.cap_ages(now_ms);
     Ok(())
 }

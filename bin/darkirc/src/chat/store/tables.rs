@@ -8,6 +8,7 @@ use super::index::{Index, IndexState};
 use super::log::{Log, Subject};
 use super::rows::{Place, Row, Rows};
 use super::table::{Table, damaged};
+use crate::chat::time::Known;
 
 const SUMMARY_TREE: &str = "darkirc_history";
 const SUMMARY_KEY: &[u8] = b"summary";
@@ -29,7 +30,7 @@ pub(in crate::chat) struct Summary {
     next_number: u64,
     next_order: u64,
     pub bytes: u64,
-    pub trusted_and_proven_ms: Option<(u64, u64)>,
+    pub time: Option<Known>,
     /// The time just after the newest message of all.
     pub newest_ms: u64,
     /// What that was when a client that fetches history was last sent anything. It may ask for all
@@ -92,6 +93,7 @@ impl Tables {
         *self.numbers.edit(&key)? = None;
         *self.logs.edit(&number.to_be_bytes())? = None;
         self.summary.bytes = self.summary.bytes.saturating_sub(LOG_BYTES);
+        self.erase(LOG_TREE, Urgency::Daily);
         Ok(())
     }
 
@@ -219,10 +221,14 @@ impl Tables {
         let log = self.edit_log(number)?;
         log.bytes = log.bytes.saturating_sub(bytes);
         self.summary.bytes = self.summary.bytes.saturating_sub(bytes);
-        let erasure = (self.rows(number)?.0.tree, urgency);
-        if !self.erasures.contains(&erasure) {
-            self.erasures.push(erasure);
-        }
+        let tree = self.rows(number)?.0.tree;
+        self.erase(tree, urgency);
         Ok(())
+    }
+
+    fn erase(&mut self, tree: &'static str, urgency: Urgency) {
+        if !self.erasures.contains(&(tree, urgency)) {
+            self.erasures.push((tree, urgency));
+        }
     }
 }

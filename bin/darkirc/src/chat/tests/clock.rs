@@ -34,6 +34,7 @@ fn times_from_a_clock_that_was_ahead_drag_neither_messages_nor_the_read_marker()
     let history = rig.chat.history();
     assert_eq!(history.read_marker("alice", &dev), Ok(Some(start_ms - 1)));
     assert_eq!(history.mended_time(&dev, during.time_ms), Ok(start_ms - 1));
+    rig.meet_peer();
     rig.pass_days(2);
     assert!(rig.texts("#dev").is_empty(), "they expire in their time");
 }
@@ -97,4 +98,72 @@ fn a_time_from_a_wrong_clock_stands_for_its_line_after_that_time_has_come() {
     rig.hear("#dev", "much later", 0);
     let mended = rig.chat.history().mended_time(&during.conversation, during.time_ms);
     assert_eq!(mended, Ok(rig.messages("#dev")[0].time_ms));
+}
+
+/// The chat has a turn before the graph has noticed the jump.
+fn jump_unnoticed(rig: &Rig, ms: i64) {
+    rig.net.clock.jump_wall(ms);
+    while rig.chat.turn().unwrap().is_none() {}
+}
+
+#[test]
+fn a_clock_that_is_briefly_behind_deletes_nothing_even_if_a_peer_shares_it() {
+    let mut rig = Rig::new();
+    rig.meet_peer();
+    rig.hear("ally", "private", 0);
+    rig.read("ally");
+    jump_unnoticed(&rig, -SPELL_MS);
+    rig.meet_peer_briefly();
+    assert_eq!(rig.texts("ally"), ["private"]);
+    rig.jump(SPELL_MS);
+    rig.meet_peer();
+    assert_eq!(rig.texts("ally"), ["private"]);
+}
+
+#[test]
+fn setting_right_a_clock_that_was_hours_ahead_deletes_nothing() {
+    let rig = Rig::new();
+    rig.hear("#dev", "public", 3 * SLOT_MS);
+    rig.jump(22 * SLOT_MS as i64);
+    jump_unnoticed(&rig, -22 * SLOT_MS as i64);
+    rig.settle();
+    assert_eq!(rig.texts("#dev"), ["public"]);
+}
+
+#[test]
+fn a_message_that_is_read_by_a_clock_that_had_stopped_ages_from_when_that_is_right() {
+    let mut rig = Rig::new();
+    rig.meet_peer();
+    rig.hear("ally", "long unread", 0);
+    rig.save();
+    let mut rig = rig.restart();
+    rig.read("ally");
+    rig.pass_days(40);
+    assert_eq!(rig.texts("ally"), ["long unread"]);
+    rig.pass_days(32);
+    assert!(!rig.stores("long unread"));
+}
+
+#[test]
+fn a_device_gets_what_a_wrong_clock_hid_and_nothing_twice_whatever_a_peer_says() {
+    let mut rig = Rig::new();
+    let (phone, dev) = (Device::of("alice@phone", b""), rig.conversation("#dev"));
+    let unseen = |rig: &Rig| {
+        let Backlog { positions, unseen } = rig.chat.history().backlog(&phone, &dev).unwrap();
+        let page = rig.chat.history().page(&dev, positions, End::Oldest, 9).unwrap();
+        page.messages
+            .into_iter()
+            .filter(|it| unseen.includes(it))
+            .map(|it| it.text)
+            .collect::<Vec<_>>()
+    };
+    rig.hear("#dev", "missed", 0);
+    rig.jump(3 * DAY_MS as i64);
+    rig.meet_peer_briefly();
+    rig.hear("#dev", "shown", 0);
+    assert_eq!(unseen(&rig), ["shown"]);
+    rig.chat.history().note_shown(&phone, &dev, 1..2).unwrap();
+    assert_eq!(unseen(&rig), [""; 0]);
+    rig.jump(-3 * DAY_MS as i64);
+    assert_eq!(unseen(&rig), ["missed"]);
 }

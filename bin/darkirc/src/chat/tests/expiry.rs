@@ -30,6 +30,7 @@ fn private_messages_stay_until_read_and_then_thirty_days_and_public_ones_a_day()
 fn each_kind_of_conversation_has_its_own_setting() {
     let (direct, secret, public) = (Retention::Forever, Retention::Days(1), Retention::Days(5));
     let mut rig = Rig::with(HistorySettings { direct, secret, public, ..Default::default() });
+    rig.meet_peer();
     for target in ["#dev", "#vault", "ally"] {
         rig.hear(target, "words", 0);
         rig.read(target);

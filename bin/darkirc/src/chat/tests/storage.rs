@@ -3,6 +3,7 @@
 use darkirc_core::kvdb::{Batch, StorePtr, Transaction};
 
 use super::*;
+use crate::chat::store::cursor::Cursor;
 use crate::chat::store::rows::{Source, Typist};
 use crate::chat::store::{MessageStore, NewMessage};
 
@@ -35,7 +36,7 @@ fn rows_and_logs_keep_their_bytes() {
         .add(NewMessage { id: None, ..message([0; 32], Source::Typed(Typist::new(4, "u"))) })
         .unwrap();
     let log = messages.tables.edit_log(0).unwrap();
-    log.set_cursor("u", "d", 1);
+    log.set_cursor("u", "d", Cursor::at(1));
     log.set_marker("u", 5, 9);
     messages.save(Transaction::default()).unwrap();
 
@@ -45,7 +46,7 @@ fn rows_and_logs_keep_their_bytes() {
         "01 02  01 01{id} 00 00 050507 00 0003 {words}  01 00 00 01 060507 00 01040175000000 {words}"
     );
     assert_eq!(stored("darkirc_history_public"), rows.replace(' ', ""));
-    let log = "01 00022361 000200 00 cc 0709 00 00 00 010002 010175016401 01017505";
+    let log = "01 00022361 000200 00 cc 0709 00 00 00 01000200 0101750164010000 01017505";
     assert_eq!(stored("darkirc_history_logs"), log.replace(' ', ""));
 }
 
