@@ -18,7 +18,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             // Private messages are kept until somebody has read them.
             chat.history().mark_read("bot", &message.conversation, message.time_ms)?;
             // A first sync brings a day of old requests.
-            if message.is_own() || message.is_late() {
+            if message.is_own() || message.is_late() || message.is_reaction() {
                 continue;
             }
             if let Some(words) = message.text.strip_prefix("!echo ")

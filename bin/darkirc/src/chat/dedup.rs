@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::keyring::{Author, Message};
+use super::content::Message;
+use super::keyring::Author;
 
 const HOUR_MS: u64 = 3_600_000;
 

@@ -28,7 +28,7 @@ const SAVE_DELAY_MS: u64 = 200;
 const RECENT_MESSAGES: u64 = 100;
 /// How far back a channel's speakers are looked for, and how many are listed.
 const SPEAKER_DEPTH: usize = 1000;
-const MAX_SPEAKERS: usize = 200;
+pub(crate) const MAX_SPEAKERS: usize = 200;
 /// For this long, clients that connect are told that the size limit was reached.
 const LIMIT_NEWS_MS: u64 = 7 * 86_400_000;
 
@@ -68,6 +68,7 @@ impl State {
 
 /// What a device has not been shown of a conversation.
 pub(crate) struct Backlog {
+    /// They end where live chat begins.
     pub positions: Range<u64>,
     pub unseen: Unseen,
 }

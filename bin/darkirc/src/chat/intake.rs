@@ -6,6 +6,7 @@ use darkirc_core::event_graph::{Arrival, EventId, JournalReader, Origin, Slot};
 use darkirc_core::kvdb::{StoreError, StorePtr, Transaction};
 use log::trace;
 
+use super::content::Opened;
 use super::earlier;
 use super::keyring::Keyring;
 use super::own;
@@ -148,7 +149,7 @@ impl Intake {
 /// The message in an event. One whose time of arrival is unknown came as it was sent.
 fn open(keyring: &Keyring, arrival: Arrival, arrived_ms: Option<u64>) -> Option<NewMessage> {
     let Arrival { seq, id, slot, event, origin } = arrival;
-    let (message, written_ms) = keyring.open_dated(&event.content)?;
+    let Opened { message, extras, spelling } = keyring.open_whole(&event.content)?;
     let label = match origin {
         Origin::Local { label } => Label::decode(&label),
         Origin::Foreign => None,
@@ -162,13 +163,15 @@ fn open(keyring: &Keyring, arrival: Arrival, arrived_ms: Option<u64>) -> Option<
         conversation: message.conversation,
         id: Some(message.first.map_or(id, EventId)),
         event: Some(id),
-        written_ms: written_ms.unwrap_or(stamp_ms).min(stamp_ms),
+        written_ms: extras.written_ms.unwrap_or(stamp_ms).min(stamp_ms),
         sent_ms: slot.start_ms(),
         arrived_ms: arrived_ms.unwrap_or(stamp_ms),
         is_news: arrived_ms.is_some(),
         source,
         author: message.author,
         text: message.text,
+        relation: extras.relation,
+        spelling,
     })
 }
 

@@ -1,21 +1,12 @@
-//! The configured channels and contacts, and the messages that their keys make and open.
+//! The configured channels and contacts, and their keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use log::warn;
 
 use super::keys::{PublicKey, SecretKey};
-use super::names::{MAX_NAME_BYTES, fold, is_channel, is_contact_name};
-use super::privmsg::{Envelope, MAX_TEXT_BYTES, Privmsg, WRITTEN_TAG};
-use super::sealing::{Sealer, field_bytes};
-
-/// What is sealed in a field that only shows which key was used.
-const BLANK: [u8; MAX_NAME_BYTES] = [0; MAX_NAME_BYTES];
-/// In the sealed channel field, which darkirc 0.5.1 never reads: the time of writing follows.
-const DATED: u8 = 1;
-const MINUTE_MS: u64 = 60_000;
-/// Text somewhat over the network's limit is still shown; beyond this it is not chat.
-const MAX_READ_TEXT_BYTES: usize = 4 * MAX_TEXT_BYTES;
+use super::names::{fold, is_channel, is_contact_name};
+use super::sealing::Sealer;
 
 /// A `[channel]` table of the config.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,20 +46,6 @@ pub enum KeyringError {
     Clash(String, String),
 }
 
-/// Why a message cannot be made. The text is for the user.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ComposeError {
-    /// It was to be encrypted, and now cannot be.
-    #[error("the key for {0} is no longer in the config")]
-    KeyGone(String),
-    /// A field is longer than the network allows.
-    #[error("the nick or the text is too long")]
-    TooLong,
-    /// The cipher refused.
-    #[error("it could not be encrypted")]
-    Cipher,
-}
-
 /// A channel or a contact. With another key, the same name is another conversation.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Conversation {
@@ -96,44 +73,24 @@ pub enum Author {
     Me,
 }
 
-/// A message that we can read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Message {
-    /// Where it was said.
-    pub conversation: Conversation,
-    /// Who said it.
-    pub author: Author,
-    /// It may hold any characters.
-    pub text: String,
-    /// If it is a recreation, the id that its first event is claimed to have.
-    pub first: Option<[u8; 32]>,
-}
-
-/// A message to send.
-#[derive(Clone, Copy, Debug)]
-pub struct Draft<'a> {
-    /// A channel as it goes on the wire, or a contact's name.
-    pub target: &'a str,
-    /// The author's nick.
-    pub nick: &'a str,
-    /// At most [`MAX_TEXT_BYTES`].
-    pub text: &'a str,
-    /// Whether the target had a key when the user typed this.
-    pub sealed: bool,
-    /// For a recreation, the id of the first event.
-    pub first: Option<[u8; 32]>,
-}
-
-struct Keys {
+pub(super) struct Keys {
     fingerprint: [u8; 16],
-    shared: Sealer,
+    pub shared: Sealer,
+    /// Seals the channel field of what darkirc 0.5.1 is not to show. It cannot open that.
+    pub aside: Sealer,
     /// For a contact: the box that only we can open, which marks our own messages.
-    own: Option<Sealer>,
+    pub own: Option<Sealer>,
 }
 
 impl Keys {
     fn new(public: &PublicKey, secret: &SecretKey, own: Option<Sealer>) -> Self {
-        Self { fingerprint: secret.fingerprint(public), shared: Sealer::new(public, secret), own }
+        let aside = secret.derive_aside(public);
+        Self {
+            fingerprint: secret.fingerprint(public),
+            shared: Sealer::new(public, secret),
+            aside: Sealer::new(&aside.public_key(), &aside),
+            own,
+        }
     }
 }
 
@@ -245,12 +202,6 @@ impl Keyring {
         self.0.get(&fold(name))?.topic.as_deref()
     }
 
-    /// An event's content, with fresh nonces. It is sealed if the target has a key now, and is
-    /// never in the clear if the target had one when it was typed.
-    pub fn compose(&self, draft: Draft<'_>) -> Result<Vec<u8>, ComposeError> {
-        self.compose_dated(draft, None)
-    }
-
     /// The name under which the config has this key now: `target`, unless that was renamed.
     pub(super) fn holder_of(&self, fingerprint: [u8; 16], target: &str) -> Option<&str> {
         let has_key = |it: &&Target| {
@@ -261,107 +212,12 @@ impl Keyring {
         named.or_else(|| self.0.values().find(has_key)).map(|it| it.name.as_str())
     }
 
-    /// The same as [`Keyring::compose`], for a message that also says when it was written.
-    pub(super) fn compose_dated(
-        &self,
-        draft: Draft<'_>,
-        written_ms: Option<u64>,
-    ) -> Result<Vec<u8>, ComposeError> {
-        let Draft { target, nick, text, sealed, first } = draft;
-        let mut padded_nick = BLANK;
-        let nick_place = padded_nick.get_mut(..nick.len()).filter(|_| text.len() <= MAX_TEXT_BYTES);
-        nick_place.ok_or(ComposeError::TooLong)?.copy_from_slice(nick.as_bytes());
-
-        let Some(keys) = self.0.get(&fold(target)).and_then(|entry| entry.keys.as_ref()) else {
-            if sealed || !is_channel(target) {
-                return Err(ComposeError::KeyGone(target.to_owned()));
-            }
-            let trailer = first.as_ref().map(|id| id.as_slice());
-            let mut content = Privmsg { channel: target, nick, text, trailer }.encode();
-            if let Some(Ok(minutes)) = written_ms.map(|ms| u32::try_from(ms / MINUTE_MS)) {
-                Envelope::add(&mut content, WRITTEN_TAG, &minutes.to_le_bytes());
-            }
-            return Ok(content);
-        };
-        let nick = match &keys.own {
-            Some(own) => own.seal_field(&BLANK).ok_or(ComposeError::Cipher)?,
-            None => keys.shared.seal_field(&padded_nick).ok_or(ComposeError::Cipher)?,
-        };
-        let trailer =
-            first.map(|id| keys.shared.seal(&id).ok_or(ComposeError::Cipher)).transpose()?;
-        let message = Privmsg {
-            channel: &keys
-                .shared
-                .seal_field(&channel_field(written_ms))
-                .ok_or(ComposeError::Cipher)?,
-            nick: &nick,
-            text: &keys.shared.seal_field(text.as_bytes()).ok_or(ComposeError::Cipher)?,
-            trailer: trailer.as_deref(),
-        };
-        Ok(message.encode())
+    pub(super) fn keys(&self, name: &str) -> Option<&Keys> {
+        self.0.get(&fold(name))?.keys.as_ref()
     }
 
-    /// The message in an event's content, if there is one that we can read.
-    pub fn open(&self, content: &[u8]) -> Option<Message> {
-        self.open_dated(content).map(|(message, _)| message)
+    /// The secret channels and contacts.
+    pub(super) fn keyed(&self) -> impl Iterator<Item = (&str, &Keys)> {
+        self.0.values().filter_map(|target| Some((target.name.as_str(), target.keys.as_ref()?)))
     }
-
-    /// The same, with the time of writing if the message gives one.
-    pub(super) fn open_dated(&self, content: &[u8]) -> Option<(Message, Option<u64>)> {
-        let (fields, envelope) = Privmsg::decode_with_envelope(content).ok()?;
-        let (message, written_ms) = if is_channel(fields.channel) {
-            let minutes = envelope.field(WRITTEN_TAG).and_then(|bytes| bytes.try_into().ok());
-            let minutes = minutes.map(|bytes| u64::from(u32::from_le_bytes(bytes)));
-            (self.read_clear(fields)?, minutes.map(|minutes| minutes.saturating_mul(MINUTE_MS)))
-        } else {
-            self.unseal(fields)?
-        };
-        (1..=MAX_READ_TEXT_BYTES).contains(&message.text.len()).then_some((message, written_ms))
-    }
-
-    fn read_clear(&self, fields: Privmsg<'_>) -> Option<Message> {
-        // Anyone can name a secret channel in the clear; only holders of its key may speak there.
-        let conversation = self.conversation(fields.channel).filter(|c| c.fingerprint.is_none())?;
-        Some(Message {
-            conversation,
-            author: Author::Nick(fields.nick.chars().take(MAX_NAME_BYTES).collect()),
-            text: fields.text.to_owned(),
-            first: fields.trailer.and_then(|id| id.try_into().ok()),
-        })
-    }
-
-    fn unseal(&self, fields: Privmsg<'_>) -> Option<(Message, Option<u64>)> {
-        let mut keyed = self.0.values().filter_map(|e| Some((e, e.keys.as_ref()?))).peekable();
-        keyed.peek()?;
-        let probe = field_bytes(fields.channel, BLANK.len())?;
-        let (entry, keys, field) =
-            keyed.find_map(|(it, keys)| Some((it, keys, keys.shared.open(&probe)?)))?;
-        let author = match &keys.own {
-            Some(own) if own.open_field(fields.nick, BLANK.len()).is_some() => Author::Me,
-            Some(_) => Author::Contact,
-            None => {
-                let padded = keys.shared.open_field(fields.nick, MAX_NAME_BYTES)?;
-                Author::Nick(String::from_utf8_lossy(&padded).trim_end_matches('\0').to_owned())
-            }
-        };
-        let text = keys.shared.open_field(fields.text, MAX_READ_TEXT_BYTES)?;
-        let message = Message {
-            conversation: entry.conversation(),
-            author,
-            text: String::from_utf8_lossy(&text).into_owned(),
-            first: fields.trailer.and_then(|sealed| keys.shared.open(sealed)?.try_into().ok()),
-        };
-        let written = field.strip_prefix(&[DATED]).and_then(|rest| rest.first_chunk());
-        Some((message, written.map(|bytes| u64::from_le_bytes(*bytes))))
-    }
-}
-
-fn channel_field(written_ms: Option<u64>) -> Vec<u8> {
-    let mut field = Vec::new();
-    if let Some(written_ms) = written_ms {
-        field.push(DATED);
-        field.extend(written_ms.to_le_bytes());
-    }
-    field.resize(BLANK.len(), 0);
-    field
 }

@@ -54,6 +54,12 @@ impl SecretKey {
         crypto_box::SecretKey::from_bytes(*self.0)
     }
 
+    /// Another secret, which just those can make who can open the box made with `public`.
+    pub(super) fn derive_aside(&self, public: &PublicKey) -> Self {
+        let shared = Zeroizing::new(public.point().mul_clamped(*self.0).0);
+        Self(blake3::derive_key("darkirc aside box", shared.as_slice()).into())
+    }
+
     /// Names the box made with `public`, without revealing either key.
     pub(super) fn fingerprint(&self, public: &PublicKey) -> [u8; 16] {
         let shared = Zeroizing::new(public.point().mul_clamped(*self.0).0);

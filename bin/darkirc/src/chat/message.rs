@@ -8,7 +8,7 @@ use darkirc_core::event_graph::EventId;
 
 use super::keyring::{Author, Conversation};
 use super::store::rows::Source;
-use crate::delivery::MsgId;
+use crate::delivery::{MsgId, Parent, RelationKind};
 
 /// A message that takes longer than this to come is late.
 pub(crate) const LATE_MS: u64 = 5 * 60_000;
@@ -20,6 +20,15 @@ pub enum MessageId {
     Event(EventId),
     /// The id of a message of ours that has no event yet. It goes on naming the message here.
     Local(MsgId),
+}
+
+impl From<MessageId> for Parent {
+    fn from(id: MessageId) -> Self {
+        match id {
+            MessageId::Event(id) => id.into(),
+            MessageId::Local(msgid) => Self::Local(msgid),
+        }
+    }
 }
 
 impl fmt::Display for MessageId {
@@ -43,6 +52,17 @@ impl FromStr for MessageId {
     }
 }
 
+/// How a message refers to another of its conversation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Related {
+    /// What it does to the other.
+    pub kind: RelationKind,
+    /// The other, if the history has it.
+    pub parent: Option<MessageId>,
+    /// The other's record, if it was written on this node.
+    pub(crate) typed_parent: Option<MsgId>,
+}
+
 /// A message in its conversation.
 #[derive(Clone, PartialEq, Eq)]
 pub struct StoredMessage {
@@ -62,6 +82,8 @@ pub struct StoredMessage {
     pub author: Author,
     /// It may hold any characters.
     pub text: String,
+    /// It is a reply or a reaction.
+    pub related: Option<Related>,
     /// The order of arrival across all conversations.
     pub(crate) order: u64,
     /// It is the first of a run whose times are much later than their writing.
@@ -80,6 +102,11 @@ impl StoredMessage {
     /// Whether it was written long before it came.
     pub fn is_late(&self) -> bool {
         self.arrived_ms.saturating_sub(self.written_ms) > LATE_MS
+    }
+
+    /// Whether its text is only to be shown beside another message.
+    pub fn is_reaction(&self) -> bool {
+        self.related.is_some_and(|related| related.kind.is_reaction())
     }
 
     /// Whether a client of this node sent it as a `NOTICE`.

@@ -5,9 +5,11 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
+mod content;
 mod dedup;
 mod device;
 mod earlier;
+mod extras;
 mod history;
 mod intake;
 mod keyring;
@@ -29,17 +31,16 @@ mod tests;
 mod text;
 mod time;
 
+pub use content::{ComposeError, Draft, Message};
 pub use dedup::Dedup;
 pub(crate) use device::Device;
 pub use history::History;
-pub(crate) use history::{Backlog, Unseen};
+pub(crate) use history::{Backlog, MAX_SPEAKERS, Unseen};
 pub(crate) use intake::rescue_expiring;
-pub use keyring::{
-    Author, Channel, ComposeError, Contact, Conversation, Draft, Keyring, KeyringError, Message,
-};
+pub use keyring::{Author, Channel, Contact, Conversation, Keyring, KeyringError};
 pub use keys::{KeyError, PublicKey, SecretKey};
 pub(crate) use message::LATE_MS;
-pub use message::{End, MessageId, Page, StoredMessage};
+pub use message::{End, MessageId, Page, Related, StoredMessage};
 pub use names::{MAX_NAME_BYTES, fold, is_channel, is_nick, is_nick_char, is_reserved};
 pub use password::{PasswordError, PasswordHash};
 pub use privmsg::{MAX_TEXT_BYTES, Privmsg};
@@ -48,4 +49,4 @@ pub(crate) use sending::Typed;
 pub use sending::{SendError, Sender};
 pub use service::{Chat, Parts};
 pub use settings::{HistorySettings, Retention};
-pub(crate) use text::{CTCP, Speech, split};
+pub(crate) use text::{CTCP, MAX_LINES, Speech, lines, split};

@@ -103,7 +103,8 @@ fn look_up(
 }
 
 fn settle_one(messages: &mut MessageStore, outbound: Outbound) -> Result<(), StoreError> {
-    let Outbound { msgid, user, target, fingerprint, created_ms, first_event, fate } = outbound;
+    let Outbound { msgid, user, target, fingerprint, relation, created_ms, first_event, fate } =
+        outbound;
     let conversation = Conversation { name: fold(&target), fingerprint };
     let (typist, nick, text) = match (look_up(messages, &conversation, msgid)?, fate) {
         (Known::Shown { number, position }, fate) => {
@@ -134,6 +135,8 @@ fn settle_one(messages: &mut MessageStore, outbound: Outbound) -> Result<(), Sto
         is_news: true,
         source: Source::Typed(typist),
         text,
+        relation,
+        spelling: None,
     };
     messages.add(message).map(drop)
 }

@@ -12,8 +12,6 @@ const MAX_ENVELOPE_FIELDS: usize = 32;
 const VERSION_AND_TYPE: [u8; 2] = [0, 0];
 /// This field comes first, where an earlier release looks for it.
 const RECREATION_TAG: u8 = 1;
-/// When a public message that leaves late was written, in minutes since 1970.
-pub(super) const WRITTEN_TAG: u8 = 2;
 
 /// The fields of a message, each either in the clear or sealed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,9 +36,8 @@ impl<'a> Privmsg<'a> {
         content: &'a [u8],
     ) -> Result<(Self, Envelope<'a>), DecodeError> {
         let mut reader = Reader::new(content);
-        if reader.read() != Ok(VERSION_AND_TYPE) {
-            return Err(DecodeError::Invalid("message version or type"));
-        }
+        // darkirc 0.5.1 shows a message whatever these say.
+        let _version_and_type: [u8; 2] = reader.read()?;
         let (channel, nick, text) = (reader.text()?, reader.text()?, reader.text()?);
         let mut envelope = Envelope(Vec::new());
         while envelope.0.len() < MAX_ENVELOPE_FIELDS

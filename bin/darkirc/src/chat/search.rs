@@ -37,7 +37,9 @@ impl Query {
             Author::Contact => &message.conversation.name,
             Author::Me => &self.own_nick,
         };
-        if self.from.as_ref().is_some_and(|from| !from.eq_ignore_ascii_case(author)) {
+        if message.is_reaction()
+            || self.from.as_ref().is_some_and(|from| !from.eq_ignore_ascii_case(author))
+        {
             return false;
         }
         let text = message.text.to_lowercase();

@@ -3,14 +3,16 @@
 use darkirc_core::event_graph::EventId;
 use parking_lot::RwLock;
 
+use super::content::{ComposeError, Draft};
 use super::device::Device;
-use super::keyring::{ComposeError, Conversation, Draft, Keyring};
+use super::extras::Extras;
+use super::keyring::{Conversation, Keyring};
 use super::lost_secrets::LostSecrets;
-use super::message::LATE_MS;
+use super::message::{LATE_MS, MessageId};
 use super::names::is_nick;
 use super::privmsg::MAX_TEXT_BYTES;
-use super::text::{CTCP, Speech};
-use crate::delivery::{Composer, Fingerprint, Particulars, Submission, SubmitError};
+use super::text::{CTCP, Speech, is_blank};
+use crate::delivery::{Composer, Fingerprint, Particulars, RelationKind, Submission, SubmitError};
 
 /// Who writes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,13 +34,16 @@ impl Sender {
 }
 
 /// A line to send.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Typed<'a> {
-    /// A channel as it is to go on the wire, or a contact's name.
+    /// A contact's name, or a channel as it goes on the wire unless others spell it differently.
     pub target: &'a str,
     pub text: &'a str,
     pub is_notice: bool,
     /// The writer has been shown this conversation as an encrypted one.
     pub expects_key: bool,
+    /// The message that it answers or reacts to.
+    pub refers_to: Option<(RelationKind, MessageId)>,
 }
 
 /// Why a message was not sent. The text is for the user.
@@ -60,6 +65,12 @@ pub enum SendError {
     /// There is nothing to send.
     #[error("it has no text")]
     Empty,
+    /// It reacts to a message that is not in the conversation.
+    #[error("the message that it reacts to is not in this conversation")]
+    UnknownParent,
+    /// A reaction is never split.
+    #[error("a reaction has at most {MAX_TEXT_BYTES} bytes")]
+    LongReaction,
     /// The node could not take it on.
     #[error(transparent)]
     NotAccepted(#[from] SubmitError),
@@ -80,8 +91,12 @@ pub(super) fn prepare(
         return Err(SendError::Ctcp);
     } else if !is_nick(&from.nick) {
         return Err(SendError::Nick);
-    } else if line.text.is_empty() {
+    } else if is_blank(line.text) {
         return Err(SendError::Empty);
+    } else if line.refers_to.is_some_and(|(kind, _)| kind.is_reaction())
+        && line.text.len() > MAX_TEXT_BYTES
+    {
+        return Err(SendError::LongReaction);
     }
     let submission = |text| Submission {
         user: from.user.clone(),
@@ -90,7 +105,7 @@ pub(super) fn prepare(
         text,
         sealed,
     };
-    Ok((conversation, speech.pieces(MAX_TEXT_BYTES).into_iter().map(submission).collect()))
+    Ok((conversation, speech.parts().into_iter().map(submission).collect()))
 }
 
 /// The node's one keyring, with which delivery makes events. Its lock is held only to copy it.
@@ -134,7 +149,7 @@ impl Composer for CurrentKeys {
         particulars: Particulars,
     ) -> Result<Vec<u8>, String> {
         let (keyring, Submission { nick, target, text, sealed, .. }) = (self.get(), message);
-        let Particulars { first, fingerprint, written_ms, made_ms } = particulars;
+        let Particulars { first, fingerprint, written_ms, made_ms, relation } = particulars;
         let target = match fingerprint {
             Some(key) => holder(&keyring, target, key)?,
             // It is from format 1, and its key had gone by the time of the upgrade.
@@ -143,9 +158,8 @@ impl Composer for CurrentKeys {
         };
         let draft = Draft { target, nick, text, sealed: *sealed, first: first.map(|id| id.0) };
         let is_late = made_ms.saturating_sub(written_ms) > LATE_MS;
-        keyring
-            .compose_dated(draft, is_late.then_some(written_ms))
-            .map_err(|error| error.to_string())
+        let extras = Extras { written_ms: is_late.then_some(written_ms), relation };
+        keyring.compose_with(draft, extras).map_err(|error| error.to_string())
     }
 
     fn fingerprint(&self, target: &str) -> Option<Fingerprint> {

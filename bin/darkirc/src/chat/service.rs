@@ -19,9 +19,9 @@ use super::message::StoredMessage;
 use super::own;
 use super::sending::{self, CurrentKeys, SendError, Sender, Typed};
 use super::settings::HistorySettings;
-use super::store::NewMessage;
 use super::store::rows::{Source, Typist};
-use crate::delivery::{self, Delivery, FullReport, RateLimiter, SubmitError};
+use super::store::{MessageStore, NewMessage};
+use crate::delivery::{self, Delivery, FullReport, RateLimiter, Relation, SubmitError};
 
 /// How far a subscriber may fall behind.
 const SUBSCRIBER_BACKLOG: usize = 4096;
@@ -129,8 +129,7 @@ impl Chat {
     ) -> Result<Vec<StoredMessage>, SendError> {
         let keyring = self.keyring();
         let target = keyring.spelling(target).unwrap_or(target);
-        let (messages, ticket) =
-            self.accept(from, &Typed { target, text, is_notice: false, expects_key: false })?;
+        let (messages, ticket) = self.accept(from, &Typed { target, text, ..Typed::default() })?;
         self.store.synced(ticket).await.map_err(SubmitError::from)?;
         self.history.save();
         Ok(messages)
@@ -188,11 +187,16 @@ impl Chat {
     ) -> Result<(Vec<StoredMessage>, Ticket), SendError> {
         // Held throughout, so that the keys cannot change between the check and the record.
         let mut state = self.history.lock();
-        let (conversation, parts) =
+        let (conversation, mut parts) =
             sending::prepare(&self.keyring(), &self.lost_secrets, from, line)?;
         // A history that cannot be read refuses the line before it is on its way.
-        state.messages.number(&conversation).map_err(SubmitError::from)?;
-        let accepted = self.delivery.submit(parts.clone())?;
+        let spelling = state.messages.spelling(&conversation, line.target);
+        let spelling = spelling.map_err(SubmitError::from)?;
+        for part in &mut parts {
+            part.target.clone_from(&spelling);
+        }
+        let mut relation = relation_of(&mut state.messages, &conversation, line)?;
+        let accepted = self.delivery.submit_related(parts.clone(), relation)?;
         let mut messages = Vec::new();
         for (msgid, part) in accepted.msgids.into_iter().zip(parts) {
             let typist = Typist {
@@ -200,7 +204,7 @@ impl Chat {
                 is_notice: line.is_notice,
                 ..Typist::new(msgid.0, &from.user)
             };
-            match self.add_own(&mut state, &conversation, typist, part) {
+            match self.add_own(&mut state, &conversation, typist, part, relation.take()) {
                 Ok(message) => messages.push(message),
                 Err(why) => error!("Cannot add a message to the history. It is still sent: {why}"),
             }
@@ -238,6 +242,7 @@ impl Chat {
         conversation: &Conversation,
         typist: Typist,
         part: delivery::Submission,
+        relation: Option<Relation>,
     ) -> Result<StoredMessage, StoreError> {
         let msgid = delivery::MsgId(typist.msgid);
         let id = self.delivery.event_at_acceptance(msgid);
@@ -253,6 +258,8 @@ impl Chat {
             source: Source::Typed(typist),
             author: own::author(conversation, &part.nick),
             text: part.text,
+            relation,
+            spelling: None,
         })?;
         if id.is_some() {
             state.own.note_named(msgid);
@@ -338,5 +345,20 @@ impl Chat {
             state.save()?;
         }
         Ok(is_behind || is_sweeping)
+    }
+}
+
+/// Only a message of the same conversation is referred to, or a private one's id could go out in
+/// public. A reply to any other goes as plain text.
+fn relation_of(
+    messages: &mut MessageStore,
+    conversation: &Conversation,
+    line: &Typed<'_>,
+) -> Result<Option<Relation>, SendError> {
+    let Some((kind, id)) = line.refers_to else { return Ok(None) };
+    match messages.as_parent(conversation, id).map_err(SubmitError::from)? {
+        Some(parent) => Ok(Some(Relation { kind, parent })),
+        None if kind.is_reaction() => Err(SendError::UnknownParent),
+        None => Ok(None),
     }
 }

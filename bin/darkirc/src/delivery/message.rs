@@ -1,46 +1,14 @@
 //! A message as its author typed it.
 
 use std::fmt;
-use std::num::ParseIntError;
-use std::str::FromStr;
 
 use darkirc_core::codec::record;
 use darkirc_core::event_graph::EventId;
 
-/// Short enough to type.
-const MSGID_RADIX: u32 = 36;
+use super::MsgId;
+use super::relation::Relation;
+
 const LABEL_VERSION: u8 = 1;
-
-/// Names a message across all its generations. Ids rise, are never reused, and stay on this node.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, bincode::Encode, bincode::Decode,
-)]
-pub struct MsgId(pub u64);
-
-impl fmt::Display for MsgId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let radix = u64::from(MSGID_RADIX);
-        let rests =
-            std::iter::successors(Some(self.0), |rest| Some(rest / radix).filter(|&rest| rest > 0));
-        let digits: Vec<_> =
-            rests.filter_map(|rest| char::from_digit((rest % radix) as u32, MSGID_RADIX)).collect();
-        f.write_str(&digits.iter().rev().collect::<String>())
-    }
-}
-
-impl FromStr for MsgId {
-    type Err = ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, ParseIntError> {
-        u64::from_str_radix(text, MSGID_RADIX).map(Self)
-    }
-}
-
-impl serde::Serialize for MsgId {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
 
 /// One message to send.
 #[derive(Clone, PartialEq, Eq, bincode::Encode, bincode::Decode)]
@@ -110,6 +78,7 @@ pub struct Particulars {
     pub written_ms: u64,
     /// When this event is made.
     pub made_ms: u64,
+    pub(crate) relation: Option<Relation>,
 }
 
 /// Whether two user names are one person's. Format 1 kept the `@device` with the name.

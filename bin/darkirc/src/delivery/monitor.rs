@@ -15,7 +15,7 @@ use smol::future::{or, yield_now};
 use super::tracker::Tracker;
 use super::{
     Accepted, Composer, Fate, FullReport, MsgId, Notice, Outbound, Outbox, ProofJob, RateLimiter,
-    Report, SendMode, Settings, Submission, SubmitError, Undelivered, wording,
+    Relation, Report, SendMode, Settings, Submission, SubmitError, Undelivered, wording,
 };
 
 /// How far a subscriber may fall behind.
@@ -95,6 +95,15 @@ impl Delivery {
     /// Accepts all the `parts` of a line, or none.
     pub fn submit(&self, parts: Vec<Submission>) -> Result<Accepted, SubmitError> {
         self.input(|outbox, engine| outbox.submit(engine, parts))
+    }
+
+    /// The same, for a line whose first part refers to another message.
+    pub(crate) fn submit_related(
+        &self,
+        parts: Vec<Submission>,
+        relation: Option<Relation>,
+    ) -> Result<Accepted, SubmitError> {
+        self.input(|outbox, engine| outbox.submit_related(engine, parts, relation))
     }
 
     /// Keys or identities have changed, so parked messages are tried again.

@@ -3,7 +3,7 @@
 use darkirc_core::codec::record::RecordError;
 use darkirc_core::event_graph::{EventId, Link, Outgoing};
 
-use super::{Fingerprint, Label, MsgId, Submission, stored};
+use super::{Fingerprint, Label, MsgId, Relation, Submission, stored};
 
 /// Where a generation stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode, serde::Serialize)]
@@ -127,6 +127,8 @@ pub struct Record {
     pub(super) conversation: Conversation,
     /// The key that its target had when it was accepted. It leaves under no other.
     pub(super) fingerprint: Option<Fingerprint>,
+    /// The message that it answers or reacts to.
+    pub(super) relation: Option<Relation>,
     /// Its first event was made as it was accepted, so its echo had that event's id.
     pub(super) was_echoed_as_event: bool,
     /// Its place in the order of sending: its id, until the user retries it.
@@ -152,6 +154,7 @@ pub(crate) struct Outbound {
     pub user: String,
     pub target: String,
     pub fingerprint: Option<Fingerprint>,
+    pub relation: Option<Relation>,
     pub created_ms: u64,
     pub first_event: Option<EventId>,
     pub fate: Fate,
@@ -175,6 +178,7 @@ impl Record {
             key: Key { msgid, generation: 0 },
             conversation: Conversation { user, target },
             fingerprint: None,
+            relation: None,
             was_echoed_as_event: false,
             position: msgid.0,
             attempts: 0,
@@ -279,6 +283,7 @@ impl Record {
             user: self.conversation.user.clone(),
             target: self.conversation.target.clone(),
             fingerprint: self.fingerprint,
+            relation: self.relation,
             created_ms: self.created_ms,
             first_event: self.first_event(),
             fate,

@@ -2,18 +2,23 @@
 
 use super::message::is_same_user;
 use super::record::{Record, Stage, State};
-use super::{Graph, MsgId, Outbox, SubmitError, Undelivered, wording};
+use super::selection::Selection;
+use super::{Graph, Outbox, SubmitError, Undelivered, wording};
 
 /// How many messages STATUS lists.
 const MAX_LISTED: usize = 20;
 /// The same for those that are only unconfirmed. On a small network that is all of them.
 const MAX_UNCONFIRMED_LISTED: usize = 5;
 
-const HELP: [&str; 7] = [
+/// How many messages a reply to `RETRY` or `CANCEL` names.
+const MAX_NAMED: usize = 5;
+
+const HELP: [&str; 8] = [
     "DeliveryServ follows your messages until they have reached the network.",
-    "STATUS [id]: your messages that are not delivered or not confirmed, and why",
-    "RETRY <id|ALL>: send a failed message again, or a pending one now",
-    "CANCEL <id|ALL>: stop sending a message, or dismiss one that has failed, and erase its text",
+    "STATUS [which]: your messages that are not delivered or not confirmed, and why",
+    "RETRY <which>: send a failed message again, or a pending one now",
+    "CANCEL <which>: stop sending a message, or dismiss one that has failed, and erase its text",
+    "<which> is an id or the start of one, LAST, ALL, or a channel or contact for all that wait there",
     "HELP: this text",
     "\"Delivered\" means that a peer says it holds a message, not that anyone has read it.",
     "\"Confirmed\" means that it has reached a peer which your node never gave it to.",
@@ -31,13 +36,14 @@ impl Outbox {
         let line = line.to_ascii_lowercase();
         let replies = match line.split_whitespace().collect::<Vec<_>>()[..] {
             [] | ["help", ..] => Ok(HELP.map(String::from).into()),
-            ["status"] => self.status(graph, user, None),
-            ["status", id] => self.status(graph, user, Some(id)),
+            ["status"] => self.status(graph, user, "all"),
+            ["status", which] => self.status(graph, user, which),
             ["retry", which] => self.act(graph, user, Verb::Retry, which),
             ["cancel" | "dismiss", which] => self.act(graph, user, Verb::Cancel, which),
-            ["retry" | "cancel" | "dismiss", ..] => {
-                Ok(vec!["Give one message id, or ALL. STATUS lists the ids.".into()])
-            }
+            ["status" | "retry" | "cancel" | "dismiss", ..] => Ok(vec![
+                "Give one message id, or LAST, ALL, a channel or a contact. STATUS lists the ids."
+                    .into(),
+            ]),
             _ => Ok(vec!["Unknown command. Try STATUS, RETRY, CANCEL or HELP.".into()]),
         };
         replies.unwrap_or_else(|error| vec![format!("That did not work: {error}.")])
@@ -47,35 +53,23 @@ impl Outbox {
         &mut self,
         graph: &mut dyn Graph,
         user: &str,
+        selection: &Selection,
     ) -> Result<Vec<Undelivered>, SubmitError> {
-        Ok(self
-            .undelivered(graph)?
-            .into_iter()
-            .filter(|entry| is_same_user(&entry.message.user, user))
-            .collect())
-    }
-
-    fn named(
-        &mut self,
-        graph: &mut dyn Graph,
-        user: &str,
-        id: &str,
-    ) -> Result<Option<Record>, SubmitError> {
-        let Some(msgid) = self.resolve(id)? else { return Ok(None) };
-        Ok(self.find(graph, user, msgid)?)
+        let mut entries = self.undelivered(graph)?;
+        entries.retain(|it| {
+            is_same_user(&it.message.user, user) && selection.includes(it.msgid, &it.target)
+        });
+        Ok(entries)
     }
 
     fn status(
         &mut self,
         graph: &mut dyn Graph,
         user: &str,
-        id: Option<&str>,
+        which: &str,
     ) -> Result<Vec<String>, SubmitError> {
-        let mut entries = self.undelivered_of(graph, user)?;
-        if let Some(id) = id {
-            let asked = self.resolve(id)?;
-            entries.retain(|entry| Some(entry.msgid) == asked);
-        }
+        let selection = self.select(user, which)?;
+        let entries = self.undelivered_of(graph, user, &selection)?;
         let wall_ms = graph.engine().now().wall_ms;
         let describe =
             |Undelivered { msgid, target, state, reason, created_ms, message }: &Undelivered| {
@@ -89,26 +83,42 @@ impl Outbox {
                 )
             };
         let mut lines: Vec<_> = entries.iter().take(MAX_LISTED).map(describe).collect();
-        match (id, entries.len()) {
-            (Some(id), 0) => lines.push(closed_or_unknown(self.named(graph, user, id)?.as_ref())),
-            (None, 0) => lines.push("None of your messages is waiting.".into()),
-            (_, all) if all > MAX_LISTED => {
-                lines.push(format!("... and {} more.", all - MAX_LISTED))
-            }
+        match entries.len() {
+            0 => lines.push(self.none_waiting(graph, user, &selection)?),
+            all if all > MAX_LISTED => lines.push(format!("... and {} more.", all - MAX_LISTED)),
             _ => {}
         }
-        if id.is_none() {
-            lines.extend(self.list_unconfirmed(graph, user)?);
+        if matches!(selection, Selection::All | Selection::Target(_)) {
+            lines.extend(self.list_unconfirmed(graph, user, &selection)?);
         }
         Ok(lines)
+    }
+
+    /// What to say of a selection that has no undelivered message.
+    fn none_waiting(
+        &mut self,
+        graph: &mut dyn Graph,
+        user: &str,
+        selection: &Selection,
+    ) -> Result<String, SubmitError> {
+        Ok(match selection {
+            Selection::All => "None of your messages is waiting.".into(),
+            Selection::Target(name) => format!("None of your messages to {name} is waiting."),
+            Selection::One(msgid) => closed_or_unknown(self.find(graph, user, *msgid)?.as_ref()),
+            Selection::Unknown => closed_or_unknown(None),
+            Selection::Ambiguous(count) => {
+                format!("The ids of {count} of your messages start like that. Give more of it.")
+            }
+        })
     }
 
     fn list_unconfirmed(
         &self,
         graph: &mut dyn Graph,
         user: &str,
+        selection: &Selection,
     ) -> Result<Vec<String>, SubmitError> {
-        let (newest, all) = self.unconfirmed_of(user, MAX_UNCONFIRMED_LISTED)?;
+        let (newest, all) = self.unconfirmed_of(user, selection, MAX_UNCONFIRMED_LISTED)?;
         if all == 0 {
             return Ok(Vec::new());
         }
@@ -133,45 +143,63 @@ impl Outbox {
         verb: Verb,
         which: &str,
     ) -> Result<Vec<String>, SubmitError> {
-        let is_undelivered =
-            |record: &Record| record.state().is_open() || record.state() == State::Failed;
-        let mut msgids: Vec<MsgId> = match which {
-            "all" => self.undelivered_of(graph, user)?.iter().map(|entry| entry.msgid).collect(),
-            id => match self.named(graph, user, id)? {
-                Some(record) if is_undelivered(&record) => vec![record.key.msgid],
-                Some(record) if verb == Verb::Cancel && record.words().is_some() => {
-                    self.cancel(graph, &record)?;
-                    let reply = closed_or_unknown(Some(&record));
-                    return Ok(vec![format!("{reply} It will not be sent again.")]);
-                }
-                other => return Ok(vec![closed_or_unknown(other.as_ref())]),
-            },
-        };
+        let selection = self.select(user, which)?;
+        let mut entries = self.undelivered_of(graph, user, &selection)?;
         if verb == Verb::Cancel {
             // Newest first, or each would have those built on it made again.
-            msgids.reverse();
+            entries.reverse();
         }
-        let (mut done, mut has_left) = (0, false);
-        for msgid in msgids {
-            let Some(record) = self.find(graph, user, msgid)?.filter(is_undelivered) else {
+        let is_undelivered = |it: &Record| it.state().is_open() || it.state() == State::Failed;
+        let (mut done, mut has_left) = (Vec::new(), false);
+        for entry in entries {
+            let Some(record) = self.find(graph, user, entry.msgid)?.filter(is_undelivered) else {
                 continue;
             };
             match verb {
                 Verb::Retry => self.retry(graph, &record)?,
                 Verb::Cancel => self.cancel(graph, &record)?,
             }
-            done += 1;
             has_left |= record.link().is_some() || record.first.is_some();
+            done.push(entry);
         }
-        let messages = wording::count(done, "message");
-        Ok(vec![match verb {
+        if done.is_empty() {
+            let mut reply = self.none_waiting(graph, user, &selection)?;
+            if let (Verb::Cancel, Selection::One(msgid)) = (verb, selection)
+                && let Some(record) =
+                    self.find(graph, user, msgid)?.filter(|it| it.words().is_some())
+            {
+                self.cancel(graph, &record)?;
+                reply.push_str(" It will not be sent again.");
+            }
+            return Ok(vec![reply]);
+        }
+        let messages = wording::count(done.len() as u64, "message");
+        let outcome = match verb {
+            Verb::Retry if graph.engine().status().peers == 0 => {
+                format!(
+                    "There is no peer, so nothing can be sent now. {messages} will wait for one."
+                )
+            }
             Verb::Retry => format!("Trying {messages} again."),
             Verb::Cancel if has_left => format!(
                 "Cancelled {messages}. What has already reached a peer cannot be called back."
             ),
             Verb::Cancel => format!("Cancelled {messages}."),
-        }])
+        };
+        Ok([vec![outcome], name(done)].concat())
     }
+}
+
+fn name(mut entries: Vec<Undelivered>) -> Vec<String> {
+    entries.sort_by_key(|entry| entry.msgid);
+    let describe = |Undelivered { msgid, target, message, .. }: &Undelivered| {
+        format!("{msgid} to {target}: {}", wording::quote(&message.text, 0))
+    };
+    let mut lines: Vec<_> = entries.iter().take(MAX_NAMED).map(describe).collect();
+    if entries.len() > MAX_NAMED {
+        lines.push(format!("... and {} more.", entries.len() - MAX_NAMED));
+    }
+    lines
 }
 
 fn closed_or_unknown(record: Option<&Record>) -> String {

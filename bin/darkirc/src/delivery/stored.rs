@@ -8,8 +8,8 @@ use darkirc_core::codec::record::{self, RecordError};
 use darkirc_core::event_graph::proto::EventPut;
 use darkirc_core::event_graph::{Blob, Event, EventId, Header, Link, Outgoing, Slot};
 
-use super::MsgId;
 use super::record::{Conversation, Failure, Key, Record, Stage, Words};
+use super::{MsgId, Relation};
 
 const VERSION: u8 = 2;
 
@@ -56,6 +56,7 @@ struct Version2 {
     user: String,
     target: String,
     fingerprint: Option<[u8; 16]>,
+    relation: Option<Vec<u8>>,
     was_echoed_as_event: bool,
     position: u64,
     attempts: u32,
@@ -138,6 +139,7 @@ impl Version1 {
             user: self.user,
             target: self.target,
             fingerprint: None,
+            relation: None,
             was_echoed_as_event: false,
             position: self.position,
             attempts: self.attempts,
@@ -250,6 +252,7 @@ impl From<&Record> for Version2 {
             user: record.conversation.user.clone(),
             target: record.conversation.target.clone(),
             fingerprint: record.fingerprint,
+            relation: record.relation.map(Relation::to_bytes),
             was_echoed_as_event: record.was_echoed_as_event,
             position: record.position,
             attempts: record.attempts,
@@ -270,6 +273,7 @@ impl From<Version2> for Record {
             key: Key { msgid: MsgId(stored.msgid), generation: stored.generation },
             conversation: Conversation { user: stored.user, target: stored.target },
             fingerprint: stored.fingerprint,
+            relation: stored.relation.as_deref().and_then(Relation::from_bytes),
             was_echoed_as_event: stored.was_echoed_as_event,
             position: stored.position,
             attempts: stored.attempts,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use darkirc_core::event_graph::EventId;
 use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Transaction, Urgency};
 
 use super::record::{Conversation, Key, Record, State};
@@ -92,17 +91,6 @@ impl Tracker {
     pub fn current(&self, msgid: MsgId) -> Result<Option<Record>, StoreError> {
         let mut generations = self.generations(msgid)?.into_iter();
         Ok(generations.rfind(|record| record.state() != State::Superseded))
-    }
-
-    /// The message whose first event this is.
-    pub fn named_by(&self, event: &EventId) -> Result<Option<MsgId>, StoreError> {
-        let mut found = None;
-        self.for_each(|record| {
-            if record.first_event() == Some(*event) {
-                found = Some(record.key.msgid);
-            }
-        })?;
-        Ok(found)
     }
 
     /// Visits every record, by message and generation.

@@ -15,7 +15,8 @@ const SKEW_WARNING_MS: u64 = 45_000;
 /// The start of `text` in quotes, without control characters, and how many messages follow it.
 pub(super) fn quote(text: &str, others: usize) -> String {
     let action = text.strip_prefix("\u{1}ACTION ");
-    let mut chars = action.unwrap_or(text).chars().filter(|c| !c.is_control());
+    let words = action.unwrap_or(text).trim_end_matches(char::is_control).replace('\n', " ");
+    let mut chars = words.chars().filter(|c| !c.is_control());
     let start: String = chars.by_ref().take(QUOTE_CHARS).collect();
     let ellipsis = if chars.next().is_some() { "..." } else { "" };
     let rest = if others > 0 { format!(" and {others} more") } else { String::new() };

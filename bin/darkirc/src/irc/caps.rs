@@ -3,10 +3,12 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cap {
     Batch,
+    CapNotify,
     ChatHistory,
     EchoMessage,
     LabeledResponse,
     MessageTags,
+    Multiline,
     MultiPrefix,
     NoAutojoin,
     NoHistory,
@@ -15,11 +17,14 @@ pub(super) enum Cap {
     Search,
     ServerTime,
     StandardReplies,
+    UserhostInNames,
 }
 
-pub(super) const OFFERED: [(Cap, &str); 13] = [
+pub(super) const OFFERED: [(Cap, &str); 16] = [
     (Cap::Batch, "batch"),
+    (Cap::CapNotify, "cap-notify"),
     (Cap::ChatHistory, "draft/chathistory"),
+    (Cap::Multiline, "draft/multiline"),
     (Cap::ReadMarker, "draft/read-marker"),
     (Cap::EchoMessage, "echo-message"),
     (Cap::LabeledResponse, "labeled-response"),
@@ -31,15 +36,16 @@ pub(super) const OFFERED: [(Cap, &str); 13] = [
     (Cap::ServerTime, "server-time"),
     (Cap::Search, "soju.im/search"),
     (Cap::StandardReplies, "standard-replies"),
+    (Cap::UserhostInNames, "userhost-in-names"),
 ];
 
 /// The capabilities that a client has enabled.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Caps(u16);
+pub(super) struct Caps(u32);
 
 impl Caps {
     pub fn has(self, cap: Cap) -> bool {
-        self.0 & 1 << cap as u16 != 0
+        self.0 & 1 << cap as u32 != 0
     }
 
     /// Their names, with spaces between.
@@ -52,7 +58,7 @@ impl Caps {
     pub fn after(self, request: &str) -> Option<Self> {
         request.split_whitespace().try_fold(self, |Self(bits), word| {
             let name = word.strip_prefix('-').unwrap_or(word);
-            let bit = 1 << OFFERED.iter().find(|offer| offer.1 == name)?.0 as u16;
+            let bit = 1 << OFFERED.iter().find(|offer| offer.1 == name)?.0 as u32;
             Some(Self(if name == word { bits | bit } else { bits & !bit }))
         })
     }

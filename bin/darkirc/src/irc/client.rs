@@ -9,11 +9,16 @@ use log::{error, warn};
 use smol::channel::{Receiver, Sender, bounded};
 
 use super::caps::{Cap, Caps};
-use super::feed::{Feed, Follow, Received};
+use super::feed::{Feed, Received};
+use super::follow::Follow;
 use super::line::Line;
+use super::monitor::Monitor;
+use super::multiline::Multiline;
 use super::render::{Viewer, notices};
+use super::silence::Silence;
 use super::timestamp::format_time;
-use crate::chat::{Chat, Conversation, Device};
+use crate::chat::{Chat, Conversation, Device, MessageId};
+use crate::delivery::MsgId;
 
 /// With this much unsent, the client's own commands wait.
 const PAUSE_BYTES: usize = 1 << 20;
@@ -21,6 +26,7 @@ const PAUSE_BYTES: usize = 1 << 20;
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 /// What a queued reply costs beyond its text.
 const REPLY_OVERHEAD_BYTES: usize = 48;
+const MAX_LOCAL_ECHOES: usize = 1024;
 
 pub(super) type ClientId = u64;
 
@@ -28,6 +34,7 @@ pub(super) type ClientId = u64;
 #[derive(Default)]
 pub(super) struct Login {
     pub negotiating: bool,
+    pub is_version_302: bool,
     /// The user name and the real name that it gave. Nobody else is shown them.
     pub user: String,
     pub real_name: String,
@@ -58,6 +65,12 @@ pub(super) struct Client {
     pub away: Option<String>,
     pub invisible: bool,
     pub feed: Feed,
+    pub monitor: Monitor,
+    pub silence: Silence,
+    /// The batch that it is sending.
+    pub multiline: Option<Multiline>,
+    /// The latest of its messages whose echo had the id of their record.
+    pub echoed_locally: VecDeque<MsgId>,
     pub last_input: Instant,
     /// Set when only the queued replies remain to be written.
     pub closing: Option<Instant>,
@@ -83,6 +96,10 @@ impl Client {
             away: None,
             invisible: false,
             feed: Feed::default(),
+            monitor: Monitor::default(),
+            silence: Silence::default(),
+            multiline: None,
+            echoed_locally: VecDeque::new(),
             last_input: Instant::now(),
             closing: None,
             replies: VecDeque::new(),
@@ -114,7 +131,22 @@ impl Client {
     }
 
     pub fn viewer(&self) -> Viewer<'_> {
-        Viewer { nick: &self.nick, caps: self.caps, server: &self.server }
+        let Self { nick, caps, server, silence, echoed_locally, .. } = self;
+        Viewer { nick, caps: *caps, server, silence, echoed_locally }
+    }
+
+    /// The same, with the feed to write from.
+    pub fn viewer_and_feed(&mut self) -> (Viewer<'_>, &mut Feed) {
+        let Self { nick, caps, server, silence, echoed_locally, feed, .. } = self;
+        (Viewer { nick, caps: *caps, server, silence, echoed_locally }, feed)
+    }
+
+    /// A reply to one of its messages must name that by the id which the echo had.
+    pub fn note_echo(&mut self, id: MessageId) {
+        if let MessageId::Local(msgid) = id {
+            self.echoed_locally.truncate(MAX_LOCAL_ECHOES - 1);
+            self.echoed_locally.push_front(msgid);
+        }
     }
 
     /// Whether it has joined the channel with this folded name.
@@ -133,7 +165,11 @@ impl Client {
             Ok(backlog) => backlog,
             Err(why) => return self.close_for(&why),
         };
-        let follow = Follow::new(name, conversation, backlog, self.viewer());
+        let mut follow = Follow::new(name, conversation, backlog, self.viewer());
+        // With a new key it is the same channel to the client.
+        if let Some(earlier) = self.feed.follows.remove(&follow.conversation.name) {
+            follow.roster = earlier.roster;
+        }
         self.feed.follows.insert(follow.conversation.name.clone(), follow);
         self.feed.notices_due = true;
         self.wake();

@@ -14,7 +14,6 @@ use super::caps::Cap;
 use super::certificate::Certificate;
 use super::client::{Client, ClientId};
 use super::reader::LineReader;
-use super::render::Viewer;
 use super::shared::Shared;
 use super::watchdog::Watchdog;
 use super::{commands, handshake};
@@ -157,24 +156,26 @@ impl Connection<'_> {
         if !client.may_be_fed() || !is_complete {
             return Next::Wait(awaited);
         }
-        let viewer = Viewer { nick: &client.nick, caps: client.caps, server: &client.server };
-        let more =
-            match client.feed.write_messages(chat.history(), viewer, self.shared.now_ms(), out) {
-                Ok(more) => more,
-                Err(why) => {
-                    client.close_for(&why);
-                    return Next::Continue;
-                }
-            };
+        let (viewer, feed) = client.viewer_and_feed();
+        let more = match feed.write_messages(chat.history(), viewer, self.shared.now_ms(), out) {
+            Ok(more) => more,
+            Err(why) => {
+                client.close_for(&why);
+                return Next::Continue;
+            }
+        };
         // A notice follows the history before it, and the echo of the message it is about.
         if !more && awaited.is_none() && std::mem::take(&mut client.feed.notices_due) {
-            client.feed.write_notices(chat.delivery().notices(&client.device.user), viewer, out);
+            let open = chat.delivery().notices(&client.device.user);
+            let (viewer, feed) = client.viewer_and_feed();
+            feed.write_notices(open, viewer, out);
         }
         if fetches && !out.is_empty() {
             chat.history().raise_floor();
         }
         let received = client.feed.ping(out);
         client.note_received(received, chat);
+        self.shared.write_presence(hub, self.id, out);
         if more { Next::Continue } else { Next::Wait(awaited) }
     }
 

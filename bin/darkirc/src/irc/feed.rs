@@ -6,38 +6,18 @@ use std::ops::Range;
 
 use darkirc_core::kvdb::StoreError;
 
-use super::caps::Cap;
+use super::follow::Follow;
 use super::line::Line;
 use super::render::{Viewer, notices};
 use super::service::{DELIVERY_SERV, service_mask};
-use crate::chat::{Backlog, Conversation, End, History, LATE_MS, StoredMessage, Unseen, fold};
+use crate::chat::{Conversation, History, StoredMessage, fold};
 use crate::delivery::Notice;
 
 /// How many messages are written before other tasks get a turn.
 const STEP: usize = 256;
-/// How many messages of one conversation are read at once.
-const PAGE: usize = 32;
 /// While a `PING` is unanswered, another follows only after this many lines.
 const LINES_PER_PING: usize = 200;
 const MAX_UNANSWERED_PINGS: usize = 256;
-
-/// A channel that the client has joined, or a contact.
-pub(super) struct Follow {
-    /// As the client is shown it.
-    pub name: String,
-    pub conversation: Conversation,
-    /// The positions that it has been sent, or has no need of.
-    sent: Range<u64>,
-    /// Where they ended at the last `PING`.
-    pinged: u64,
-    unseen: Unseen,
-    /// The positions of what this client typed and the feed has not reached yet.
-    pub typed: VecDeque<u64>,
-    /// When the last message came and when it was written, if it was an old one.
-    late_ms: Option<(u64, u64)>,
-    /// Whether the client has been refused here because the channel's secret is gone.
-    pub told_of_lost_secret: bool,
-}
 
 /// What the client is known to have received.
 #[derive(Default)]
@@ -63,80 +43,6 @@ pub(super) struct Feed {
     pings: u64,
 }
 
-impl Follow {
-    /// A client that fetches history itself, or wants none, starts at the end.
-    pub fn new(
-        name: &str,
-        conversation: Conversation,
-        backlog: Backlog,
-        viewer: Viewer<'_>,
-    ) -> Self {
-        let skips = viewer.caps.has(Cap::NoHistory) || viewer.caps.has(Cap::ChatHistory);
-        let start = if skips { backlog.positions.end } else { backlog.positions.start };
-        Self {
-            name: name.to_owned(),
-            conversation,
-            sent: start..start,
-            pinged: start,
-            unseen: backlog.unseen,
-            typed: VecDeque::new(),
-            late_ms: None,
-            told_of_lost_secret: false,
-        }
-    }
-
-    fn take_unpinged(&mut self) -> Option<(Conversation, Range<u64>)> {
-        let has_moved = std::mem::replace(&mut self.pinged, self.sent.end) != self.sent.end;
-        has_moved.then(|| (self.conversation.clone(), self.sent.clone()))
-    }
-
-    /// The next messages. Where there are none, it moves past any that were withdrawn.
-    fn read(&mut self, history: &History) -> Result<VecDeque<StoredMessage>, StoreError> {
-        let page = history.page(&self.conversation, self.sent.end..u64::MAX, End::Oldest, PAGE)?;
-        if page.covered.start > self.sent.end {
-            // What was passed over as expired may only have been hidden by a wrong clock.
-            self.sent = page.covered.start..page.covered.start;
-        }
-        if page.messages.is_empty() {
-            self.sent.end = page.covered.end;
-        }
-        Ok(page.messages.into())
-    }
-
-    /// Moves past `message`, and tells whether it is new to the client.
-    fn pass(&mut self, message: &StoredMessage) -> bool {
-        debug_assert!(message.position >= self.sent.end, "a message came twice");
-        self.sent.end = message.position + 1;
-        let typed_here = self.typed.binary_search(&message.position).is_ok();
-        self.typed.drain(..self.typed.partition_point(|&typed| typed <= message.position));
-        !typed_here && self.unseen.includes(message)
-    }
-
-    fn write(
-        &mut self,
-        message: &StoredMessage,
-        viewer: Viewer<'_>,
-        now_ms: u64,
-        out: &mut String,
-    ) {
-        // A client that is not told the time takes every line for new.
-        let has_time = viewer.caps.has(Cap::ServerTime);
-        let came_ms = if has_time { message.arrived_ms } else { now_ms };
-        let is_late = came_ms.saturating_sub(message.written_ms) > LATE_MS;
-        let begins_run = self.late_ms.is_none_or(|(last_came_ms, last_written_ms)| {
-            last_came_ms.abs_diff(came_ms) > LATE_MS
-                || last_written_ms.saturating_sub(message.written_ms) > LATE_MS
-        });
-        if is_late && (begins_run || (has_time && message.begins_misdated_run)) {
-            viewer.late_notice(message, &self.name, now_ms).line.write_to(out);
-        }
-        self.late_ms = is_late.then_some((came_ms, message.written_ms));
-        for timed in viewer.lines(message, &self.name) {
-            timed.line.write_to(out);
-        }
-    }
-}
-
 impl Feed {
     /// Stops showing the conversation with this folded name.
     pub fn unfollow(&mut self, folded: &str) {
@@ -147,6 +53,29 @@ impl Feed {
     /// Writes some of the messages that the client has not had, in the order in which they came,
     /// and tells whether more may be left.
     pub fn write_messages(
+        &mut self,
+        history: &History,
+        viewer: Viewer<'_>,
+        now_ms: u64,
+        out: &mut String,
+    ) -> Result<bool, StoreError> {
+        let more = self.write_step(history, viewer, now_ms, out);
+        for follow in self.follows.values_mut() {
+            follow.close_batch(viewer, out);
+        }
+        more
+    }
+
+    /// A client of this node, this one perhaps, has a new nick.
+    pub fn note_rename(&mut self, old: &str, new: &str) {
+        for follow in self.follows.values_mut() {
+            if follow.roster.remove(old) {
+                follow.roster.add_local(new);
+            }
+        }
+    }
+
+    fn write_step(
         &mut self,
         history: &History,
         viewer: Viewer<'_>,
@@ -168,8 +97,9 @@ impl Feed {
             let Some((follow, messages)) = earliest else { return Ok(false) };
             let Some(message) = messages.pop_front() else { return Ok(false) };
             if follow.pass(&message) {
+                let before = out.len();
                 follow.write(&message, viewer, now_ms, out);
-                self.lines_unpinged += 1;
+                self.lines_unpinged += usize::from(out.len() > before);
             }
             if messages.is_empty() {
                 *messages = follow.read(history)?;

@@ -15,7 +15,7 @@ pub(super) struct Topic {
 
 /// A channel that a client of this node is in.
 pub(super) struct Room {
-    /// As it goes on the wire: the config's spelling, or else that of the first to join.
+    /// As clients are shown it: the config's spelling, or else that of the first to join.
     pub name: String,
     /// Set by a client. It takes the place of the config's, and never leaves the node.
     pub topic: Option<Topic>,
@@ -57,57 +57,77 @@ impl Hub {
         self.present().any(|client| client.has_nick(nick))
     }
 
-    /// Sends `line` to everyone who is in one of `channels`.
-    pub fn tell(&mut self, channels: &[String], line: &Line, now_ms: u64) {
+    /// Has the clients that monitor nicks look for changes.
+    pub fn wake_monitors(&self) {
+        self.present().filter(|client| !client.monitor.0.is_empty()).for_each(Client::wake);
+    }
+
+    /// Everyone who is in one of `channels`.
+    pub fn in_any(&mut self, channels: &[String]) -> impl Iterator<Item = &mut Client> {
+        self.present_mut().filter(|client| channels.iter().any(|channel| client.is_in(channel)))
+    }
+
+    /// Tells those in a channel who do not know `nick` there that it joins.
+    pub fn tell_join(&mut self, channel: &str, nick: &str, now_ms: u64) {
         for client in self.present_mut() {
-            if channels.iter().any(|channel| client.is_in(channel)) {
-                client.announce([line.clone()], now_ms);
+            if let Some(follow) = client.feed.follows.get_mut(channel)
+                && follow.roster.add_local(nick)
+            {
+                let line = Line::from_nick(nick, "JOIN", &[&follow.name]);
+                client.announce([line], now_ms);
             }
         }
     }
 
-    /// Tells a channel that `nick` joins or parts, unless another client keeps that nick in it.
-    pub fn tell_move(
-        &mut self,
-        channel: &str,
-        nick: &str,
-        verb: &str,
-        why: Option<&str>,
-        now_ms: u64,
-    ) {
-        let stays = self.present().any(|client| client.has_nick(nick) && client.is_in(channel));
-        if let Some(room) = self.rooms.get(channel).filter(|_| !stays) {
-            let line = Line::from_nick(nick, verb, &[&room.name]).text_if_any(why);
-            self.tell(&[channel.to_owned()], &line, now_ms);
+    /// Tells a channel that `nick` parts, unless another client keeps that nick in it.
+    pub fn tell_part(&mut self, channel: &str, nick: &str, why: Option<&str>, now_ms: u64) {
+        if self.present().any(|client| client.has_nick(nick) && client.is_in(channel)) {
+            return;
+        }
+        for client in self.present_mut() {
+            if let Some(follow) = client.feed.follows.get_mut(channel)
+                && follow.roster.remove(nick)
+            {
+                let line = Line::from_nick(nick, "PART", &[&follow.name]).text_if_any(why);
+                client.announce([line], now_ms);
+            }
         }
     }
 
     /// Tells `client`'s channels that it will be called `nick`.
     pub fn tell_rename(&mut self, client: &Client, nick: &str, now_ms: u64) {
-        if !self.has_nick(&client.nick) && !self.has_nick(nick) {
-            let line = Line::from_nick(&client.nick, "NICK", &[nick]);
-            return self.tell(&client.channels(), &line, now_ms);
+        let channels = client.channels();
+        if self.has_nick(&client.nick) || self.has_nick(nick) {
+            for channel in channels {
+                self.tell_part(
+                    &channel,
+                    &client.nick,
+                    Some(&format!("Now known as {nick}")),
+                    now_ms,
+                );
+                self.tell_join(&channel, nick, now_ms);
+            }
+            return;
         }
-        for channel in client.channels() {
-            self.tell_move(
-                &channel,
-                &client.nick,
-                "PART",
-                Some(&format!("Now known as {nick}")),
-                now_ms,
-            );
-            self.tell_move(&channel, nick, "JOIN", None, now_ms);
+        for other in self.in_any(&channels) {
+            other.feed.note_rename(&client.nick, nick);
+            other.announce([Line::from_nick(&client.nick, "NICK", &[nick])], now_ms);
         }
     }
 
     /// Takes `client` out of all its channels.
     pub fn quit(&mut self, client: &mut Client, why: &str, now_ms: u64) {
         let channels = client.channels();
-        if !self.has_nick(&client.nick) {
-            self.tell(&channels, &Line::from_nick(&client.nick, "QUIT", &[]).text(why), now_ms);
-        } else {
+        if self.has_nick(&client.nick) {
             for channel in &channels {
-                self.tell_move(channel, &client.nick, "PART", Some(why), now_ms);
+                self.tell_part(channel, &client.nick, Some(why), now_ms);
+            }
+        } else {
+            for other in self.in_any(&channels) {
+                for follow in other.feed.follows.values_mut() {
+                    follow.roster.remove(&client.nick);
+                }
+                other.announce([Line::from_nick(&client.nick, "QUIT", &[]).text(why)], now_ms);
             }
         }
         client.feed.follows.clear();

@@ -9,3 +9,6 @@ pub(super) const MAX_PAGE_LINES: usize = 1000;
 pub(super) const MAX_TARGETS: usize = 4;
 pub(super) const MAX_TOPIC_BYTES: usize = 390;
 pub(super) const MAX_USER_BYTES: usize = 64;
+pub(super) const MAX_MONITORED: usize = 100;
+pub(super) const MAX_MULTILINE_BYTES: usize = 4096;
+pub(super) const MAX_SILENCED: usize = 32;

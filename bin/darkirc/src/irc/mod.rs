@@ -7,7 +7,7 @@
 //! | `server`, `connection`, `handshake` | the tasks, and each client's socket |
 //! | `commands` | answers one line |
 //! | `shared`, `hub` | what all connections share, behind a lock that is never held across an `await` |
-//! | `client`, `feed` | one connection's queue of replies, and its place in each conversation |
+//! | `client`, `feed`, `follow` | one connection's queue of replies, and its place in each conversation |
 //! | `render`, `line`, `text` | messages as lines, and lines as bytes |
 
 mod caps;
@@ -17,21 +17,27 @@ mod commands;
 mod connection;
 mod error;
 mod feed;
+mod follow;
 mod handshake;
 mod hub;
 mod limits;
 mod line;
 mod listener;
+mod monitor;
+mod multiline;
 mod reader;
 mod render;
+mod roster;
 mod server;
 mod service;
 mod settings;
 mod shared;
+mod silence;
 mod status;
 mod text;
 mod timestamp;
 mod watchdog;
+mod wildcard;
 
 pub(crate) use certificate::Certificate;
 pub use certificate::TlsFiles;

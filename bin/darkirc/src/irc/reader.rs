@@ -2,6 +2,7 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
+use encoding_rs::WINDOWS_1252;
 use smol::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 /// With the `@` and the space that follows them.
@@ -53,8 +54,7 @@ fn interpret(line: &[u8]) -> Input {
     let mut text = String::with_capacity(line.len());
     for chunk in line.utf8_chunks() {
         text.push_str(chunk.valid());
-        // As Latin-1.
-        text.extend(chunk.invalid().iter().copied().map(char::from));
+        text.push_str(&WINDOWS_1252.decode_without_bom_handling(chunk.invalid()).0);
     }
     // These would end the line for some of the clients that are shown it.
     if line.contains(&b'\r') || line.contains(&0) {
@@ -73,9 +73,9 @@ mod tests {
     }
 
     #[test]
-    fn bytes_that_are_not_utf8_are_read_as_latin1() {
-        let expected = ["café é", "a b c"].map(|text| Input::Line(text.into()));
-        assert_eq!(read_all(b"caf\xe9 \xc3\xa9\r\na\rb\0c\nunfinished"), expected);
+    fn bytes_that_are_not_utf8_are_read_as_windows_1252() {
+        let expected = ["café é ’€", "a b c"].map(|text| Input::Line(text.into()));
+        assert_eq!(read_all(b"caf\xe9 \xc3\xa9 \x92\x80\r\na\rb\0c\nunfinished"), expected);
     }
 
     #[test]

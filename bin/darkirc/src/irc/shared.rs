@@ -8,9 +8,10 @@ use event_listener::Event;
 use parking_lot::Mutex;
 use smol::Timer;
 
-use super::client::ClientId;
+use super::client::{Client, ClientId};
 use super::handshake::Mistakes;
 use super::hub::Hub;
+use super::monitor;
 use super::service::{DeliveryServ, Service};
 use super::settings::{Reloaded, Settings, Setup};
 use super::status::Condition;
@@ -109,6 +110,32 @@ impl Shared {
         Rehashed { outcome, news }
     }
 
+    /// Whether `client` can know of this nick.
+    pub fn is_online(&self, hub: &Hub, client: &Client, nick: &str) -> bool {
+        self.service(nick).is_some()
+            || hub.present().chain([client]).any(|local| local.has_nick(nick))
+            || self.chat().keyring().spelling(nick).is_some()
+            || client.feed.follows.values().any(|follow| follow.roster.has(nick))
+    }
+
+    /// Tells a client which of the nicks that it monitors have come or gone.
+    pub fn write_presence(&self, hub: &mut Hub, id: ClientId, out: &mut String) {
+        let Some(client) = hub.clients.get(&id).filter(|it| !it.monitor.0.is_empty()) else {
+            return;
+        };
+        let (mut states, mut changes) = (client.monitor.0.clone(), Vec::new());
+        for (nick, was_online) in &mut states {
+            if self.is_online(hub, client, nick) != *was_online {
+                *was_online = !*was_online;
+                changes.push((nick.clone(), *was_online));
+            }
+        }
+        for line in monitor::report(&client.server, &client.nick, &changes) {
+            line.write_to(out);
+        }
+        hub.clients.entry(id).and_modify(|client| client.monitor.0 = states);
+    }
+
     pub async fn verify(&self, hash: PasswordHash, password: String) -> bool {
         let _turn = self.password_turn.lock().await;
         let right = smol::unblock(move || hash.verify(&password)).await;
@@ -123,6 +150,7 @@ impl Shared {
         if let Some(mut client) = hub.clients.remove(&id) {
             hub.quit(&mut client, "Connection closed", self.now_ms());
         }
+        hub.wake_monitors();
         self.chat().delivery().set_attended(!hub.clients.is_empty());
         self.client_left.notify(usize::MAX);
     }

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use crate::chat::{MAX_NAME_BYTES, Speech, is_nick_char, is_reserved};
+use crate::chat::{MAX_NAME_BYTES, Speech, is_nick_char, is_reserved, lines};
 
 /// Tab, and the codes for bold, colour, reset, monospace, reverse, italic, strike and underline.
 const FORMATTING: [char; 10] =
@@ -34,10 +34,26 @@ pub(super) fn visible(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Message texts of at most `max` bytes, with nothing left that a client would act on.
-pub(super) fn safe_pieces(text: &str, max: usize) -> Vec<String> {
-    let Speech { words, action } = Speech::of(text);
-    Speech { words: &visible(words), action }.pieces(max)
+/// The text of one IRC line.
+pub(super) struct Piece {
+    pub text: String,
+    /// It follows the piece before it without a line break.
+    pub continues: bool,
+}
+
+/// Pieces of at most `max` bytes, with nothing left that a client would act on. A blank line is an
+/// empty piece.
+pub(super) fn safe_pieces(text: &str, max: usize) -> Vec<Piece> {
+    let (Speech { words, action }, mut pieces) = (Speech::of(text), Vec::new());
+    for line in lines(words) {
+        if line.is_empty() && !words.is_empty() {
+            pieces.push(Piece { text: String::new(), continues: false });
+            continue;
+        }
+        let texts = Speech { words: &visible(line), action }.pieces(max).into_iter().enumerate();
+        pieces.extend(texts.map(|(place, text)| Piece { text, continues: place > 0 }));
+    }
+    pieces
 }
 
 /// The start of `text`, in at most `max` bytes.
@@ -51,10 +67,14 @@ mod tests {
 
     #[test]
     fn only_an_action_stays_a_ctcp() {
-        let shown = |text| safe_pieces(text, 400).concat();
+        let shown = |text| {
+            safe_pieces(text, 400).into_iter().map(|it| it.text).collect::<Vec<_>>().join("|")
+        };
         assert_eq!(shown("\x01VERSION\x01"), "␁VERSION␁");
         assert_eq!(shown("\x01ACTION a\x01\x01TIME\x01"), "\x01ACTION a␁␁TIME\x01");
-        assert_eq!(shown("a\r\nb\x1b[2J\u{9b}"), "a␍␊b␛[2J\u{fffd}");
+        assert_eq!(shown("a\r\nb\x1b[2J\u{9b}"), "a|b␛[2J\u{fffd}");
+        assert_eq!(shown("a\n\x01TIME\x01"), "a|␁TIME␁");
+        assert_eq!(shown("\x01ACTION a\nb\x01"), "\x01ACTION a\x01|\x01ACTION b\x01");
         assert_eq!(shown("\x02bold\x0f\t é "), "\x02bold\x0f\t é ");
     }
 

@@ -5,6 +5,7 @@ use bincode::{Decode, Encode};
 
 use super::ages::Ages;
 use super::cursor::Cursor;
+use super::spellings::Spellings;
 use crate::chat::keyring::Conversation;
 use crate::chat::settings::{HistorySettings, Retention};
 use crate::chat::time::{Hour, Time};
@@ -70,6 +71,7 @@ pub(in crate::chat) struct Log {
     pub readers: Vec<Reader>,
     /// Each user's read marker.
     pub markers: Vec<(String, u64)>,
+    pub spellings: Spellings,
 }
 
 impl Log {
@@ -89,6 +91,7 @@ impl Log {
             ages: Ages::default(),
             readers: Vec::new(),
             markers: Vec::new(),
+            spellings: Spellings::default(),
         }
     }
 

@@ -9,13 +9,13 @@ use darkirc_core::kvdb::{StoreError, StorePtr, Transaction};
 
 use super::log::{Log, Subject};
 use super::redating;
-use super::rows::{Row, Source, Speaker, Words};
+use super::rows::{Place, Row, Source, Speaker, Words};
 use super::tables::Tables;
 use crate::chat::keyring::{Author, Conversation};
-use crate::chat::message::{End, LATE_MS, MessageId, Page, StoredMessage};
+use crate::chat::message::{End, LATE_MS, MessageId, Page, Related, StoredMessage};
 use crate::chat::settings::HistorySettings;
 use crate::chat::time::{SLACK_MS, Time, hour_of};
-use crate::delivery::MsgId;
+use crate::delivery::{MsgId, Parent, Relation};
 
 /// A message that has no place yet.
 pub(in crate::chat) struct NewMessage {
@@ -33,6 +33,16 @@ pub(in crate::chat) struct NewMessage {
     pub source: Source,
     pub author: Author,
     pub text: String,
+    pub relation: Option<Relation>,
+    /// How it spelt its channel, if it came in public.
+    pub spelling: Option<String>,
+}
+
+impl NewMessage {
+    fn words(&self) -> Words {
+        let relation = self.relation.map(Relation::to_bytes);
+        Words { speaker: self.author.clone().into(), text: self.text.clone(), relation }
+    }
 }
 
 pub(in crate::chat) struct MessageStore {
@@ -74,17 +84,17 @@ impl MessageStore {
     /// Adds a message from an event, unless one of its generations is here already.
     pub fn add_once(&mut self, mut message: NewMessage) -> Result<(), StoreError> {
         let number = self.number_or_new(&message.conversation)?;
-        let words = Words { speaker: message.author.clone().into(), text: message.text.clone() };
+        let words = message.words();
         // Anyone can claim an id, so other words under it are another message, and hide none. That
         // one takes an id which its other generations would take too, or else its event's.
         let claimed = message.id.unwrap_or(EventId::NULL);
-        let derived = EventId(blake3::keyed_hash(&claimed.0, &record::encode(0, &words)).into());
+        let derived = blake3::keyed_hash(&claimed.0, &record::encode(0, &words.gist()));
         let mut free = None;
-        for id in [claimed, derived].into_iter().chain(message.event) {
+        for id in [claimed, EventId(derived.into())].into_iter().chain(message.event) {
             let mut is_taken = false;
-            for position in self.tables.find(number, &id.0)? {
+            for position in self.tables.find(number, id.into())? {
                 match &self.tables.row((number, position))?.words {
-                    Some(known) if *known == words => return Ok(()),
+                    Some(known) if known.gist() == words.gist() => return Ok(()),
                     known => is_taken |= known.is_some(),
                 }
             }
@@ -112,6 +122,7 @@ impl MessageStore {
             && next_ms.min(arrived_ms).saturating_sub(written_ms) > LATE_MS;
         let begins_misdated_run =
             is_misdated && misdated_at_ms.is_none_or(|at_ms| at_ms.abs_diff(arrived_ms) > LATE_MS);
+        let words = message.words();
         let mut row = Row {
             id: message.id.map(|id| id.0),
             alias: message.event.filter(|&event| Some(event) != message.id).map(|id| id.0),
@@ -121,11 +132,8 @@ impl MessageStore {
             written_ms,
             arrived_ms,
             begins_misdated_run,
+            words: Some(words.clone()),
             source: message.source,
-            words: Some(Words {
-                speaker: message.author.clone().into(),
-                text: message.text.clone(),
-            }),
         };
         let position = self.tables.push(number, &mut row)?;
         let (end_ms, summary) =
@@ -138,9 +146,36 @@ impl MessageStore {
         if !log.is_private() {
             log.ages.start(log.first, log.end, hour_of(message.sent_ms));
         }
-        let stored = stored(&message.conversation, position, &row, message.author, message.text);
+        if let (Source::Network { .. }, Some(spelling)) = (&row.source, &message.spelling) {
+            log.spellings.note(spelling, written_ms);
+        }
+        let stored = self.stored(&message.conversation, (number, position), &row, words)?;
         self.fresh.push(stored.clone());
         Ok(stored)
+    }
+
+    /// How to spell a conversation on the wire, for someone who calls it `name`.
+    pub fn spelling(
+        &mut self,
+        conversation: &Conversation,
+        name: &str,
+    ) -> Result<String, StoreError> {
+        match self.number(conversation)? {
+            Some(number) if conversation.fingerprint.is_none() => {
+                Ok(self.tables.log(number)?.spellings.commonest(name))
+            }
+            _ => Ok(name.to_owned()),
+        }
+    }
+
+    /// How to refer to the message with this id, if the conversation has it.
+    pub fn as_parent(
+        &mut self,
+        conversation: &Conversation,
+        id: MessageId,
+    ) -> Result<Option<Parent>, StoreError> {
+        let Some(number) = self.number(conversation)? else { return Ok(None) };
+        Ok(self.parent_row(number, id.into())?.map(|row| id_of(row).into()))
     }
 
     /// The positions whose messages have not expired.
@@ -164,9 +199,9 @@ impl MessageStore {
         while page.messages.len() < limit {
             let next = if from == End::Oldest { left.next() } else { left.next_back() };
             let Some(position) = next else { break };
-            let row = self.tables.row((number, position))?;
-            if let Some(Words { speaker, text }) = row.words.clone() {
-                page.messages.push(stored(conversation, position, row, speaker.into(), text));
+            let mut row = self.tables.row((number, position))?.clone();
+            if let Some(words) = row.words.take() {
+                page.messages.push(self.stored(conversation, (number, position), &row, words)?);
             }
             page.covered =
                 if from == End::Oldest { whole.start..left.start } else { left.end..whole.end };
@@ -222,35 +257,50 @@ impl MessageStore {
 
     /// The positions of the messages that have this id, withdrawn ones too, oldest first.
     pub fn find(&mut self, number: u64, id: MessageId) -> Result<Vec<u64>, StoreError> {
-        match id {
-            MessageId::Event(id) => self.tables.find(number, &id.0),
-            MessageId::Local(msgid) => self.tables.find(number, &msgid.0.to_be_bytes()),
+        self.tables.find(number, id.into())
+    }
+
+    /// A withdrawn message is nobody's parent.
+    fn parent_row(&mut self, number: u64, parent: Parent) -> Result<Option<&Row>, StoreError> {
+        let Some(position) = self.tables.find(number, parent)?.pop() else { return Ok(None) };
+        Ok(Some(self.tables.row((number, position))?).filter(|row| row.words.is_some()))
+    }
+
+    fn stored(
+        &mut self,
+        conversation: &Conversation,
+        (number, position): Place,
+        row: &Row,
+        words: Words,
+    ) -> Result<StoredMessage, StoreError> {
+        // The parent is looked up at each reading, since it may come after its child.
+        let mut related = None;
+        if let Some(Relation { kind, parent }) = words.relation() {
+            let parent = self.parent_row(number, parent)?;
+            let typed_parent = parent.and_then(Row::typist).map(|typist| MsgId(typist.msgid));
+            related = Some(Related { kind, parent: parent.map(id_of), typed_parent });
         }
+        Ok(StoredMessage {
+            conversation: conversation.clone(),
+            position,
+            id: id_of(row),
+            time_ms: row.time_ms,
+            written_ms: row.written_ms,
+            arrived_ms: row.arrived_ms,
+            author: words.speaker.into(),
+            text: words.text,
+            related,
+            order: row.order,
+            begins_misdated_run: row.begins_misdated_run,
+            source: row.source.clone(),
+            alias: row.alias.map(EventId),
+        })
     }
 }
 
-fn stored(
-    conversation: &Conversation,
-    position: u64,
-    row: &Row,
-    author: Author,
-    text: String,
-) -> StoredMessage {
+fn id_of(row: &Row) -> MessageId {
     let local = MessageId::Local(MsgId(row.typist().map_or(0, |typist| typist.msgid)));
-    StoredMessage {
-        conversation: conversation.clone(),
-        position,
-        id: row.id.map_or(local, |id| MessageId::Event(EventId(id))),
-        time_ms: row.time_ms,
-        written_ms: row.written_ms,
-        arrived_ms: row.arrived_ms,
-        author,
-        text,
-        order: row.order,
-        begins_misdated_run: row.begins_misdated_run,
-        source: row.source.clone(),
-        alias: row.alias.map(EventId),
-    }
+    row.id.map_or(local, |id| MessageId::Event(EventId(id)))
 }
 
 impl From<Author> for Speaker {

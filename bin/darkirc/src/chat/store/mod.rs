@@ -12,6 +12,7 @@ pub(super) mod log;
 mod messages;
 mod redating;
 pub(super) mod rows;
+mod spellings;
 pub(super) mod table;
 mod tables;
 

@@ -7,6 +7,8 @@ use bincode::{Decode, Encode};
 use darkirc_core::kvdb::{StoreError, StorePtr};
 
 use super::table::{Table, damaged};
+use crate::chat::text::lines;
+use crate::delivery::Relation;
 
 /// sled spends memory on every entry, so it holds blocks of rows. Larger blocks would make pages
 /// so large that sled keeps each in a file of its own.
@@ -14,8 +16,8 @@ const BLOCK_ROWS: u64 = 8;
 const CACHED_BLOCKS: usize = 64;
 /// What a row takes besides its words, with its place in the index.
 const ROW_OVERHEAD_BYTES: u64 = 100;
-/// A front end may show a message as several lines, but not one more for fewer bytes than this.
-const LEAST_LINE_BYTES: usize = 100;
+/// A front end may split a long line, but never makes one more for fewer bytes than this.
+const LEAST_LINE_BYTES: usize = 50;
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(in crate::chat) enum Source {
@@ -56,6 +58,19 @@ pub(in crate::chat) enum Speaker {
 pub(in crate::chat) struct Words {
     pub speaker: Speaker,
     pub text: String,
+    /// The bytes of a [`Relation`].
+    pub relation: Option<Vec<u8>>,
+}
+
+impl Words {
+    pub fn relation(&self) -> Option<Relation> {
+        Relation::from_bytes(self.relation.as_deref()?)
+    }
+
+    /// What all generations of a message have in common. One may have lost its parent.
+    pub fn gist(&self) -> (&Speaker, &str, bool) {
+        (&self.speaker, &self.text, self.relation().is_some_and(|it| it.kind.is_reaction()))
+    }
 }
 
 #[derive(Clone, Encode, Decode)]
@@ -85,7 +100,7 @@ impl Row {
 
     /// The milliseconds that it takes up, so that each of its lines can have a time of its own.
     pub fn span_ms(&self) -> u64 {
-        (self.text().len() / LEAST_LINE_BYTES).saturating_add(1) as u64
+        (self.text().len() / LEAST_LINE_BYTES).saturating_add(lines(self.text()).len()) as u64
     }
 
     pub fn typist(&self) -> Option<&Typist> {

@@ -9,6 +9,7 @@ use super::log::{Log, Subject};
 use super::rows::{Place, Row, Rows};
 use super::table::{Table, damaged};
 use crate::chat::time::Known;
+use crate::delivery::{MsgId, Parent, id_prefix};
 
 const SUMMARY_TREE: &str = "darkirc_history";
 const SUMMARY_KEY: &[u8] = b"summary";
@@ -53,9 +54,9 @@ pub(in crate::chat) struct Tables {
 }
 
 /// Every id by which a row can be asked for.
-fn ids(row: &Row) -> impl Iterator<Item = Vec<u8>> {
-    let events = row.id.iter().chain(&row.alias).map(|id| id.to_vec());
-    events.chain(row.typist().map(|typist| typist.msgid.to_be_bytes().to_vec()))
+fn ids(row: &Row) -> impl Iterator<Item = Parent> {
+    let events = row.id.iter().chain(&row.alias).map(|id| Parent::Event(id_prefix(id)));
+    events.chain(row.typist().map(|typist| Parent::Local(MsgId(typist.msgid))))
 }
 
 impl Tables {
@@ -121,9 +122,9 @@ impl Tables {
     }
 
     /// The positions of the rows that have this id, oldest first.
-    pub fn find(&mut self, number: u64, id: &[u8]) -> Result<Vec<u64>, StoreError> {
+    pub fn find(&mut self, number: u64, id: Parent) -> Result<Vec<u64>, StoreError> {
         let (&Log { first, end, .. }, mut found) = (self.log(number)?, Vec::new());
-        for position in self.index.positions(number, id)? {
+        for position in self.index.positions(number, &id.to_bytes())? {
             if (first..end).contains(&position)
                 && ids(self.row((number, position))?).any(|it| it == id)
             {
@@ -138,7 +139,7 @@ impl Tables {
         let position = self.edit_log(number)?.end;
         row.order = self.summary.next_order;
         for id in ids(row) {
-            self.add_id(&id, (number, position))?;
+            self.add_id(id, (number, position))?;
         }
         self.rows(number)?.push((number, position), row.clone())?;
         let log = self.edit_log(number)?;
@@ -151,7 +152,7 @@ impl Tables {
     /// Gives a message of ours the id of its first event.
     pub fn name(&mut self, place: Place, id: [u8; 32]) -> Result<(), StoreError> {
         if self.row(place)?.id.is_none() {
-            self.add_id(&id, place)?;
+            self.add_id(Parent::Event(id_prefix(&id)), place)?;
             self.edit_row(place)?.id = Some(id);
         }
         Ok(())
@@ -207,8 +208,8 @@ impl Tables {
         Ok(())
     }
 
-    fn add_id(&mut self, id: &[u8], place: Place) -> Result<(), StoreError> {
-        self.index.add(id, place, |(number, position)| {
+    fn add_id(&mut self, id: Parent, place: Place) -> Result<(), StoreError> {
+        self.index.add(&id.to_bytes(), place, |(number, position)| {
             Ok(self.logs.get(&number.to_be_bytes())?.is_none_or(|log| position < log.first))
         })
     }

@@ -225,9 +225,13 @@ proptest! {
 
 #[test]
 fn the_time_of_writing_travels_to_the_minute_in_public_and_unseen_when_sealed() {
-    let dated = |target| sender().compose_dated(draft(target, "hi"), Some(120_999)).unwrap();
+    let dated = |target| {
+        sender()
+            .compose_with(draft(target, "hi"), Extras { written_ms: Some(120_999), relation: None })
+            .unwrap()
+    };
     assert_eq!(hex::encode(dated("#dev")), "0000042364657605616c696365026869020402000000");
-    assert_eq!(recipient().open_dated(&dated("#dev")).unwrap().1, Some(120_000));
+    assert_eq!(recipient().open_whole(&dated("#dev")).unwrap().extras.written_ms, Some(120_000));
     for target in ["#vault", "ally"] {
         let content = dated(target);
         assert_eq!(
@@ -235,13 +239,13 @@ fn the_time_of_writing_travels_to_the_minute_in_public_and_unseen_when_sealed() 
             content,
             "nothing follows the text"
         );
-        assert_eq!(recipient().open_dated(&content).unwrap().1, Some(120_999));
+        assert_eq!(recipient().open_whole(&content).unwrap().extras.written_ms, Some(120_999));
     }
-    assert_eq!(recipient().open_dated(&content(DIRECT_FIELDS)).unwrap().1, None);
+    assert_eq!(recipient().open_whole(&content(DIRECT_FIELDS)).unwrap().extras.written_ms, None);
 }
 
 #[test]
 fn an_envelope_field_with_an_unknown_tag_is_skipped() {
     let content = [content(["#dev", "bob", "hi"]), vec![200, 2, 9, 9, 2, 4, 1, 0, 0, 0]].concat();
-    assert_eq!(recipient().open_dated(&content).unwrap().1, Some(60_000));
+    assert_eq!(recipient().open_whole(&content).unwrap().extras.written_ms, Some(60_000));
 }

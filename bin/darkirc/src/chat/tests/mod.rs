@@ -15,6 +15,7 @@ use darkirc_core::event_graph::test_helpers::{Harness, NodeOptions, TestNode, wa
 use darkirc_core::event_graph::{DagId, Engine, Event, EventId, SLOT_MS, Slot};
 use darkirc_core::kvdb::{MemoryStore, Store};
 
+use super::extras::Extras;
 use super::*;
 
 const DAY_MS: u64 = 24 * SLOT_MS;
@@ -114,7 +115,7 @@ impl Rig {
     }
 
     fn say(&self, target: &str, text: &str) -> StoredMessage {
-        let line = Typed { target, text, is_notice: false, expects_key: false };
+        let line = Typed { target, text, ..Typed::default() };
         self.chat.accept(&Sender::new("alice", "alice"), &line).unwrap().0.remove(0)
     }
 

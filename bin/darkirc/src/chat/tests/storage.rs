@@ -24,6 +24,8 @@ fn message(id: [u8; 32], source: Source) -> NewMessage {
         source,
         author: Author::Nick("n".into()),
         text: "t".into(),
+        relation: None,
+        spelling: Some("#A".into()),
     }
 }
 
@@ -41,12 +43,12 @@ fn rows_and_logs_keep_their_bytes() {
     messages.save(Transaction::default()).unwrap();
 
     let stored = |tree| hex::encode(&store.scan(tree, &[], 1).unwrap()[0].1);
-    let (id, words) = ("07".repeat(32), "01 00016e 0174");
+    let (id, words) = ("07".repeat(32), "01 00016e 0174 00");
     let rows = format!(
         "01 02  01 01{id} 00 00 050507 00 0003 {words}  01 00 00 01 060507 00 01040175000000 {words}"
     );
     assert_eq!(stored("darkirc_history_public"), rows.replace(' ', ""));
-    let log = "01 00022361 000200 00 cc 0709 00 00 00 01000200 0101750164010000 01017505";
+    let log = "01 00022361 000200 00 cc 0709 00 00 00 01000200 0101750164010000 01017505 010502";
     assert_eq!(stored("darkirc_history_logs"), log.replace(' ', ""));
 }
 

@@ -10,7 +10,9 @@ use super::ledger::Ledger;
 use super::{Graph, ProofJob};
 use crate::delivery::reason::Reason;
 use crate::delivery::record::{Failure, Key, Record, Stage, State};
-use crate::delivery::{Composer, MsgId, Particulars, RateLimiter, Refusal, policy};
+use crate::delivery::{
+    Composer, MsgId, Parent, Particulars, RateLimiter, Refusal, Relation, policy,
+};
 
 /// How many events are made before other work gets a turn.
 const BATCH: usize = 128;
@@ -68,8 +70,10 @@ impl Maker {
         for record in records.iter_mut().take_while(|_| is_next && self.limiter.is_none()) {
             let may_make = record.conversation == conversation
                 && !is_blocked(ledger, engine, record)
+                && !matches!(record.relation, Some(Relation { parent: Parent::Local(_), .. }))
                 && held_until(engine).is_none();
-            let Some(content) = may_make.then(|| self.compose(record, engine).ok()).flatten()
+            let Some(content) =
+                may_make.then(|| self.compose(ledger, engine, record).ok()).flatten()
             else {
                 break;
             };
@@ -95,7 +99,7 @@ impl Maker {
             if let Some((until_ms, _)) = held_until(engine) {
                 return Ok(until_ms);
             }
-            let content = match self.compose(&record, engine) {
+            let content = match self.compose(ledger, engine, &record) {
                 Ok(content) => content,
                 Err(why) => {
                     let run = self.unsendable_run(ledger, engine, &record);
@@ -189,12 +193,18 @@ impl Maker {
         }
     }
 
-    fn compose(&self, record: &Record, engine: &Engine) -> Result<Vec<u8>, String> {
+    fn compose(
+        &self,
+        ledger: &Ledger,
+        engine: &Engine,
+        record: &Record,
+    ) -> Result<Vec<u8>, String> {
         let particulars = Particulars {
             first: record.first,
             fingerprint: record.fingerprint,
             written_ms: record.created_ms,
             made_ms: engine.now().wall_ms,
+            relation: relation_on_the_wire(ledger, record)?,
         };
         self.composer.compose_with(&record.submission().ok_or("its words are gone")?, particulars)
     }
@@ -203,7 +213,7 @@ impl Maker {
     fn unsendable_run(&self, ledger: &Ledger, engine: &Engine, oldest: &Record) -> Vec<Record> {
         let queued = ledger.lanes.get(&oldest.conversation).map(|lane| lane.queued.values());
         let behind = queued.into_iter().flatten().skip(1).filter_map(|id| ledger.unsent.get(id));
-        let behind = behind.take_while(|record| self.compose(record, engine).is_err());
+        let behind = behind.take_while(|record| self.compose(ledger, engine, record).is_err());
         [oldest].into_iter().chain(behind).cloned().collect()
     }
 
@@ -291,4 +301,18 @@ fn record_event(
     }
     records.push(with_event(record, outgoing, engine));
     ledger.commit_new(engine, records, true).map(drop)
+}
+
+/// A parent that had no event when the message was written has one by its turn, unless it was
+/// taken back. A reply then goes as plain text.
+fn relation_on_the_wire(ledger: &Ledger, record: &Record) -> Result<Option<Relation>, String> {
+    let Some(Relation { kind, parent: Parent::Local(msgid) }) = record.relation else {
+        return Ok(record.relation);
+    };
+    let parent = ledger.tracker.current(msgid).map_err(|error| error.to_string())?;
+    match parent.and_then(|parent| parent.first_event()) {
+        Some(id) => Ok(Some(Relation { kind, parent: id.into() })),
+        None if kind.is_reaction() => Err("the message that it reacts to was not sent".into()),
+        None => Ok(None),
+    }
 }

@@ -33,9 +33,10 @@ use super::message::is_same_user;
 use super::migration::migrate;
 use super::reason::{Doubt, Reason};
 use super::record::{Outbound, Record, Stage, State};
+use super::selection::Selection;
 use super::{
-    Composer, FullReport, MsgId, Notice, RateLimiter, Report, SendMode, Settings, Submission,
-    policy, wording,
+    Composer, FullReport, MsgId, Notice, RateLimiter, Relation, Report, SendMode, Settings,
+    Submission, policy, wording,
 };
 
 /// The wait before trying again after the store failed.
@@ -122,13 +123,26 @@ impl Outbox {
         graph: &mut dyn Graph,
         parts: Vec<Submission>,
     ) -> Result<Accepted, SubmitError> {
+        self.submit_related(graph, parts, None)
+    }
+
+    /// The same, for a line whose first part refers to another message.
+    pub(super) fn submit_related(
+        &mut self,
+        graph: &mut dyn Graph,
+        parts: Vec<Submission>,
+        mut relation: Option<Relation>,
+    ) -> Result<Accepted, SubmitError> {
         self.check_room(parts.len())?;
         if self.ledger.failed.len() >= MAX_FAILED.max(self.settings.max_queued) {
             return Err(SubmitError::TooMany(self.ledger.failed.len()));
         }
         let (engine, ledger) = (graph.engine(), &mut self.ledger);
         let wall_ms = engine.now().wall_ms;
-        let new = |part| Record::new(MsgId(ledger.next_number()), part, wall_ms);
+        let new = |part| Record {
+            relation: relation.take(),
+            ..Record::new(MsgId(ledger.next_number()), part, wall_ms)
+        };
         let records: Vec<_> = parts.into_iter().map(new).collect();
         let msgids = records.iter().map(|record| record.key.msgid).collect();
         Ok(Accepted { msgids, ticket: self.maker.accept(ledger, engine, records)? })
@@ -251,13 +265,8 @@ impl Outbox {
         self.ledger.unsent.get(&msgid).filter(|record| record.was_echoed_as_event)?.first_event()
     }
 
-    /// The message that has this short id, or this id in a `msgid` tag.
-    pub(super) fn resolve(&self, id: &str) -> Result<Option<MsgId>, StoreError> {
-        let mut event = EventId::NULL;
-        match hex::decode_to_slice(id, &mut event.0) {
-            Ok(()) => self.ledger.tracker.named_by(&event),
-            Err(_) => Ok(id.parse().ok()),
-        }
+    pub(super) fn select(&self, user: &str, word: &str) -> Result<Selection, StoreError> {
+        Selection::of(&self.ledger.tracker, user, word)
     }
 
     /// The current generation of one of `user`'s messages, with all known evidence applied.
@@ -279,12 +288,14 @@ impl Outbox {
     pub(super) fn unconfirmed_of(
         &self,
         user: &str,
+        selection: &Selection,
         limit: usize,
     ) -> Result<(Vec<Record>, usize), StoreError> {
         let (mut newest, mut count) = (std::collections::VecDeque::new(), 0);
         self.ledger.tracker.for_each(|record| {
             let is_kept = record.state() == State::Delivered && record.words().is_some();
-            if is_kept && is_same_user(&record.conversation.user, user) {
+            let is_selected = selection.includes(record.key.msgid, &record.conversation.target);
+            if is_kept && is_selected && is_same_user(&record.conversation.user, user) {
                 count += 1;
                 newest.push_back(record);
                 if newest.len() > limit {

@@ -76,7 +76,7 @@ fn the_service_shows_and_changes_only_the_users_own_messages() {
     assert!(author.ask("cancel é").starts_with("You have no message with that id."));
     assert!(author.ask("retry").starts_with("Give one message id"));
     assert!(author.ask("dance").starts_with("Unknown command."));
-    assert!(author.ask("help").contains("RETRY <id|ALL>"));
+    assert!(author.ask("help").contains("RETRY <which>"));
     author.ask("CANCEL ALL");
     assert_eq!(author.ask(&format!("RETRY {msgid}")), format!("{msgid} was cancelled."));
 }
@@ -95,4 +95,37 @@ fn after_a_jump_the_clock_is_blamed_and_not_the_peers() {
         !notices.is_empty() && notices.iter().all(|it| it.contains("your clock")),
         "{notices:?}"
     );
+}
+
+#[test]
+fn the_service_takes_last_a_target_or_the_start_of_an_id_and_names_what_it_did() {
+    let mut desk = Desk::new();
+    let [one, two, three, four] =
+        [("#dev", "one"), ("#Misc", "two"), ("bob", "three"), ("#dev", "four")]
+            .map(|(target, text)| desk.say_in(target, text));
+    let shared = &one.to_string()[..1];
+    assert!(desk.ask(&format!("CANCEL {shared}")).contains("Give more of it"));
+    assert_eq!(
+        desk.ask("CANCEL LAST"),
+        format!(
+            "Cancelled 1 message. What has already reached a peer cannot be called back.\n{four} to #dev: \"four\""
+        )
+    );
+    assert_eq!(
+        desk.ask("CANCEL LAST"),
+        format!("{four} was cancelled."),
+        "it never moves on to another"
+    );
+    assert!(desk.ask("STATUS #misc").starts_with(&format!("{two} pending")));
+    assert!(desk.ask("CANCEL Bob").ends_with(&format!("\n{three} to bob: \"three\"")));
+    assert_eq!(desk.ask("CANCEL #other"), "None of your messages to #other is waiting.");
+
+    let tag = desk.records()[0].first_event().unwrap().to_string();
+    let reply = desk.ask(&format!("RETRY {}", &tag[..12]));
+    assert!(
+        reply.starts_with("There is no peer")
+            && reply.ends_with(&format!("{one} to #dev: \"one\"")),
+        "{reply}"
+    );
+    assert_eq!(desk.states(), [State::Pending, State::Pending, State::Cancelled, State::Cancelled]);
 }

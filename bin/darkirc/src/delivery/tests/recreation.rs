@@ -82,7 +82,7 @@ fn the_cap_fails_the_message_and_retry_starts_again() {
     assert_eq!(author.notices().last(), Some(&expected));
 
     *peer.script.answer.lock() = Some(HAS);
-    assert_eq!(author.ask(&format!("retry {msgid}")), "Trying 1 message again.");
+    assert!(author.ask(&format!("retry {msgid}")).starts_with("Trying 1 message again."));
     wait_until("delivery", || author.states() == [Superseded, Superseded, Superseded, Delivered]);
     assert_eq!(read(peer.puts().last().unwrap()).1, peer.puts()[0].id().to_string());
 }

@@ -17,6 +17,7 @@ fn at_every_stage() -> [Record; 8] {
     let record = Record {
         key: Key { msgid: MsgId(1), generation: 2 },
         fingerprint: Some([9; 16]),
+        relation: Some(Relation { kind: RelationKind::React, parent: Parent::Event([6; 9]) }),
         position: 3,
         attempts: 4,
         delivered_ms: Some(7),
@@ -39,7 +40,7 @@ fn at_every_stage() -> [Record; 8] {
 #[test]
 fn records_keep_their_bytes() {
     let (start, words) = (
-        "02010205616c6963650423646576 01 09090909090909090909090909090909 00 03040506010700 0800",
+        "02010205616c6963650423646576 01 09090909090909090909090909090909 010a02060606060606060606 00 03040506010700 0800",
         "016e017401",
     );
     let (id, hash) = ("07".repeat(32), "08".repeat(32));

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::context::Context;
-use super::lookup::{conversation, members, spelling};
+use super::lookup::{Person, conversation, locals, members, spelling, stored_speakers};
 use super::{markers, people};
 use crate::chat::{Conversation, fold, is_channel};
 use crate::irc::caps::Cap;
 use crate::irc::hub::{Room, Topic};
 use crate::irc::limits::{MAX_CHANNELS, MAX_NAMES_TARGETS, MAX_TOPIC_BYTES};
-use crate::irc::line::Line;
+use crate::irc::line::{Line, mask};
 use crate::irc::text::clip;
 
 /// The channel called `name`. If no channel can be, the client is told.
@@ -21,9 +21,21 @@ fn channel_called(context: &mut Context<'_>, name: &str) -> Option<Conversation>
     found
 }
 
+/// The same, if a client of this node is in it or the config names it.
+fn existing(context: &mut Context<'_>, name: &str) -> Option<Conversation> {
+    let channel = channel_called(context, name)?;
+    let is_configured = context.chat().keyring().spelling(name).is_some()
+        || context.hub.autojoin.iter().any(|it| it.eq_ignore_ascii_case(name));
+    if !is_configured && !context.hub.rooms.contains_key(&channel.name) {
+        context.numeric(403, &[name], "No such channel: nobody on this node has joined it");
+        return None;
+    }
+    Some(channel)
+}
+
 /// The channel called `name`, if the client is in it. Otherwise it is told.
 fn joined(context: &mut Context<'_>, name: &str) -> Option<Conversation> {
-    let channel = channel_called(context, name)?;
+    let channel = existing(context, name)?;
     if !context.client.is_in(&channel.name) {
         context.numeric(442, &[name], "You're not on that channel");
         return None;
@@ -54,8 +66,14 @@ pub(super) fn join_one(context: &mut Context<'_>, name: &str) {
     let name = spelling(context, name);
     let room = Room { name: name.clone(), topic: None };
     context.hub.rooms.entry(channel.name.clone()).or_insert(room);
-    context.hub.tell_move(&channel.name, &context.client.nick, "JOIN", None, context.now_ms);
+    context.hub.tell_join(&channel.name, &context.client.nick, context.now_ms);
     context.client.follow(&name, channel.clone(), context.shared.chat());
+    let speakers = stored_speakers(context, &channel);
+    if let Some(follow) = context.client.feed.follows.get_mut(&channel.name) {
+        for nick in speakers.iter().rev() {
+            follow.roster.add_speaker(nick);
+        }
+    }
     context.reply(Line::from_nick(&context.client.nick, "JOIN", &[&name]));
     show_topic(context, &name);
     if context.client.caps.has(Cap::ReadMarker) {
@@ -81,7 +99,7 @@ fn part_one(context: &mut Context<'_>, name: &str, why: Option<&str>) {
         context.chat().accept_lost_secret(&context.client.device.user, name);
     }
     context.client.feed.unfollow(&channel.name);
-    context.hub.tell_move(&channel.name, &context.client.nick, "PART", why, context.now_ms);
+    context.hub.tell_part(&channel.name, &context.client.nick, why, context.now_ms);
     context.hub.close_if_empty(&channel.name);
 }
 
@@ -106,7 +124,7 @@ fn show_topic(context: &mut Context<'_>, name: &str) -> bool {
 pub(super) fn topic(context: &mut Context<'_>, line: &Line) {
     let name = spelling(context, line.param(0));
     let Some(text) = line.params.get(1) else {
-        if channel_called(context, &name).is_some() && !show_topic(context, &name) {
+        if existing(context, &name).is_some() && !show_topic(context, &name) {
             context.numeric(331, &[&name], "No topic is set");
         }
         return;
@@ -118,12 +136,23 @@ pub(super) fn topic(context: &mut Context<'_>, line: &Line) {
         room.topic =
             Some(Topic { text, setter: context.client.nick.clone(), time_ms: context.now_ms });
     }
-    context.hub.tell(&[channel.name], &change, context.now_ms);
+    for other in context.hub.in_any(&[channel.name]) {
+        other.announce([change.clone()], context.now_ms);
+    }
     context.reply(change);
 }
 
 fn show_names(context: &mut Context<'_>, name: &str) {
-    let nicks: Vec<_> = members(context, name).into_iter().map(|person| person.nick).collect();
+    let (folded, with_hosts) = (fold(name), context.client.caps.has(Cap::UserhostInNames));
+    let here = locals(context).filter(|client| client.is_in(&folded));
+    let here: Vec<_> = here.map(|client| client.nick.clone()).collect();
+    if let Some(follow) = context.client.feed.follows.get_mut(&folded) {
+        for nick in here {
+            follow.roster.add_local(&nick);
+        }
+    }
+    let entry = |person: Person| if with_hosts { mask(&person.nick) } else { person.nick };
+    let nicks: Vec<_> = members(context, name).into_iter().map(entry).collect();
     let secret = conversation(context, name).is_some_and(|c| c.fingerprint.is_some());
     context.numeric_list(353, &[if secret { "@" } else { "=" }, name], &nicks);
     context.numeric(366, &[name], "End of /NAMES list");
@@ -160,7 +189,7 @@ pub(super) fn mode(context: &mut Context<'_>, line: &Line) {
         return people::user_mode(context, line);
     }
     let name = spelling(context, line.param(0));
-    let Some(channel) = channel_called(context, &name) else { return };
+    let Some(channel) = existing(context, &name) else { return };
     match line.param(1).trim_start_matches('+') {
         "" => {
             context.bare_numeric(

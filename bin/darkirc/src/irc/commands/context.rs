@@ -4,14 +4,17 @@
 use darkirc_core::kvdb::{StoreError, Ticket};
 
 use crate::chat::{Chat, PasswordHash, Query, StoredMessage, split};
+use crate::irc::caps::Cap;
 use crate::irc::client::Client;
 use crate::irc::hub::Hub;
 use crate::irc::line::Line;
+use crate::irc::multiline::BATCH_TYPE;
 use crate::irc::shared::Shared;
 use crate::irc::text::clip;
 
 /// How much of a client's own parameter a reply repeats.
 const MAX_QUOTED_BYTES: usize = 64;
+const MAX_LABEL_BYTES: usize = 64;
 
 /// Work that is done without the hub's lock, and the handler that takes its outcome.
 pub(super) enum Slow {
@@ -47,6 +50,12 @@ fn quoted(param: &str) -> &str {
     clip(param, MAX_QUOTED_BYTES)
 }
 
+/// Such a batch takes the label itself.
+fn is_one_multiline(lines: &[Line]) -> bool {
+    let outer: Vec<_> = lines.iter().filter(|line| line.tag("batch").is_none()).collect();
+    matches!(outer[..], [start, _] if start.verb == "BATCH" && start.param(1) == BATCH_TYPE)
+}
+
 impl<'a> Context<'a> {
     pub fn chat(&self) -> &'a Chat {
         self.shared.chat()
@@ -55,6 +64,13 @@ impl<'a> Context<'a> {
     /// What the server calls itself.
     pub fn server(&self) -> &'a str {
         &self.shared.setup.server_name
+    }
+
+    /// Makes the response the answer to `line`.
+    pub fn take_label(&mut self, line: &Line) {
+        let label = line.tag("label").filter(|label| (1..=MAX_LABEL_BYTES).contains(&label.len()));
+        let is_wanted = self.client.caps.has(Cap::LabeledResponse);
+        self.response.label = label.filter(|_| is_wanted).map(str::to_owned);
     }
 
     pub fn reply(&mut self, line: Line) {
@@ -76,7 +92,7 @@ impl<'a> Context<'a> {
         self.reply(self.numeric_start(code, params));
     }
 
-    /// As many numerics as it takes to list `words`, each under 32 bytes.
+    /// As many numerics as it takes to list `words`.
     pub fn numeric_list(&mut self, code: u16, params: &[&str], words: &[String]) {
         let start = self.numeric_start(code, params);
         for piece in split(&words.join(" "), start.room()) {
@@ -112,6 +128,7 @@ impl<'a> Context<'a> {
             match lines.len() {
                 0 => lines.push(self.client.server_line("ACK", &[])),
                 1 => {}
+                _ if is_one_multiline(&lines) => {}
                 _ => lines = self.client.batch(&["labeled-response"], lines),
             }
             if let Some(first) = lines.first_mut() {

@@ -9,11 +9,19 @@ use darkirc_core::kvdb::StoreError;
 
 use super::context::Context;
 use super::lookup::{conversation, spelling};
-use crate::chat::{Conversation, End, History};
+use crate::chat::{Conversation, End, History, Page};
 use crate::irc::limits::MAX_PAGE_LINES;
 use crate::irc::line::Line;
-use crate::irc::render::{Viewer, parse_msgid};
+use crate::irc::render::{Timed, Viewer, parse_msgid};
 use crate::irc::timestamp::{format_time, parse_timestamp};
+
+/// How many messages are read at once.
+const STEP: usize = 32;
+/// A page ends early only after some 100,000 messages that the client is not to see.
+const MAX_STEPS: usize = 3200;
+
+/// A line, and the position of its message.
+type Placed = (u64, Timed);
 
 /// A standard reply's code and words.
 struct Failure(&'static str, &'static str);
@@ -84,6 +92,7 @@ fn messages(
             (_, Some(at)) => pager.around(at, limit)?,
         },
     };
+    let lines = lines.into_iter().flat_map(|timed| timed.lines).collect();
     Ok(context.client.batch(&["chathistory", &name], lines))
 }
 
@@ -109,19 +118,8 @@ impl Pager<'_> {
     }
 
     /// Up to `limit` of the lines with these times, from one end.
-    fn lines(&self, times: Range<u64>, from: End, limit: usize) -> Result<Vec<Line>, StoreError> {
-        // The messages on either side may have some of their lines within.
-        let start = self.history.position_at(&self.conversation, times.start)?.saturating_sub(1);
-        let end = self.history.position_at(&self.conversation, times.end.saturating_add(1))?;
-        let page = self.history.page(&self.conversation, start..end, from, limit + 2)?;
-        let mut all = Vec::new();
-        for message in &page.messages {
-            let notice = message
-                .begins_misdated_run
-                .then(|| self.viewer.late_notice(message, self.name, self.now_ms));
-            let lines = notice.into_iter().chain(self.viewer.lines(message, self.name));
-            all.extend(lines.map(|timed| (message.position, timed)));
-        }
+    fn lines(&self, times: Range<u64>, from: End, limit: usize) -> Result<Vec<Timed>, StoreError> {
+        let (mut all, covered) = self.read(&times, from, limit)?;
         let low = all.partition_point(|(_, timed)| timed.time_ms < times.start);
         let high = all.partition_point(|(_, timed)| timed.time_ms < times.end).max(low);
         let chosen = match from {
@@ -129,17 +127,58 @@ impl Pager<'_> {
             End::Newest => low.max(high.saturating_sub(limit))..high,
         };
         let last_before = chosen.start.checked_sub(1).and_then(|place| all.get(place));
-        let first_whole = last_before.map_or(page.covered.start, |(position, _)| position + 1);
-        let first_after = all.get(chosen.end).map_or(page.covered.end, |(position, _)| *position);
+        let first_whole = last_before.map_or(covered.start, |(position, _)| position + 1);
+        let first_after = all.get(chosen.end).map_or(covered.end, |(position, _)| *position);
         self.history.note_fetched(&self.conversation, first_whole..first_after)?;
-        Ok(all.drain(chosen).map(|(_, timed)| timed.line).collect())
+        Ok(all.drain(chosen).map(|(_, timed)| timed).collect())
+    }
+
+    /// At least those lines, and the positions that were looked
+    /// at. A message may have many lines, or none for this client.
+    fn read(
+        &self,
+        times: &Range<u64>,
+        from: End,
+        limit: usize,
+    ) -> Result<(Vec<Placed>, Range<u64>), StoreError> {
+        // The messages on either side may have some of their lines within.
+        let start = self.history.position_at(&self.conversation, times.start)?.saturating_sub(1);
+        let end = self.history.position_at(&self.conversation, times.end.saturating_add(1))?;
+        let (mut left, mut all, mut within) = (start..end, Vec::new(), 0);
+        let mut covered = None::<Range<u64>>;
+        for _ in 0..MAX_STEPS {
+            let Page { messages, covered: seen, .. } =
+                self.history.page(&self.conversation, left.clone(), from, STEP)?;
+            for message in &messages {
+                let notice = message
+                    .begins_misdated_run
+                    .then(|| self.viewer.late_notice(message, self.name, self.now_ms));
+                for timed in notice.into_iter().chain(self.viewer.timed_lines(message, self.name)) {
+                    within += usize::from(times.contains(&timed.time_ms));
+                    all.push((message.position, timed));
+                }
+            }
+            if seen.is_empty() {
+                break;
+            }
+            left = if from == End::Oldest { seen.end..left.end } else { left.start..seen.start };
+            let before = covered.unwrap_or(seen.clone());
+            covered = Some(before.start.min(seen.start)..before.end.max(seen.end));
+            if within >= limit {
+                break;
+            }
+        }
+        all.sort_by_key(|(position, _)| *position);
+        Ok((all, covered.unwrap_or_default()))
     }
 
     /// Half from each side, or more from one if the other has too few.
-    fn around(&self, time_ms: u64, limit: usize) -> Result<Vec<Line>, StoreError> {
+    fn around(&self, time_ms: u64, limit: usize) -> Result<Vec<Timed>, StoreError> {
         let before = self.lines(0..time_ms, End::Newest, limit / 2)?.len();
         let after = self.lines(time_ms..u64::MAX, End::Oldest, limit - before)?;
-        Ok([self.lines(0..time_ms, End::Newest, limit - after.len())?, after].concat())
+        let mut lines = self.lines(0..time_ms, End::Newest, limit - after.len())?;
+        lines.extend(after);
+        Ok(lines)
     }
 }
 

@@ -13,12 +13,13 @@ use crate::irc::timestamp::format_time;
 const VERSION: &str = concat!("darkirc-", env!("CARGO_PKG_VERSION"));
 const MAX_TOKENS_PER_LINE: usize = 13;
 
-const MOTD: [&str; 5] = [
+const MOTD: [&str; 6] = [
     "This server is your own node of an anonymous peer-to-peer chat network.",
     "Anyone can read a channel that has no secret, and anyone can use any nick.",
     "If a message of yours does not reach a peer, you are told where you wrote it.",
     "To see what is on its way: /msg DeliveryServ STATUS",
     "To find an old message: /quote SEARCH words",
+    "For the other commands: /quote HELP",
 ];
 
 pub(super) fn welcome(context: &mut Context<'_>) {
@@ -52,11 +53,14 @@ fn isupport(context: &mut Context<'_>) {
     let (names, targets) = (limits::MAX_NAMES_TARGETS, limits::MAX_TARGETS);
     let tokens = format!(
         "AWAYLEN={} CASEMAPPING=ascii CHANLIMIT=#:{} CHANMODES=b,,,ns CHANNELLEN={MAX_NAME_BYTES} CHANTYPES=# \
-         CHATHISTORY={} CLIENTTAGDENY=* MSGREFTYPES=msgid,timestamp NETWORK=DarkIRC NICKLEN={MAX_NAME_BYTES} \
-         PREFIX= TARGMAX=JOIN:,PART:,NAMES:{names},PRIVMSG:{targets},NOTICE:{targets},WHOIS:1 TOPICLEN={} USERLEN={}",
+         CHATHISTORY={} CLIENTTAGDENY=*,-draft/react,-draft/reply,-draft/unreact,-reply MONITOR={} \
+         MSGREFTYPES=msgid,timestamp NETWORK=DarkIRC NICKLEN={MAX_NAME_BYTES} \
+         PREFIX= SILENCE={} TARGMAX=JOIN:,PART:,NAMES:{names},PRIVMSG:{targets},NOTICE:{targets},WHOIS:1 TOPICLEN={} USERLEN={}",
         limits::MAX_AWAY_BYTES,
         limits::MAX_CHANNELS,
         limits::MAX_PAGE_LINES,
+        limits::MAX_MONITORED,
+        limits::MAX_SILENCED,
         limits::MAX_TOPIC_BYTES,
         limits::MAX_USER_BYTES,
     );

@@ -6,11 +6,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::context::{Context, Slow};
 use super::{channels, info};
-use crate::chat::{Device, is_nick, is_reserved};
+use crate::chat::{Device, MAX_LINES, is_nick, is_reserved};
 use crate::irc::caps::{Cap, OFFERED};
 use crate::irc::client::Client;
-use crate::irc::limits::MAX_USER_BYTES;
+use crate::irc::limits::{MAX_MULTILINE_BYTES, MAX_USER_BYTES};
 use crate::irc::line::{Line, mask};
+use crate::irc::silence::Silence;
 use crate::irc::text::clip;
 
 const MAX_SASL_FAILURES: u8 = 3;
@@ -56,6 +57,8 @@ fn register(context: &mut Context<'_>, admitted: bool) {
     context.client.feed.notices_due = true;
     context.client.device = device_of(context.client);
     context.chat().history().meet(&mut context.client.device);
+    context.client.silence =
+        Silence::load(&*context.shared.setup.store, &context.client.device.user);
     info::welcome(context);
     context.client.follow_keyring(context.shared.chat());
     if !context.client.caps.has(Cap::NoAutojoin) {
@@ -82,13 +85,22 @@ pub(super) fn cap(context: &mut Context<'_>, line: &Line) {
     let (verb, text) = match subcommand.as_str() {
         "LS" => {
             let with_values = line.param(1).parse().is_ok_and(|version: u32| version >= 302);
-            let offer =
-                |(cap, name)| if cap == Cap::Sasl && with_values { "sasl=PLAIN" } else { name };
+            client.login.is_version_302 |= with_values;
+            let offer = |(cap, name): (Cap, &str)| match cap {
+                Cap::Sasl if with_values => format!("{name}=PLAIN"),
+                Cap::Multiline if with_values => {
+                    format!("{name}=max-bytes={MAX_MULTILINE_BYTES},max-lines={MAX_LINES}")
+                }
+                _ => name.to_owned(),
+            };
             ("LS", OFFERED.map(offer).join(" "))
         }
         "LIST" => ("LIST", client.caps.names()),
         "REQ" => {
-            let changed = client.caps.after(line.param(1));
+            // Version 302 includes it for good.
+            let is_refused = client.login.is_version_302
+                && line.param(1).split(' ').any(|word| word == "-cap-notify");
+            let changed = client.caps.after(line.param(1)).filter(|_| !is_refused);
             client.caps = changed.unwrap_or(client.caps);
             (if changed.is_some() { "ACK" } else { "NAK" }, line.param(1).to_owned())
         }
@@ -177,6 +189,7 @@ pub(super) fn nick(context: &mut Context<'_>, line: &Line) {
     } else if context.client.nick != nick {
         context.hub.tell_rename(context.client, nick, context.now_ms);
         let old = std::mem::replace(&mut context.client.nick, nick.to_owned());
+        context.client.feed.note_rename(&old, nick);
         context.reply(Line::from_nick(&old, "NICK", &[nick]));
     }
 }

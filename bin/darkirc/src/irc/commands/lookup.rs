@@ -45,10 +45,24 @@ pub(super) fn conversation(context: &Context<'_>, name: &str) -> Option<Conversa
     context.chat().keyring().conversation(name)
 }
 
-/// The remote nicks that spoke last in a channel. If that cannot be read, the feed will say so.
-fn speakers(context: &Context<'_>, channel: &Conversation) -> impl Iterator<Item = Person> + use<> {
+/// The remote nicks that spoke last in a channel, the latest first. If that cannot be read, the
+/// feed will say so.
+pub(super) fn stored_speakers(context: &Context<'_>, channel: &Conversation) -> Vec<String> {
     let nicks = context.chat().history().speakers(channel).unwrap_or_default();
-    nicks.into_iter().map(|nick| Person::new(&safe_nick(&nick), REMOTE))
+    nicks
+        .iter()
+        .map(|nick| safe_nick(nick))
+        .filter(|nick| !context.client.silence.covers(nick))
+        .collect()
+}
+
+/// In a channel that the client has joined, they are those that it has been told of.
+fn speakers(context: &Context<'_>, channel: &Conversation) -> impl Iterator<Item = Person> + use<> {
+    let nicks = match context.client.feed.follows.get(&channel.name) {
+        Some(follow) => follow.roster.speakers().map(str::to_owned).collect(),
+        None => stored_speakers(context, channel),
+    };
+    nicks.into_iter().map(|nick| Person::new(&nick, REMOTE))
 }
 
 /// This node's clients in a channel, and the remote nicks that spoke there last. Each nick once.

@@ -1,12 +1,13 @@
-//! `PRIVMSG` and `NOTICE`: from a client to the chat, or to a service.
+//! `PRIVMSG`, `NOTICE` and `TAGMSG`: from a client to the chat, or to a service.
 
 use super::context::Context;
 use super::lookup::spelling;
-use crate::chat::{CTCP, SendError, Sender, Typed, fold, is_channel};
+use crate::chat::{CTCP, MessageId, SendError, Sender, Typed, fold, is_channel};
+use crate::delivery::RelationKind;
 use crate::irc::caps::Cap;
 use crate::irc::limits::MAX_TARGETS;
 use crate::irc::line::Line;
-use crate::irc::render::notices;
+use crate::irc::render::{REACT_TAG, REPLY_TAGS, UNREACT_TAG, notices, parse_msgid};
 use crate::irc::service::{Service, service_mask};
 
 /// Why a message was not accepted: a numeric, a standard reply's code, and words.
@@ -51,13 +52,44 @@ pub(super) fn privmsg(context: &mut Context<'_>, line: &Line) {
             ask(context, service, text);
             continue;
         }
-        match send(context, target, text, false) {
-            Ok(()) => {}
-            Err(Refusal(404, code, why)) if context.client.caps.has(Cap::StandardReplies) => {
-                context.fail(&["PRIVMSG", code, target], &why);
-            }
-            Err(Refusal(numeric, _, why)) => context.numeric(numeric, &[target], &why),
+        let typed = Typed { target, text, refers_to: reply(line), ..Typed::default() };
+        if let Err(refusal) = send(context, typed) {
+            refuse(context, "PRIVMSG", target, refusal);
         }
+    }
+}
+
+/// Only a reaction travels. A typing notification, say, would tell the network more than was written.
+pub(super) fn tagmsg(context: &mut Context<'_>, line: &Line) {
+    let target = line.param(0);
+    let (kind, text) = match (line.tag(REACT_TAG), line.tag(UNREACT_TAG)) {
+        (Some(text), None) => (RelationKind::React, text),
+        (None, Some(text)) => (RelationKind::Unreact, text),
+        _ => return,
+    };
+    let outcome = match reply(line) {
+        Some((_, parent)) => send(
+            context,
+            Typed { target, text, refers_to: Some((kind, parent)), ..Typed::default() },
+        ),
+        None => Err(SendError::UnknownParent.into()),
+    };
+    if let Err(refusal) = outcome {
+        refuse(context, "TAGMSG", target, refusal);
+    }
+}
+
+fn reply(line: &Line) -> Option<(RelationKind, MessageId)> {
+    let (parent, _) = parse_msgid(REPLY_TAGS.iter().find_map(|name| line.tag(name))?)?;
+    Some((RelationKind::Reply, parent))
+}
+
+fn refuse(context: &mut Context<'_>, verb: &str, target: &str, refusal: Refusal) {
+    match refusal {
+        Refusal(404, code, why) if context.client.caps.has(Cap::StandardReplies) => {
+            context.fail(&[verb, code, target], &why);
+        }
+        Refusal(numeric, _, why) => context.numeric(numeric, &[target], &why),
     }
 }
 
@@ -69,7 +101,9 @@ pub(super) fn notice(context: &mut Context<'_>, line: &Line) {
     }
     for target in line.param(0).split(',').take(MAX_TARGETS) {
         // A notice gets no error numeric, but one that the user meant to send is not lost silently.
-        if let Err(Refusal(404, _, why)) = send(context, target, text, true) {
+        let typed =
+            Typed { target, text, is_notice: true, refers_to: reply(line), ..Typed::default() };
+        if let Err(Refusal(404, _, why)) = send(context, typed) {
             context.notice(&format!("{target}: {why}"));
         }
     }
@@ -86,12 +120,8 @@ pub(super) fn ask(context: &mut Context<'_>, service: &dyn Service, command: &st
     context.chat().delivery().wake();
 }
 
-fn send(
-    context: &mut Context<'_>,
-    target: &str,
-    text: &str,
-    is_notice: bool,
-) -> Result<(), Refusal> {
+fn send(context: &mut Context<'_>, typed: Typed<'_>) -> Result<(), Refusal> {
+    let target = typed.target;
     let (name, chat) = (spelling(context, target), context.chat());
     let client = &mut *context.client;
     let mut follow = client.feed.follows.get_mut(&fold(target));
@@ -101,7 +131,7 @@ fn send(
         return Err(Refusal(403, "", "No such channel".into()));
     }
     let expects_key = follow.as_ref().is_some_and(|it| it.conversation.fingerprint.is_some());
-    let line = Typed { target: &name, text, is_notice, expects_key };
+    let line = Typed { target: &name, expects_key, ..typed };
     let accepted = chat.accept(&Sender::on(&client.device, &client.nick), &line);
     if let (Some(follow), Err(SendError::SecretGone)) = (&mut follow, &accepted) {
         follow.told_of_lost_secret = true;
@@ -111,9 +141,11 @@ fn send(
         follow.typed.extend(messages.iter().map(|message| message.position));
     }
     context.response.ticket = Some(ticket);
-    for message in messages.iter().filter(|_| client.caps.has(Cap::EchoMessage)) {
-        let echo = client.viewer().lines(message, &name);
-        context.response.lines.extend(echo.into_iter().map(|timed| timed.line));
+    if client.caps.has(Cap::EchoMessage) {
+        for message in &messages {
+            client.note_echo(message.id);
+            context.response.lines.extend(client.viewer().lines(message, &name));
+        }
     }
     Ok(())
 }

@@ -1,9 +1,12 @@
 //! The commands, as rows of a table.
 
+mod batch;
 mod channels;
 mod context;
+mod help;
 mod history;
 mod info;
+mod lists;
 mod login;
 mod lookup;
 mod markers;
@@ -19,10 +22,9 @@ use self::context::{Context, Response, Slow};
 use super::caps::Cap;
 use super::client::ClientId;
 use super::line::Line;
+use super::multiline::Fault;
 use super::reader::Input;
 use super::shared::Shared;
-
-const MAX_LABEL_BYTES: usize = 64;
 
 /// When a command may be used.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,14 +34,14 @@ enum When {
     Registered,
 }
 
-/// The name, the fewest parameters, when it is allowed, and the handler.
+/// The name, how many parameters it needs that are not empty, when it is allowed, and the handler.
 type Command = (&'static str, usize, When, fn(&mut Context<'_>, &Line));
 
 const COMMANDS: &[Command] = &[
     ("PRIVMSG", 0, When::Registered, messages::privmsg),
     ("NOTICE", 0, When::Registered, messages::notice),
-    // Typing notifications and reactions would tell the network more than the user wrote.
-    ("TAGMSG", 0, When::Registered, |_, _| {}),
+    ("TAGMSG", 1, When::Registered, messages::tagmsg),
+    ("BATCH", 1, When::Registered, batch::batch),
     ("PING", 1, When::Always, login::ping),
     ("PONG", 0, When::Always, login::pong),
     ("CAP", 1, When::Always, login::cap),
@@ -58,6 +60,8 @@ const COMMANDS: &[Command] = &[
     ("WHOIS", 0, When::Registered, people::whois),
     ("USERHOST", 1, When::Registered, people::userhost),
     ("ISON", 1, When::Registered, people::ison),
+    ("MONITOR", 1, When::Registered, lists::monitor),
+    ("SILENCE", 0, When::Registered, lists::silence),
     ("AWAY", 0, When::Registered, people::away),
     ("CHATHISTORY", 0, When::Registered, history::chathistory),
     ("MARKREAD", 0, When::Registered, markers::markread),
@@ -68,6 +72,7 @@ const COMMANDS: &[Command] = &[
     ("VERSION", 0, When::Registered, info::version),
     ("INFO", 0, When::Registered, info::info),
     ("ADMIN", 0, When::Registered, info::admin),
+    ("HELP", 0, When::Registered, help::help),
     ("REHASH", 0, When::Registered, info::rehash),
 ];
 
@@ -116,6 +121,7 @@ async fn run(
                 step(&mut context);
                 let unfinished = context.finish();
                 hub.clients.insert(id, client);
+                hub.wake_monitors();
                 return unfinished;
             }
         }
@@ -126,6 +132,7 @@ async fn run(
 fn refuse_long_line(context: &mut Context<'_>) {
     const WHY: &str = "Input line was too long";
     context.numeric(417, &[], WHY);
+    batch::refuse(context, Fault::invalid("One of its lines was too long"));
     // It may have been an HTTP request line, whose body must not be obeyed.
     if context.client.registered.is_none() {
         context.close(WHY);
@@ -139,10 +146,7 @@ fn dispatch(context: &mut Context<'_>, line: &Line) {
     }
     // Only the table's own word: an unknown verb may be a password typed in the wrong place.
     trace!("IRC command {}", command.map_or("unknown", |command| command.0));
-    let label = line.tag("label").filter(|label| (1..=MAX_LABEL_BYTES).contains(&label.len()));
-    if context.client.caps.has(Cap::LabeledResponse) {
-        context.response.label = label.map(str::to_owned);
-    }
+    context.take_label(line);
     let registered = context.client.registered.is_some();
     match command {
         // A web page can make a browser send lines to a local port, but they start like this.
@@ -158,11 +162,29 @@ fn dispatch(context: &mut Context<'_>, line: &Line) {
         Some((_, _, When::Unregistered, _)) if registered => {
             context.numeric(462, &[], "You may not reregister")
         }
-        Some(&(name, fewest, ..)) if line.params.len() < fewest => context.needs_more(name),
+        _ if context.client.caps.has(Cap::Multiline) && line.tag("batch").is_some() => {
+            batch::collect(context, line)
+        }
+        Some(&(name, needed, ..)) if (0..needed).any(|place| line.param(place).is_empty()) => {
+            context.needs_more(name)
+        }
         Some((.., handler)) => handler(context, line),
         None => match context.shared.service(&line.verb) {
             Some(service) => messages::ask(context, service, &line.params.join(" ")),
             None => context.numeric(421, &[&line.verb], "Unknown command"),
         },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_its_help() {
+        let mut commands: Vec<_> = COMMANDS.iter().map(|command| command.0).collect();
+        commands.sort();
+        let topics: Vec<_> = help::TOPICS.iter().map(|topic| help::command_of(topic.0)).collect();
+        assert_eq!(commands, topics);
     }
 }

@@ -100,7 +100,7 @@ fn as_messages(context: &mut Context<'_>, found: Found) {
     let mut lines = Vec::new();
     for message in messages {
         let name = spelling(context, &message.conversation.name);
-        lines.extend(context.client.viewer().lines(&message, &name).into_iter().map(|it| it.line));
+        lines.extend(context.client.viewer().lines(&message, &name));
     }
     context.response.lines.extend(context.client.batch(&["soju.im/search"], lines));
 }
@@ -112,6 +112,9 @@ fn as_notices(context: &mut Context<'_>, found: Found) {
     };
     for message in &messages {
         let name = spelling(context, &message.conversation.name);
+        if context.client.viewer().is_silenced(message, &name) {
+            continue;
+        }
         let author = match &message.author {
             Author::Nick(nick) => safe_nick(nick),
             Author::Contact => name.clone(),
