@@ -7,6 +7,8 @@ pub(super) struct Dialect {
     pub has_statuses: bool,
     /// It fetches what it has missed. Otherwise that has to be pushed.
     pub pulls: bool,
+    /// It may relay nothing to us, and then has to be polled.
+    pub may_not_relay: bool,
     /// What it may be told of, which is also what it passes on.
     pub view: View,
     /// It neither gives nor expects an empty reply, and is silent until it has synced.
@@ -25,6 +27,7 @@ impl Dialect {
     pub const OURS: Self = Self {
         has_statuses: true,
         pulls: true,
+        may_not_relay: false,
         view: View::All,
         falls_silent: false,
         tip_requests: 32,
@@ -36,6 +39,7 @@ impl Dialect {
     pub const LEGACY: Self = Self {
         has_statuses: false,
         pulls: false,
+        may_not_relay: true,
         view: View::Servable,
         falls_silent: true,
         tip_requests: 1,

@@ -24,6 +24,8 @@ pub(super) struct Comparison {
     pub asked_ms: u64,
     /// The slot had closed when we asked, so these tips show all that the peer got in time.
     pub was_closed: bool,
+    /// They come from polling, and those that we lack are probably all that we lack.
+    pub is_near: bool,
 }
 
 /// How a fetch has ended.

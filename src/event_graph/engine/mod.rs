@@ -20,6 +20,7 @@ mod met;
 mod neighbour;
 mod own;
 mod peer;
+mod polling;
 mod published;
 mod push;
 mod rate;

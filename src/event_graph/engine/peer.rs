@@ -3,7 +3,7 @@
 //! | Machine | Job |
 //! |---|---|
 //! | [`Inbox`] | judges its puts, and answers them |
-//! | [`Repair`] | compares tips with it |
+//! | [`Repair`] | compares tips with it, and every second if it does not relay |
 //! | [`Job`] | fetches events from it, for one of those two at a time |
 //! | [`Feed`] | passes on to it what is new in the graph |
 //! | [`Handover`] | gives it own events that are not in the graph yet |
@@ -49,7 +49,7 @@ impl Peer {
         Self {
             inactive_until: Some(shared.now.mono_ms + hold_ms),
             inbox: Inbox::default(),
-            repair: Repair::default(),
+            repair: Repair::new(&conn, shared.now.mono_ms),
             job: None,
             feed: Feed::new(conn.dialect, shared.graph.journal.last_seq()),
             handover: Handover::default(),
@@ -85,7 +85,10 @@ impl Peer {
         self.activate(shared);
         let cx = &mut Context { shared, conn: &mut self.conn };
         match message {
-            GraphMessage::EventPut(put) => self.inbox.on_put(cx, put, false),
+            GraphMessage::EventPut(put) => {
+                self.repair.on_put();
+                self.inbox.on_put(cx, put, false);
+            }
             GraphMessage::StaticPut(message) => Inbox::on_static_put(cx, &message.put),
             GraphMessage::EventPutStatus(status) => self.on_status(shared, status),
             GraphMessage::TipReq(request) => serve::tips(cx, &request),
@@ -116,6 +119,7 @@ impl Peer {
 
     pub fn receive_oversized_put(&mut self, shared: &mut Shared, header: Header) {
         self.activate(shared);
+        self.repair.on_put();
         self.inbox.on_put(&mut Context { shared, conn: &mut self.conn }, header_only(header), true);
     }
 

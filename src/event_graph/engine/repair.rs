@@ -6,8 +6,10 @@ use log::{info, trace};
 use rand::Rng;
 
 use super::Signal;
+use super::connection::Connection;
 use super::context::{Context, News};
 use super::goal::{Comparison, Outcome};
+use super::polling::Polling;
 use super::transfer::Job;
 use crate::event_graph::dag::View;
 use crate::event_graph::proto::{GraphMessage, TipReq, Tips};
@@ -27,10 +29,9 @@ const POLL_MS: u64 = 50;
 const RELISTED_A_ROUND: usize = 1000;
 
 /// Where a full sync stands: the comparison of every DAG, after a connection or a clock jump.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum FullSync {
     /// Asking for tips, newest first, because a legacy peer is silent about slots it has dropped.
-    #[default]
     Asking,
     /// Pulling, oldest first, so that history arrives in order.
     Pulling,
@@ -46,7 +47,6 @@ struct Request {
     was_closed: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Repair {
     full_sync: FullSync,
     /// What the full sync has yet to ask about, oldest first.
@@ -71,9 +71,35 @@ pub(super) struct Repair {
     dropped: Option<DagId>,
     next_round_ms: u64,
     rounds: u32,
+    polling: Polling,
 }
 
 impl Repair {
+    pub fn new(conn: &Connection, now_ms: u64) -> Self {
+        Self {
+            full_sync: FullSync::Asking,
+            full_sync_left: Vec::new(),
+            full_sync_asked_last: false,
+            wanted: VecDeque::new(),
+            asked: VecDeque::new(),
+            pulls: BTreeMap::new(),
+            completed: Vec::new(),
+            closed_slots: BTreeSet::new(),
+            waiting_since: None,
+            content_asked: BTreeMap::new(),
+            rounds_since_content_asked: 0,
+            dropped: None,
+            next_round_ms: 0,
+            rounds: 0,
+            polling: Polling::new(conn, now_ms),
+        }
+    }
+
+    /// The peer has put an event to us.
+    pub fn on_put(&mut self) {
+        self.polling.on_put();
+    }
+
     /// How many DAGs its full sync has yet to finish.
     pub fn dags_left(&self) -> u32 {
         match self.full_sync {
@@ -105,7 +131,7 @@ impl Repair {
         self.content_asked.clear();
     }
 
-    /// Asks what is due. True if that has made pulls possible, after which it is to be polled again.
+    /// Asks what is due. True if the full sync has moved on, after which it is to be polled again.
     pub fn poll(&mut self, cx: &mut Context<'_>, has_job: bool) -> bool {
         let now_ms = cx.now_ms();
         if let Some(&request) = self.asked.front()
@@ -115,6 +141,9 @@ impl Repair {
         }
         if self.next_round_ms <= now_ms {
             self.start_round(cx);
+        }
+        if self.full_sync == FullSync::Done && self.polling.is_due(cx) {
+            self.want(cx.shared.open.into());
         }
         for (dag, _) in cx.conn.tips_wanted.extract_if(.., |_, at_ms| *at_ms <= now_ms) {
             self.want(dag);
@@ -133,6 +162,7 @@ impl Repair {
             trace!("Full sync with peer #{}: done", cx.conn.id.0);
             self.full_sync = FullSync::Done;
             finish_first_sync(cx);
+            return true;
         }
         if matches!(self.full_sync, FullSync::Done | FullSync::Failed) {
             for slot in std::mem::take(&mut self.closed_slots) {
@@ -165,6 +195,15 @@ impl Repair {
         if tips.0.is_empty() {
             return;
         }
+        let is_live = self.full_sync == FullSync::Done && dag_id == cx.shared.open.into();
+        if is_live {
+            self.polling.on_tips(cx.conn, !unknown.is_empty());
+        }
+        // Ids that it named before its turn of the hour must not be asked for after it.
+        let is_near = is_live
+            && self.polling.is_on()
+            && dag_id == cx.conn.reveal_slot(cx.shared.now).into()
+            && unknown.iter().all(|(layer, _)| *layer <= dag.top_layer() + 1);
         let asked = self.content_asked.get(&dag_id).copied().unwrap_or(0);
         let header_only_count =
             Some(dag.header_only_count).filter(|&header_only_count| header_only_count > asked);
@@ -172,8 +211,14 @@ impl Repair {
         let is_complete =
             (unknown.is_empty() && header_only_count.is_none()) || graph.is_full(dag_id);
         let tips = tips.ids().collect();
-        let comparison =
-            Comparison { dag: dag_id, tips, header_only_count, asked_ms: sent_ms, was_closed };
+        let comparison = Comparison {
+            dag: dag_id,
+            tips,
+            header_only_count,
+            asked_ms: sent_ms,
+            was_closed,
+            is_near,
+        };
         if is_complete {
             self.conclude(cx, comparison, Outcome::Done);
             return;
@@ -211,7 +256,7 @@ impl Repair {
     }
 
     pub fn conclude(&mut self, cx: &mut Context<'_>, comparison: Comparison, outcome: Outcome) {
-        let Comparison { dag, ref tips, asked_ms, header_only_count, was_closed } = comparison;
+        let Comparison { dag, ref tips, asked_ms, header_only_count, was_closed, .. } = comparison;
         if outcome == Outcome::Postponed {
             self.pulls.entry(dag).or_insert(comparison);
             return;
@@ -263,6 +308,7 @@ impl Repair {
             self.rounds_since_content_asked = 0;
             self.content_asked.remove(&open.into());
         }
+        self.polling.on_round();
         self.want(newest.into());
         self.want(newest.back(1).into());
         self.want(if self.rounds == 0 { DagId::Static } else { open.back(self.rounds).into() });

@@ -10,6 +10,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::Variant;
 use crate::check::{self, Reach, Tally};
+use crate::legacy::{Legacy, ONION_SHARE};
 use crate::liars::Liar;
 use crate::node::{Command, Node};
 use crate::scenario::{A_ROTATION_MS, MINUTE_MS, settle};
@@ -58,7 +59,7 @@ fn populate(world: &mut World, variant: Variant, cut_until: u64) -> usize {
     add(ours(), rng);
     for _ in 0..rng.gen_range(1..=3) {
         let kind = match rng.gen_range(0..4) {
-            0 => Kind::Legacy(Box::default()),
+            0 => Kind::Legacy(Legacy::new(rng.gen_bool(ONION_SHARE))),
             1 => Kind::Liar(Liar::any(rng)),
             2 => Kind::Liar(Liar::Swallower),
             _ => ours(),
@@ -68,7 +69,7 @@ fn populate(world: &mut World, variant: Variant, cut_until: u64) -> usize {
         links.extend(dials.then(|| Link::new([companion, AUTHOR], latency_ms)));
         links.extend(is_dialled.then(|| Link::new([AUTHOR, companion], latency_ms)));
     }
-    let gateway = add(Kind::Legacy(Box::default()), rng);
+    let gateway = add(Kind::Legacy(Legacy::new(rng.gen_bool(ONION_SHARE))), rng);
     links.push(Link { cut_until, ..Link::new([AUTHOR, gateway], rng.gen_range(1..700)) });
     // Each dials the gateway, so that what it does not relay can still be fetched from it.
     for _ in 0..rng.gen_range(1..4) {

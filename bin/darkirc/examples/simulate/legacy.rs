@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use darkirc_core::event_graph::proto::{
-    EventPut, EventRep, EventReq, GraphMessage, HeaderRep, HeaderReq, MAX_HEADERS, MAX_IDS, TipRep,
-    Tips,
+    EventPut, EventRep, EventReq, GraphMessage, HeaderRep, HeaderReq, MAX_HEADERS, MAX_IDS,
+    MAX_TIPS, TipRep, Tips,
 };
 use darkirc_core::event_graph::{Blob, DagId, Event, EventId, MAX_DRIFT_MS, PeerId, Slot};
 
 use crate::world::{Input, Output};
+
+/// How many of the hosts in a run are behind the built-in onion service.
+pub const ONION_SHARE: f64 = 0.3;
 
 const REPLY_TIMEOUT_MS: u64 = 65_000;
 const SYNC_RETRY_MS: u64 = 25_000;
@@ -30,6 +33,7 @@ struct Fetch {
 
 #[derive(Default)]
 struct Connection {
+    is_inbound: bool,
     /// They wait while parents are fetched, and are judged only when their turn comes.
     puts: VecDeque<Event>,
     fetch: Option<Fetch>,
@@ -53,6 +57,8 @@ struct Sync {
 pub struct Legacy {
     /// Contents that its user is about to send.
     pub to_say: Vec<Vec<u8>>,
+    /// It listens through its built-in onion service, and so relays to no peer that dialled it.
+    is_behind_onion: bool,
     dags: BTreeMap<DagId, Dag>,
     connections: BTreeMap<PeerId, Connection>,
     revealed: BTreeSet<EventId>,
@@ -63,6 +69,10 @@ pub struct Legacy {
 }
 
 impl Legacy {
+    pub fn new(is_behind_onion: bool) -> Box<Self> {
+        Box::new(Self { is_behind_onion, ..Self::default() })
+    }
+
     /// Takes an input, and returns the true time at which it next needs one.
     pub fn handle(
         &mut self,
@@ -76,8 +86,9 @@ impl Legacy {
         }
         (self.now_ms, self.wall_ms) = (now_ms, wall_ms);
         match input {
-            Input::Connect(peer, ..) => {
-                self.connections.insert(peer, Connection::default());
+            Input::Connect(peer, profile, _) => {
+                let connection = Connection { is_inbound: profile.inbound, ..Default::default() };
+                self.connections.insert(peer, connection);
             }
             Input::Disconnect(peer) => self.forget(peer),
             Input::Message(peer, message) if self.connections.contains_key(&peer) => {
@@ -175,7 +186,7 @@ impl Legacy {
             }
             GraphMessage::TipReq(request) => {
                 if let Some(id) = self.served(&request.dag) {
-                    let tips = Tips(self.dag(id).tips.iter().copied().collect());
+                    let tips = Tips(self.dag(id).tips.iter().take(MAX_TIPS).copied().collect());
                     self.revealed.extend(tips.ids());
                     self.send(peer, GraphMessage::TipRep(TipRep { tips }));
                 }
@@ -319,9 +330,11 @@ impl Legacy {
 
     fn broadcast(&mut self, from: Option<PeerId>, event: Event) {
         let put = Arc::new(EventPut { event, blob: Blob::default() });
-        let peers = self.connections.keys().filter(|&&peer| Some(peer) != from);
-        self.outputs
-            .extend(peers.map(|&peer| Output::Send(peer, GraphMessage::EventPut(put.clone()))));
+        for (&peer, connection) in &self.connections {
+            if Some(peer) != from && !(self.is_behind_onion && connection.is_inbound) {
+                self.outputs.push(Output::Send(peer, GraphMessage::EventPut(put.clone())));
+            }
+        }
     }
 
     fn try_sync(&mut self) -> Option<u64> {

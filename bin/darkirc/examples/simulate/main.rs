@@ -16,6 +16,8 @@ mod island;
 mod legacy;
 mod liars;
 mod node;
+#[cfg(test)]
+mod onion;
 mod scenario;
 mod spies;
 mod world;

@@ -8,6 +8,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::Variant;
 use crate::check::{self, Tally};
+use crate::legacy::{Legacy, ONION_SHARE};
 use crate::liars::Liar;
 use crate::node::{Command, Node};
 use crate::world::{Host, Input, Kind, Link, World};
@@ -115,7 +116,7 @@ fn populate(world: &mut World, size: usize, variant: Variant) -> usize {
                 node.has_spares = rng.gen_bool(0.3);
                 Kind::Ours(Box::new(node))
             }
-            _ if rng.gen_bool(0.65) => Kind::Legacy(Box::default()),
+            _ if rng.gen_bool(0.65) => Kind::Legacy(Legacy::new(rng.gen_bool(ONION_SHARE))),
             _ => Kind::Liar(Liar::any(rng)),
         };
         let is_wrong = host < ours && rng.gen_bool(0.1);

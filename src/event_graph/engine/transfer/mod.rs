@@ -28,6 +28,8 @@ const STALL_MS: u64 = 5000;
 enum Source {
     /// From the parents of those that it has.
     Walk { seen: HashSet<EventId> },
+    /// From the peer's tips alone, which saves a round trip. If that leaves orphans, from headers.
+    Tips,
     /// From pages of headers. The frontier tells the peer which pages we have had.
     Headers { frontier: BTreeMap<EventId, u64>, more: bool },
     /// From pages in time order, for a DAG too wide for a frontier to describe.
@@ -98,6 +100,11 @@ impl Job {
             let wanted: VecDeque<_> = comparison.tips.iter().copied().collect();
             let source = Source::Walk { seen: wanted.iter().copied().collect() };
             return Self { wanted, ..Self::new(cx, dag, Goal::Tips(comparison), source) };
+        }
+        let is_revealed = dag == cx.conn.reveal_slot(cx.now()).into();
+        if comparison.is_near && is_revealed && comparison.header_only_count.is_none() {
+            let wanted = comparison.tips.iter().copied().collect();
+            return Self { wanted, ..Self::new(cx, dag, Goal::Tips(comparison), Source::Tips) };
         }
         let is_known = |id| cx.shared.graph.index_of(dag, id).is_some();
         let more = !comparison.tips.iter().all(is_known) || comparison.header_only_count.is_some();
@@ -282,7 +289,8 @@ impl Job {
         while ids.len() < cx.shared.batches.get(&self.dag).copied().unwrap_or(MAX_IDS)
             && let Some(id) = self.wanted.pop_front()
         {
-            let needed = if is_walk { !dag.contains(&id) } else { !dag.holds(&id) };
+            let header_will_do = matches!(self.source, Source::Walk { .. } | Source::Tips);
+            let needed = if header_will_do { !dag.contains(&id) } else { !dag.holds(&id) };
             if needed {
                 ids.push(id);
             }
@@ -294,6 +302,9 @@ impl Job {
             }
             self.store_ready(cx);
             return;
+        }
+        if matches!(self.source, Source::Tips) && ids.is_empty() && !self.pool.is_empty() {
+            self.source = Source::Headers { frontier: BTreeMap::new(), more: true };
         }
         let is_put = matches!(self.goal, Goal::Put(..));
         let max_rounds = if is_put { MAX_WALK_ROUNDS } else { MAX_ROUNDS };
