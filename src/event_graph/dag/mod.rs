@@ -92,6 +92,14 @@ impl Ancestry {
         }
         added
     }
+
+    /// Adds another set of the same DAG.
+    pub fn add_all(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        for (word, other) in self.0.iter_mut().zip(&other.0) {
+            *word |= other;
+        }
+    }
 }
 
 /// Why an event cannot join a DAG as it is.

@@ -57,6 +57,13 @@ fn large_kib(put: &EventPut) -> u32 {
     if bytes >= LARGE_BYTES { (bytes >> 10) as u32 } else { 0 }
 }
 
+/// What we have lately put to a peer, of one kind.
+#[derive(Default)]
+struct Spent {
+    puts: Window,
+    large_kib: Window,
+}
+
 pub(super) struct Connection {
     pub id: PeerId,
     pub profile: PeerProfile,
@@ -74,20 +81,23 @@ pub(super) struct Connection {
     pub answers: bool,
     /// A legacy peer may be fetching from us until then. A put would go stale waiting behind that.
     pub fetching_until: u64,
-    /// The last event that any machine has put.
+    /// The last event of a slot that any machine has put.
     pub last_put: EventId,
     /// The DAGs whose tips a machine wants, and when.
     pub tips_wanted: BTreeMap<DagId, u64>,
     /// What it has shown that it holds, in the open slot and those with watched events.
     pub shown: BTreeMap<Slot, Ancestry>,
+    /// The same for the static DAG.
+    pub shown_static: Ancestry,
+    /// Static events that it has put and that wait for a pull, since its tips may leave them out.
+    pub static_puts: Vec<EventId>,
     /// What we have sent it, with the ancestors, in the slots with watched events.
     pub given: BTreeMap<Slot, Ancestry>,
     /// The KiB that we have served it.
     pub served: Window,
-    /// Our puts, against its limit.
-    puts_sent: Window,
-    /// The same for the KiB of large ones.
-    large_sent: Window,
+    /// Our puts, against its limit. It counts those of the static DAG apart.
+    spent: Spent,
+    spent_static: Spent,
 }
 
 impl Connection {
@@ -106,10 +116,12 @@ impl Connection {
             last_put: EventId::NULL,
             tips_wanted: BTreeMap::new(),
             shown: BTreeMap::new(),
+            shown_static: Ancestry::default(),
+            static_puts: Vec::new(),
             given: BTreeMap::new(),
             served: Window::default(),
-            puts_sent: Window::default(),
-            large_sent: Window::default(),
+            spent: Spent::default(),
+            spent_static: Spent::default(),
         }
     }
 
@@ -134,6 +146,13 @@ impl Connection {
 
     pub fn has_shown(&self, slot: Slot, index: Index) -> bool {
         index == 0 || self.shown.get(&slot).is_some_and(|shown| shown.contains(index))
+    }
+
+    pub fn shown_in(&self, dag: DagId) -> Option<&Ancestry> {
+        match dag {
+            DagId::Hour(slot) => self.shown.get(&slot),
+            DagId::Static => Some(&self.shown_static),
+        }
     }
 
     /// What its wall clock shows.
@@ -190,27 +209,42 @@ impl Connection {
     }
 
     pub fn puts_left(&mut self, now: Now) -> u32 {
-        self.put_budget().0.saturating_sub(self.puts_sent.count(now.mono_ms))
+        self.put_budget().0.saturating_sub(self.spent.puts.count(now.mono_ms))
     }
 
-    /// When to look again, if it may not be sent a put now.
+    /// When to look again, if it may not be sent a put for a slot now.
     pub fn out_of_budget(&mut self, now: Now) -> Option<u64> {
-        self.puts_sent.full_until(self.put_budget().0, now.mono_ms)
+        self.spent.puts.full_until(self.put_budget().0, now.mono_ms)
+    }
+
+    /// The same for the static DAG.
+    pub fn static_out_of_budget(&mut self, now: Now) -> Option<u64> {
+        self.spent_static.puts.full_until(self.put_budget().0, now.mono_ms)
     }
 
     /// Whether the event is too large to be put now. It is left for the peer to fetch.
-    pub fn is_too_large(&mut self, put: &EventPut, now: Now) -> bool {
-        large_kib(put) > 0 && self.large_sent.full_until(LARGE_BUDGET_KIB, now.mono_ms).is_some()
+    pub fn is_too_large(&mut self, dag: DagId, put: &EventPut, now: Now) -> bool {
+        let large = &mut self.spent_on(dag).large_kib;
+        large_kib(put) > 0 && large.full_until(LARGE_BUDGET_KIB, now.mono_ms).is_some()
     }
 
     /// Counts a put to it, unless that would exceed the budget.
-    pub fn spend_put(&mut self, put: &EventPut, now: Now) -> bool {
-        let allowed = self.out_of_budget(now).is_none() && !self.is_too_large(put, now);
+    pub fn spend_put(&mut self, dag: DagId, put: &EventPut, now: Now) -> bool {
+        let (limit, span_ms) = self.put_budget();
+        let is_too_large = self.is_too_large(dag, put, now);
+        let spent = self.spent_on(dag);
+        let allowed = !is_too_large && spent.puts.full_until(limit, now.mono_ms).is_none();
         if allowed {
-            let (_, span_ms) = self.put_budget();
-            self.puts_sent.add(now.mono_ms, span_ms);
-            self.large_sent.add_many(large_kib(put), now.mono_ms, span_ms);
+            spent.puts.add(now.mono_ms, span_ms);
+            spent.large_kib.add_many(large_kib(put), now.mono_ms, span_ms);
         }
         allowed
+    }
+
+    fn spent_on(&mut self, dag: DagId) -> &mut Spent {
+        match dag {
+            DagId::Hour(_) => &mut self.spent,
+            DagId::Static => &mut self.spent_static,
+        }
     }
 }

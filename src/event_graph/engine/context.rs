@@ -23,7 +23,7 @@ use crate::event_graph::{
 use crate::kvdb::StoreError;
 
 /// The wait between sending a peer something and asking whether it arrived.
-const CONFIRM_MS: u64 = 2000;
+pub(super) const CONFIRM_MS: u64 = 2000;
 /// How long after content has come for a header the DAGs are walked. One walk then serves a burst.
 const REFRESH_SERVABLE_MS: u64 = 1000;
 
@@ -192,7 +192,7 @@ impl Context<'_> {
 
     /// Sends a put, unless the peer's budget is spent.
     pub fn put(&mut self, dag: DagId, event: &Candidate) -> bool {
-        if !self.conn.spend_put(&event.put, self.shared.now) {
+        if !self.conn.spend_put(dag, &event.put, self.shared.now) {
             return false;
         }
         self.send(match dag {
@@ -201,7 +201,9 @@ impl Context<'_> {
                 GraphMessage::StaticPut(StaticPut { put: (*event.put).clone() }.into())
             }
         });
-        self.conn.last_put = event.id;
+        if dag != DagId::Static {
+            self.conn.last_put = event.id;
+        }
         self.note_given(dag, &event.id);
         true
     }
@@ -251,10 +253,14 @@ impl Context<'_> {
     /// Notes that the peer holds an event of the graph, and so its ancestors.
     pub fn note_held(&mut self, dag: DagId, id: &EventId) {
         let Shared { graph, own, open, .. } = &mut *self.shared;
-        let Some(slot) = dag.slot().filter(|&slot| slot == *open || own.watches(slot)) else {
+        let Some((dag, index)) = graph.dag(dag).zip(graph.index_of(dag, id)) else { return };
+        let DagId::Hour(slot) = dag.id else {
+            self.conn.shown_static.add(dag, index);
             return;
         };
-        let Some((dag, index)) = graph.dag(slot).zip(graph.index_of(slot, id)) else { return };
+        if slot != *open && !own.watches(slot) {
+            return;
+        }
         let added = self.conn.shown.entry(slot).or_default().add(dag, index);
         if own.watches(slot) {
             for (id, _) in added.into_iter().rev().filter_map(|index| dag.at(index)) {

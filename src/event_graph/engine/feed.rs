@@ -147,7 +147,7 @@ fn put_tips(cx: &mut Context<'_>, id: DagId, last_seq: u64) -> bool {
     let tips = dag.tips(cx.conn.dialect.view, MAX_PARENTS);
     let tips = tips.iter().filter(|(_, tip)| dag.find(tip).is_some_and(is_wanted));
     let mut puts: Vec<_> = tips.filter_map(|(_, tip)| graph.load(dag, tip)).collect();
-    puts.retain(|put| !put.event.is_header_only() && !cx.conn.is_too_large(put, now));
+    puts.retain(|put| !put.event.is_header_only() && !cx.conn.is_too_large(id, put, now));
     let mut is_done = puts.is_empty();
     for put in puts {
         is_done |= cx.put(id, &Candidate::new(put));

@@ -1,6 +1,7 @@
 //! Why events are fetched from a peer, and how that ends.
 
 use super::candidate::Candidate;
+use super::dialect::Dialect;
 use crate::event_graph::{DagId, EventId, Slot};
 
 /// What a fetch is for.
@@ -26,6 +27,18 @@ pub(super) struct Comparison {
     pub was_closed: bool,
     /// They come from polling, and those that we lack are probably all that we lack.
     pub is_near: bool,
+    /// They filled the reply, so the peer may have more. Where it lists headers, the job learns the
+    /// rest that way and notes it as shown.
+    pub is_cut: bool,
+    /// How much of that listing was about events that we had.
+    pub relisted_bytes: usize,
+}
+
+impl Comparison {
+    /// Whether the tips are cut, and the rest can be listed.
+    pub fn needs_listing(&self, dialect: &Dialect) -> bool {
+        self.is_cut && (self.dag != DagId::Static || dialect.lists_static_headers)
+    }
 }
 
 /// How a fetch has ended.

@@ -11,7 +11,7 @@ use super::rate::{MINUTE_MS, Window};
 use super::transfer::Job;
 use crate::event_graph::dag::Unfit;
 use crate::event_graph::proto::NackReason::{Busy, Invalid, NotSynced, TooOld};
-use crate::event_graph::proto::{EventPut, EventPutResult, EventPutStatus, GraphMessage};
+use crate::event_graph::proto::{EventPut, EventPutResult, EventPutStatus, GraphMessage, MAX_IDS};
 use crate::event_graph::{DagId, EventId, Fault, Header, MAX_DRIFT_MS, Slot};
 use crate::kvdb::Ticket;
 
@@ -80,7 +80,9 @@ impl Inbox {
     pub fn on_static_put(cx: &mut Context<'_>, put: &EventPut) {
         let shared = &*cx.shared;
         let Some(dag) = shared.graph.dag(DagId::Static).filter(|_| shared.synced) else { return };
-        if dag.holds(&put.event.id()) {
+        let id = put.event.id();
+        if dag.holds(&id) {
+            cx.note_held(DagId::Static, &id);
             return;
         }
         let fit = dag.check(&put.event.header, |_| None);
@@ -92,7 +94,12 @@ impl Inbox {
                 }
             }
             // A pull fetches its parents and has it judged.
-            (Ok(_), _) => cx.conn.want_tips(DagId::Static, cx.now_ms()),
+            (Ok(_), _) => {
+                if cx.conn.static_puts.len() < MAX_IDS {
+                    cx.conn.static_puts.push(id);
+                }
+                cx.conn.want_tips(DagId::Static, cx.now_ms());
+            }
         }
     }
 

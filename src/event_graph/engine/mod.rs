@@ -23,6 +23,7 @@ mod peer;
 mod polling;
 mod published;
 mod push;
+mod push_static;
 mod rate;
 mod repair;
 mod sending;

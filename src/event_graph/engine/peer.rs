@@ -106,6 +106,10 @@ impl Peer {
                 self.repair.on_tips(cx, &reply.tips);
             }
             GraphMessage::HeaderRep(reply) => {
+                // An event of our own may be among the tips that were cut.
+                for header in &reply.headers {
+                    store_handed_over(cx, &mut self.handover, &header.id());
+                }
                 self.with_job(shared, |job, cx| job.on_headers(cx, &reply.headers));
             }
             GraphMessage::EventRep(reply) => {

@@ -12,6 +12,7 @@ use super::candidate::Candidate;
 use super::connection::SETTLE_MS;
 use super::context::{Context, News};
 use super::goal::Comparison;
+use super::push_static::StaticPush;
 use super::rate::{LEGACY_BURST, LEGACY_PACE, MINUTE_MS};
 use crate::event_graph::dag::{Ancestry, Index, Node, View};
 use crate::event_graph::journal::Origin;
@@ -27,7 +28,6 @@ const CARRIERS_A_MINUTE: u32 = 30;
 /// Gathers the events of a burst into one push.
 const GATHER_MS: u64 = 250;
 const MAX_BACKOFF_MS: u64 = 120_000;
-const STATIC_PUTS_AT_ONCE: usize = 20;
 
 /// What one legacy peer has been sent. Every [`Index`] here is one of the open slot.
 #[derive(Default)]
@@ -44,6 +44,7 @@ pub(super) struct Push {
     /// Comparisons in a row that showed our puts to have had no effect.
     stalls: u32,
     pace: Meter,
+    static_push: StaticPush,
 }
 
 /// How the peer can next be brought forward.
@@ -64,7 +65,7 @@ impl Push {
     pub fn start_over(&mut self, cx: &mut Context<'_>) {
         let step_until = self.step.map_or(0, |(_, until)| until);
         cx.conn.fetching_until = cx.conn.fetching_until.max(step_until);
-        *self = Self::default();
+        *self = Self { static_push: std::mem::take(&mut self.static_push), ..Self::default() };
     }
 
     /// Sends an event, and asks for the tips that tell whether it arrived.
@@ -101,13 +102,17 @@ impl Push {
 
     /// Replaces what we assumed with what its tips, all of which we hold, have shown.
     pub fn on_tips(&mut self, cx: &mut Context<'_>, comparison: &Comparison) {
-        let Some(dag) = cx.shared.graph.dag(comparison.dag) else { return };
+        if comparison.dag == DagId::Static {
+            self.static_push.on_tips(cx, comparison);
+            return;
+        }
+        let open = cx.shared.open;
+        let Some(dag) = cx.shared.graph.dag(open).filter(|dag| dag.id == comparison.dag) else {
+            return;
+        };
         let mut held = dag.ancestry(comparison.tips.iter().copied());
-        if dag.id == DagId::Static {
-            push_static(cx, &held);
-            return;
-        } else if dag.id != cx.shared.open.into() {
-            return;
+        if let Some(listed) = cx.conn.shown.get(&open).filter(|_| comparison.is_cut) {
+            held.add_all(listed);
         }
         let now_ms = cx.now_ms();
         self.in_flight.retain(|&(_, index)| !held.contains(index));
@@ -267,18 +272,4 @@ impl Push {
 fn load(cx: &Context<'_>, index: Index) -> Option<Candidate> {
     let dag = cx.shared.graph.dag(cx.shared.open)?;
     cx.shared.graph.load(dag, &dag.at(index)?.0).map(Candidate::new)
-}
-
-/// Puts what the peer lacks in the static DAG, parents first, since it fetches none there.
-fn push_static(cx: &mut Context<'_>, held: &Ancestry) {
-    let graph = &cx.shared.graph;
-    let Some(dag) = graph.dag(DagId::Static).filter(|_| cx.shared.synced) else { return };
-    let lacking = dag.beyond(held, View::Servable, STATIC_PUTS_AT_ONCE);
-    let lacking: Vec<_> = lacking.iter().map_while(|(_, id, _)| graph.load(dag, id)).collect();
-    for put in lacking {
-        if !cx.put(DagId::Static, &Candidate::new(put)) {
-            break;
-        }
-        cx.compare_soon(DagId::Static);
-    }
 }

@@ -12,7 +12,7 @@ use super::goal::{Comparison, Outcome};
 use super::polling::Polling;
 use super::transfer::Job;
 use crate::event_graph::dag::View;
-use crate::event_graph::proto::{GraphMessage, TipReq, Tips};
+use crate::event_graph::proto::{GraphMessage, MAX_TIPS, TipReq, Tips};
 use crate::event_graph::{DagId, Slot};
 
 const REPAIR_MS: std::ops::Range<u64> = 25_000..35_000;
@@ -27,6 +27,8 @@ const POLL_MS: u64 = 50;
 /// Asking again for missing content may make the peer list the whole slot. To bound that cost, a
 /// slot of N times this many events is asked about every N rounds.
 const RELISTED_A_ROUND: usize = 1000;
+/// Tips that are cut make the peer list the rest each time, so that is held to 40 kB a second.
+const RELISTED_BYTES_A_MS: usize = 40;
 
 /// Where a full sync stands: the comparison of every DAG, after a connection or a clock jump.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +69,8 @@ pub(super) struct Repair {
     content_asked: BTreeMap<DagId, usize>,
     /// The rounds since it was last asked again for those of the open slot.
     rounds_since_content_asked: usize,
+    /// When each DAG whose tips were cut may be listed again.
+    next_listing_ms: BTreeMap<DagId, u64>,
     /// It was silent about this slot, so it has dropped it and all before.
     dropped: Option<DagId>,
     next_round_ms: u64,
@@ -88,6 +92,7 @@ impl Repair {
             waiting_since: None,
             content_asked: BTreeMap::new(),
             rounds_since_content_asked: 0,
+            next_listing_ms: BTreeMap::new(),
             dropped: None,
             next_round_ms: 0,
             rounds: 0,
@@ -129,6 +134,7 @@ impl Repair {
         self.next_round_ms = cx.now_ms() + cx.shared.rng.gen_range(AFTER_ROTATION_MS);
         // When we last asked it for missing content, the peer may have lacked that too.
         self.content_asked.clear();
+        self.next_listing_ms.clear();
     }
 
     /// Asks what is due. True if the full sync has moved on, after which it is to be polled again.
@@ -207,26 +213,40 @@ impl Repair {
         let asked = self.content_asked.get(&dag_id).copied().unwrap_or(0);
         let header_only_count =
             Some(dag.header_only_count).filter(|&header_only_count| header_only_count > asked);
-        self.pulls.remove(&dag_id);
-        let is_complete =
-            (unknown.is_empty() && header_only_count.is_none()) || graph.is_full(dag_id);
-        let tips = tips.ids().collect();
-        let comparison = Comparison {
+        let mut comparison = Comparison {
             dag: dag_id,
-            tips,
+            tips: tips.ids().collect(),
             header_only_count,
             asked_ms: sent_ms,
             was_closed,
             is_near,
+            is_cut: tips.0.len() >= MAX_TIPS,
+            relisted_bytes: 0,
         };
-        if is_complete {
-            self.conclude(cx, comparison, Outcome::Done);
+        let mut has_news = !unknown.is_empty() || header_only_count.is_some();
+        if dag_id == DagId::Static {
+            let put = std::mem::take(&mut cx.conn.static_puts);
+            if comparison.is_cut {
+                has_news |= put.iter().any(|id| !dag.contains(id));
+                comparison.tips.extend(put);
+            }
+        }
+        self.pull_or_conclude(cx, comparison, has_news);
+    }
+
+    fn pull_or_conclude(&mut self, cx: &mut Context<'_>, comparison: Comparison, has_news: bool) {
+        let dag = comparison.dag;
+        let needs_listing = comparison.needs_listing(cx.conn.dialect);
+        self.pulls.remove(&dag);
+        if cx.shared.graph.is_full(dag) || !(has_news || needs_listing) {
+            let outcome = if needs_listing { Outcome::Failed } else { Outcome::Done };
+            self.conclude(cx, comparison, outcome);
             return;
         }
         for id in &comparison.tips {
-            cx.note_held(dag_id, id);
+            cx.note_held(dag, id);
         }
-        self.pulls.insert(dag_id, comparison);
+        self.pulls.insert(dag, comparison);
     }
 
     /// The job for the next DAG in which the peer has something that we lack.
@@ -235,6 +255,9 @@ impl Repair {
         cx: &mut Context<'_>,
         is_supplied: &dyn Fn(DagId) -> bool,
     ) -> Option<Job> {
+        if self.full_sync == FullSync::Done {
+            self.put_off_listings(cx);
+        }
         // The static DAG says whose events to refuse, so it comes first.
         let next = self.pulls.get_key_value(&DagId::Static).or(self.pulls.first_key_value());
         let Some((&dag, _)) = next else {
@@ -257,6 +280,11 @@ impl Repair {
 
     pub fn conclude(&mut self, cx: &mut Context<'_>, comparison: Comparison, outcome: Outcome) {
         let Comparison { dag, ref tips, asked_ms, header_only_count, was_closed, .. } = comparison;
+        let needs_listing = comparison.needs_listing(cx.conn.dialect);
+        if needs_listing {
+            let wait_ms = (comparison.relisted_bytes / RELISTED_BYTES_A_MS) as u64;
+            self.next_listing_ms.insert(dag, cx.now_ms() + wait_ms);
+        }
         if outcome == Outcome::Postponed {
             self.pulls.entry(dag).or_insert(comparison);
             return;
@@ -272,7 +300,9 @@ impl Repair {
         for id in tips {
             cx.note_held(dag, id);
         }
-        if !tips.iter().all(|id| cx.shared.graph.index_of(dag, id).is_some()) {
+        // What it lacks is known only once we hold all its tips, and it has listed any that were cut.
+        let holds_tips = tips.iter().all(|id| cx.shared.graph.index_of(dag, id).is_some());
+        if !holds_tips || (needs_listing && outcome != Outcome::Done) {
             return;
         }
         if let Some(slot) = dag.slot().filter(|_| !cx.conn.dialect.has_statuses) {
@@ -282,6 +312,18 @@ impl Repair {
             self.closed_slots.insert(slot);
         }
         self.completed.push(comparison);
+    }
+
+    /// Drops the pulls that would list a DAG again too soon, and asks for its tips when that is over.
+    fn put_off_listings(&mut self, cx: &mut Context<'_>) {
+        let now_ms = cx.now_ms();
+        self.next_listing_ms.retain(|_, at_ms| *at_ms > now_ms);
+        for (&dag, &at_ms) in &self.next_listing_ms {
+            if self.pulls.get(&dag).is_some_and(|comparison| comparison.is_cut) {
+                self.pulls.remove(&dag);
+                cx.conn.want_tips(dag, at_ms);
+            }
+        }
     }
 
     fn want(&mut self, dag: DagId) {

@@ -9,6 +9,7 @@ use super::candidate::{Candidate, header_only};
 use super::context::{Context, News, Shared};
 use super::goal::{Comparison, Goal, Outcome};
 use crate::event_graph::dag::{Dag, View};
+use crate::event_graph::event::HEADER_BYTES;
 use crate::event_graph::proto::{
     Cursor, EventPut, EventRep, EventReq, GraphMessage, HeaderReq, MAX_HEADERS, MAX_IDS, MAX_RANGE,
     MAX_TIPS, RangeRep, RangeReq, Tips,
@@ -102,12 +103,13 @@ impl Job {
             return Self { wanted, ..Self::new(cx, dag, Goal::Tips(comparison), source) };
         }
         let is_revealed = dag == cx.conn.reveal_slot(cx.now()).into();
-        if comparison.is_near && is_revealed && comparison.header_only_count.is_none() {
+        let must_list = comparison.is_cut || comparison.header_only_count.is_some();
+        if comparison.is_near && is_revealed && !must_list {
             let wanted = comparison.tips.iter().copied().collect();
             return Self { wanted, ..Self::new(cx, dag, Goal::Tips(comparison), Source::Tips) };
         }
         let is_known = |id| cx.shared.graph.index_of(dag, id).is_some();
-        let more = !comparison.tips.iter().all(is_known) || comparison.header_only_count.is_some();
+        let more = must_list || !comparison.tips.iter().all(is_known);
         let source = Source::Headers { frontier: BTreeMap::new(), more };
         Self::new(cx, dag, Goal::Tips(comparison), source)
     }
@@ -159,7 +161,10 @@ impl Job {
         }
     }
 
-    pub fn on_headers(&mut self, cx: &Context<'_>, headers: &[Header]) {
+    pub fn on_headers(&mut self, cx: &mut Context<'_>, headers: &[Header]) {
+        if matches!(self.awaiting, Some(Awaiting::Headers)) {
+            self.note_listed(cx, headers.iter().map(|header| (header, 0)));
+        }
         let wants_content = self.wants_content();
         let (Some(Awaiting::Headers), Source::Headers { frontier, more }, Some(dag)) =
             (&self.awaiting, &mut self.source, cx.shared.graph.dag(self.dag))
@@ -232,7 +237,43 @@ impl Job {
         };
         *next = Some(reply.next).filter(|&cursor| !reply.exhausted && Some(cursor) > *next);
         self.awaiting = None;
+        let events = reply.page.events.iter();
+        self.note_listed(cx, events.map(|event| (&event.header, event.content.len())));
         self.take_events(cx, puts_of(reply.page));
+    }
+
+    /// If its tips were cut, notes that the peer holds those of the listed events that we have
+    /// already. Each comes with the size of the content that was sent along.
+    fn note_listed<'a>(
+        &mut self,
+        cx: &mut Context<'_>,
+        listed: impl Iterator<Item = (&'a Header, usize)>,
+    ) {
+        let Goal::Tips(comparison @ Comparison { is_cut: true, .. }) = &mut self.goal else {
+            return;
+        };
+        for (header, content_bytes) in listed {
+            let id = header.id();
+            if cx.shared.graph.index_of(self.dag, &id).is_some() {
+                cx.note_held(self.dag, &id);
+                comparison.relisted_bytes += HEADER_BYTES + content_bytes;
+            }
+        }
+    }
+
+    /// The events whose ancestors the peer need not list.
+    fn known(&self, cx: &Context<'_>, dag: &Dag) -> Vec<(u64, EventId)> {
+        // If we name only servable events, the peer lists the header-only ones again.
+        let view = if self.wants_content() { View::Servable } else { cx.conn.dialect.view };
+        let Goal::Tips(Comparison { is_cut: true, tips, .. }) = &self.goal else {
+            return dag.locator(view);
+        };
+        // We name only what it has shown, so that it lists all else that it holds.
+        let mut shown = dag.ancestry(tips.iter().copied());
+        if let Some(earlier) = cx.conn.shown_in(dag.id) {
+            shown.add_all(earlier);
+        }
+        dag.tips_of(|index, node| shown.contains(index) && view.shows(node), MAX_TIPS)
     }
 
     fn wants_content(&self) -> bool {
@@ -326,9 +367,8 @@ impl Job {
                 (GraphMessage::EventReq(EventReq { ids: ids.clone() }), Awaiting::Events(ids))
             }
             Source::Headers { frontier, more: true } => {
-                // If we name only servable events, the peer lists the header-only ones again.
-                let view = if self.wants_content() { View::Servable } else { cx.conn.dialect.view };
-                (GraphMessage::HeaderReq(header_request(dag, frontier, view)), Awaiting::Headers)
+                let request = header_request(dag, frontier, self.known(cx, dag));
+                (GraphMessage::HeaderReq(request), Awaiting::Headers)
             }
             &Source::Range { next: Some(cursor) } => {
                 let dag = self.dag.to_string();
@@ -352,11 +392,15 @@ fn puts_of(reply: EventRep) -> impl Iterator<Item = EventPut> {
     reply.events.into_iter().zip(reply.blobs).map(|(event, blob)| EventPut { event, blob })
 }
 
-/// Asks for what lies beyond the pages so far and beyond what we hold in `view`.
-fn header_request(dag: &Dag, frontier: &BTreeMap<EventId, u64>, view: View) -> HeaderReq {
+/// Asks for what lies beyond the pages so far and beyond `held`.
+fn header_request(
+    dag: &Dag,
+    frontier: &BTreeMap<EventId, u64>,
+    held: Vec<(u64, EventId)>,
+) -> HeaderReq {
     let mut known: Vec<_> = frontier.iter().map(|(&id, &layer)| (layer, id)).collect();
     known.retain(|(_, id)| dag.contains(id));
-    known.extend(dag.locator(view));
+    known.extend(held);
     let mut seen = HashSet::new();
     known.retain(|&(_, id)| seen.insert(id));
     known.truncate(MAX_TIPS);
