@@ -127,13 +127,14 @@ impl P2p {
         let state = &self.state;
         let mut tasks = Vec::new();
         let mut bound = Vec::new();
+        let all = state.settings.collect(|profile| &profile.inbound);
         for (scheme, profile) in state.settings.active() {
             for address in &profile.inbound {
                 if bound.contains(&address) {
                     continue;
                 }
                 bound.push(address);
-                let listener = Listener::bind(address).await.map_err(|error| {
+                let listener = Listener::bind(address, &all).await.map_err(|error| {
                     let problem = format!("can't listen on {address}: {error}");
                     NetError::setting(profile_key(scheme, "inbound"), problem)
                 })?;

@@ -34,6 +34,39 @@ fn two_nodes_talk_over_each_direct_transport() {
     }
 }
 
+/// Starts a node with these listeners, where `PORT` is one free port.
+fn listens_on(inbound: &[&str]) -> Result<(P2pPtr, u16), NetError> {
+    let port = std::net::TcpListener::bind("[::]:0").unwrap().local_addr().unwrap().port();
+    let mut settings = Settings { active_profiles: Vec::new(), ..Settings::loopback() };
+    settings.profiles.clear();
+    for url in inbound {
+        let address = address(&url.replace("PORT", &port.to_string()));
+        settings.active_profiles.push(address.scheme());
+        settings.profile_mut(address.scheme()).inbound.push(address);
+    }
+    let p2p = P2p::new(settings, crate::clock::TestClock::new(NOW_MS))?;
+    smol::block_on(p2p.start())?;
+    Ok((p2p, port))
+}
+
+#[test]
+fn both_families_are_accepted_on_one_port() {
+    for inbound in [
+        &["tcp://0.0.0.0:PORT", "tcp://[::]:PORT"][..],
+        &["tcp+tls://[::]:PORT", "tcp+tls://0.0.0.0:PORT"],
+        &["tcp://[::]:PORT", "tcp+tls://127.0.0.1:PORT"],
+        &["tcp://localhost:PORT", "tcp+tls://[::]:PORT"],
+        &["tcp://[::]:PORT"],
+        &["tcp://[::]:PORT", "tcp://127.0.0.1:0"],
+    ] {
+        let (_p2p, port) = listens_on(inbound).unwrap_or_else(|why| panic!("{inbound:?}: {why}"));
+        for host in ["127.0.0.1", "::1"] {
+            assert!(std::net::TcpStream::connect((host, port)).is_ok(), "{inbound:?}: {host}");
+        }
+    }
+    assert!(listens_on(&["tcp://127.0.0.1:PORT", "tcp+tls://127.0.0.1:PORT"]).is_err());
+}
+
 #[test]
 fn tls_refuses_a_certificate_for_another_name() {
     let node = Node::with(|settings| {
