@@ -118,7 +118,11 @@ impl State {
                 is_ourselves
             };
             let theirs =
-                handshake::exchange(&mut reader, &mut writer, magic, &ours, is_ourselves).await?;
+                handshake::exchange(&mut reader, &mut writer, magic, &ours, is_ourselves).await;
+            let theirs = theirs.map_err(|error| {
+                let magic = reader.refused_magic().filter(|_| spare.is_none());
+                magic.and_then(|magic| self.explain_magic(magic, session)).unwrap_or(error)
+            })?;
             Ok::<_, NetError>((reader, writer, theirs))
         };
         let (reader, writer, theirs) = timeout(timeouts.handshake, handshake)
@@ -157,6 +161,7 @@ impl State {
         } else {
             control::attach(self, &channel);
             *self.last_contact.lock() = Some(Instant::now());
+            self.trouble.set(Part::Magic, None);
             self.trouble.set(Part::Seeds, None);
         }
         if !session.is_visit() {

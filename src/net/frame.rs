@@ -144,6 +144,11 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         }
     }
 
+    /// The magic bytes of the header that has just been refused.
+    pub(super) fn refused_magic(&self) -> Option<[u8; 4]> {
+        self.unread().first_chunk().copied()
+    }
+
     /// Makes `bytes` the next to be read.
     pub(super) fn put_back(&mut self, bytes: &[u8]) {
         self.buffer = [bytes, self.unread()].concat();

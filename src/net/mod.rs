@@ -15,6 +15,7 @@ pub mod frame;
 mod handshake;
 mod hosts;
 mod identity;
+mod magic;
 mod message;
 mod metering;
 mod p2p;

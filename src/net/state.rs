@@ -41,6 +41,7 @@ pub struct State {
     pub last_contact: Mutex<Option<Instant>>,
     pub bans: Arc<Bans>,
     pub trouble: Trouble,
+    pub has_warned_of_magic: AtomicBool,
     pub listening: Mutex<Vec<Address>>,
     /// The configured external addresses, and onion services once published.
     pub external: Mutex<Vec<Address>>,
@@ -76,6 +77,7 @@ impl State {
             hosts: Mutex::default(),
             nonces: Nonces::default(),
             trouble: Trouble::default(),
+            has_warned_of_magic: AtomicBool::new(false),
             listening: Mutex::default(),
             dialling_from: Mutex::default(),
             own_aliases: Mutex::default(),

@@ -12,6 +12,7 @@ use crate::net::{NetError, Network};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Proxy(Network),
+    Magic,
     Seeds,
     Onion(Option<SocketAddr>),
 }

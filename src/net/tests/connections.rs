@@ -68,6 +68,28 @@ fn both_families_are_accepted_on_one_port() {
 }
 
 #[test]
+fn a_configured_host_with_the_other_default_magic_draws_the_key_to_set() {
+    let unset = [0xd9, 0xef, 0xb6, 0x7d];
+    for (ours, theirs, is_seed) in [(PUBLIC_MAGIC, unset, false), (unset, PUBLIC_MAGIC, true)] {
+        let (listener, address) = listen();
+        let node = Node::with(|settings| {
+            (settings.magic_bytes, settings.outbound_connections) = (ours, 1);
+            let profile = settings.profile_mut(Scheme::TCP);
+            *(if is_seed { &mut profile.seeds } else { &mut profile.peers }) = vec![address];
+        });
+        let mut host = Script::accept(&listener);
+        host.write(&Frame::new(&version()).to_bytes(theirs));
+        wait_until("it complains", || node.p2p.trouble().is_some());
+        let trouble = node.p2p.trouble().unwrap();
+        assert!(trouble.contains(&format!("net.magic_bytes = {theirs:?}")), "{trouble}");
+
+        let friend = Node::with(|settings| settings.magic_bytes = ours);
+        node.connect(&friend.address()).unwrap();
+        assert_eq!(node.p2p.trouble(), None);
+    }
+}
+
+#[test]
 fn tls_refuses_a_certificate_for_another_name() {
     let node = Node::with(|settings| {
         settings.profile_mut(Scheme::TCP).inbound = vec![address("tcp+tls://127.0.0.1:0")];

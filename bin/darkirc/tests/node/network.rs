@@ -142,6 +142,19 @@ fn in_tor_mode_seeds_peers_and_known_hosts_all_go_to_the_proxy_by_name() {
     assert_connected_only_to(node, port);
 }
 
+#[test]
+fn a_visitor_with_the_other_default_magic_is_explained_once() {
+    let node = Node::spawn(Config::default());
+    for _ in 0..2 {
+        let mut visitor =
+            TcpStream::connect((Ipv4Addr::LOCALHOST, node.p2p_port.number())).unwrap();
+        visitor.write_all(b"\xd9\xef\xb6\x7d").unwrap();
+        visitor.read_to_end(&mut Vec::new()).unwrap();
+    }
+    assert_eq!(node.log().matches("net.magic_bytes = [217, 239, 182, 125]").count(), 1);
+    assert!(node.rpc("node.status")["trouble"].is_null(), "a stranger's word is not enough");
+}
+
 /// Forwards connections to `node`. Those numbered below `dead` stay open and carry nothing.
 fn forward_to(node: &Node, dead: Arc<AtomicUsize>) -> String {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
