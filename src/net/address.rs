@@ -20,10 +20,18 @@ pub enum AddressError {
     Shape(&'static str),
     /// No transport has that name.
     #[error(
-        "unknown scheme {0:?}: expected tcp, tor, i2p, nym or socks5, each with or without +tls, \
-         or unix"
+        "{}: expected tcp, tor, i2p, nym or socks5, each with or without +tls, or unix",
+        refusal_of(.0)
     )]
     Scheme(String),
+}
+
+fn refusal_of(scheme: &str) -> String {
+    if Scheme::is_quic(scheme) {
+        "the quic transport is not supported here, though darkirc 0.5.1 has it".into()
+    } else {
+        format!("unknown scheme {scheme:?}")
+    }
 }
 
 /// A way to reach a host.
@@ -75,6 +83,11 @@ impl Scheme {
     pub const TCP_TLS: Self = Self { network: Network::Tcp, tls: true };
     /// `tor`.
     pub const TOR: Self = Self { network: Network::Tor, tls: false };
+
+    /// Whether `name` is that of the one transport of darkirc 0.5.1 that has no scheme here.
+    pub fn is_quic(name: &str) -> bool {
+        ["quic", "quic+tls"].iter().any(|quic| name.trim().eq_ignore_ascii_case(quic))
+    }
 
     /// Whether addresses with this scheme mean anything to another node.
     pub fn is_shared(self) -> bool {

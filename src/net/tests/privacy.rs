@@ -51,12 +51,13 @@ fn each_network_goes_through_its_proxy_with_the_name_unresolved() {
         ("nym", "", "nym://abc.invalid:1"),
         ("tor", "tcp", "tcp://abc.invalid:1"),
         ("socks5", "", "socks5://PROXY/abc.invalid:1"),
+        ("socks5", "tcp", "tcp://abc.invalid:1"),
     ] {
         let (proxy, at) = listen();
         let node = Node::with(|s| {
             (s.active_profiles, s.mixed_profiles) = (schemes(active), schemes(mixed));
-            let pick =
-                |name| if active == name { at.clone() } else { address("tcp://127.0.0.1:1") };
+            let used = if (active, mixed) == ("socks5", "tcp") { "tor" } else { active };
+            let pick = |name| if used == name { at.clone() } else { address("tcp://127.0.0.1:1") };
             [s.tor_socks5_proxy, s.i2p_socks5_proxy, s.nym_socks5_proxy] =
                 ["tor", "i2p", "nym"].map(pick);
             let url = url.replace("PROXY", &at.socket_addr().unwrap().to_string());

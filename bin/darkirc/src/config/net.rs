@@ -25,14 +25,13 @@ pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigEr
     net.set("node_id", &mut s.node_id, text)?;
     net.set("active_profiles", &mut s.active_profiles, list(parsed))?;
     net.set("mixed_profiles", &mut s.mixed_profiles, list(parsed))?;
-    net.set("tor_socks5_proxy", &mut s.tor_socks5_proxy, proxy)?;
-    net.set("i2p_socks5_proxy", &mut s.i2p_socks5_proxy, proxy)?;
-    net.set("nym_socks5_proxy", &mut s.nym_socks5_proxy, proxy)?;
+    read_proxies(&mut net, &mut s)?;
     net.set("tor_control", &mut s.tor_control, some(control_port))?;
     net.set("tor_control_password", &mut s.tor_control_password, some(text))?;
     net.set("outbound_connections", &mut s.outbound_connections, number(0..=1000))?;
     net.set("inbound_connections", &mut s.inbound_connections, number(0..=100_000))?;
-    net.set("blacklist", &mut s.blacklist, list(blacklist_entry))?;
+    let blacklist = net.get("blacklist", list(blacklist_entry))?;
+    s.blacklist = blacklist.into_iter().flatten().flatten().collect();
     net.set("ban_policy", &mut s.ban_policy, ban_policy)?;
     net.set("localnet", &mut s.localnet, switch)?;
     net.set("disable_greys", &mut s.disable_greys, switch)?;
@@ -60,6 +59,40 @@ pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigEr
     Ok(s)
 }
 
+fn read_proxies(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), ConfigError> {
+    net.set("i2p_socks5_proxy", &mut settings.i2p_socks5_proxy, proxy)?;
+    let (tor, nym) = (net.get("tor_socks5_proxy", proxy)?, net.get("nym_socks5_proxy", proxy)?);
+    let is_active = |network| settings.active_profiles.iter().any(|it| it.network == network);
+    let can_mix = |scheme: &Scheme| matches!(scheme.network, Network::Tcp | Network::Tor);
+    // An active Tor profile would carry them first.
+    let socks5_mixes = is_active(Network::Socks5)
+        && !is_active(Network::Tor)
+        && settings.mixed_profiles.iter().any(can_mix);
+    let is_nym_passed_over = match (&tor, &nym) {
+        (None, None) if socks5_mixes => {
+            let problem = "a socks5 profile needs a proxy to carry them: set net.tor_socks5_proxy \
+                           or net.nym_socks5_proxy";
+            return Err(net.error("mixed_profiles", problem));
+        }
+        (Some(_), Some(_)) => socks5_mixes,
+        (None, Some(_)) => is_active(Network::Tor) && !is_active(Network::Nym),
+        (_, None) => false,
+    };
+    if is_nym_passed_over {
+        let problem = "traffic goes to Tor's port instead. To use Nym, have no tor in \
+                       net.active_profiles, and no net.tor_socks5_proxy";
+        net.warn("nym_socks5_proxy", problem);
+    }
+    // A socks5 profile sends mixed schemes to `tor_socks5_proxy`, which then has no other use.
+    if let Some(proxy) = tor.or(nym.clone().filter(|_| socks5_mixes)) {
+        settings.tor_socks5_proxy = proxy;
+    }
+    if let Some(proxy) = nym {
+        settings.nym_socks5_proxy = proxy;
+    }
+    Ok(())
+}
+
 fn read_profiles(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), ConfigError> {
     let mut common = Profile::default();
     read_timeouts(net, &mut common)?;
@@ -71,6 +104,15 @@ fn read_profiles(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), C
         let (mut table, mut profile) = (profiles.table(&scheme.to_string())?, common.clone());
         read_timeouts(&mut table, &mut profile)?;
         for (key, addresses) in ADDRESS_LISTS {
+            // Whoever mixes a scheme wants to be seen only through the proxy.
+            if matches!(key, "inbound" | "external_addrs")
+                && settings.mixed_profiles.contains(&scheme)
+            {
+                if table.get(key, list(Ok))?.is_some_and(|addresses| !addresses.is_empty()) {
+                    table.warn(key, format!("ignored, since {scheme} is in net.mixed_profiles"));
+                }
+                continue;
+            }
             table.set(key, addresses(&mut profile), list(parsed))?;
             if net.flag(key).is_some() {
                 addresses(&mut profile).clear();
@@ -85,7 +127,8 @@ fn read_profiles(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), C
         });
         settings.profiles.insert(scheme, profile);
     }
-    for inactive in profiles.keys().iter().filter(|name| name.parse::<Scheme>().is_ok()) {
+    let is_profile = |name: &&String| name.parse::<Scheme>().is_ok() || Scheme::is_quic(name);
+    for inactive in profiles.keys().iter().filter(is_profile) {
         profiles.table(inactive)?.ignore();
     }
     for (key, addresses) in ADDRESS_LISTS {
@@ -188,10 +231,20 @@ fn ban_policy(value: Value) -> Result<BanPolicy, String> {
     }
 }
 
-fn blacklist_entry(value: Value) -> Result<BlacklistEntry, String> {
+/// `None` for an entry that is only about quic, and so can match nothing.
+fn blacklist_entry(value: Value) -> Result<Option<BlacklistEntry>, String> {
     let fields = value.as_array().and_then(|fields| <[Value; 3]>::try_from(fields.clone()).ok());
     let [host, schemes, ports] =
         fields.ok_or("expected [host, [schemes], [ports]], such as [\"example.org\", [], []]")?;
-    let (schemes, ports) = (list(parsed)(schemes)?, list(number(0..=65_535))(ports)?);
-    BlacklistEntry::new(text(host)?.trim(), schemes, ports).map_err(|error| error.to_string())
+    let scheme = |value: Value| match value.as_str() {
+        Some(name) if Scheme::is_quic(name) => Ok(None),
+        _ => parsed(value).map(Some),
+    };
+    let (schemes, ports) = (list(scheme)(schemes)?, list(number(0..=65_535))(ports)?);
+    if !schemes.is_empty() && schemes.iter().all(Option::is_none) {
+        return Ok(None);
+    }
+    let entry =
+        BlacklistEntry::new(text(host)?.trim(), schemes.into_iter().flatten().collect(), ports);
+    entry.map(Some).map_err(|error| error.to_string())
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use clap::Parser;
-use darkirc_core::net::{BanPolicy, PUBLIC_MAGIC, Scheme};
+use darkirc_core::net::{BanPolicy, BlacklistEntry, PUBLIC_MAGIC, Profile, Scheme};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -86,6 +86,84 @@ fn a_hidden_name_on_a_direct_node_is_warned_of() {
     assert_eq!(parse(text, "").unwrap().warnings, [""; 0]);
     let warnings = parse(text, "--clearnet").unwrap().warnings;
     assert!(matches!(&warnings[..], [only] if only.contains("IP address")), "{warnings:?}");
+}
+
+#[test]
+fn mixed_schemes_under_socks5_go_to_the_proxy_that_is_set_or_nowhere() {
+    let (tor, nym) = ("--tor-socks5-proxy socks5://[::1]:1", "--nym-socks5-proxy socks5://[::1]:2");
+    for active in ["'socks5'", "'socks5+tls'", "'nym', 'socks5'"] {
+        let text = format!(
+            "[net]\nactive_profiles = [{active}]\nmixed_profiles = ['tcp+tls']\n\
+             peers = ['tcp+tls://h.invalid:1']"
+        );
+        let outcome = |flags: &str| {
+            let config = parse(&text, flags).unwrap();
+            (config.net.tor_socks5_proxy.socket_addr().unwrap().port(), config.warnings.len())
+        };
+        assert_eq!([tor, nym, &format!("{tor} {nym}")].map(outcome), [(1, 0), (2, 0), (1, 1)]);
+        let problem = error(&text, "");
+        assert!(
+            problem.contains("tor_socks5_proxy") && problem.contains("nym_socks5"),
+            "{problem}"
+        );
+    }
+    let by_address =
+        "net.active_profiles = ['socks5']\nnet.peers = ['socks5://[::1]:1/h.invalid:1']";
+    assert_eq!(parse(by_address, "").unwrap().warnings, [""; 0]);
+}
+
+#[test]
+fn a_nym_proxy_that_tor_takes_the_place_of_is_warned_of() {
+    for net in ["", "active_profiles = ['socks5', 'tor']\nmixed_profiles = ['tcp']"] {
+        let text = format!("[net]\nnym_socks5_proxy = 'socks5://[::1]:2'\n{net}{A_PEER}");
+        let Config { warnings, net, .. } = parse(&text, "").unwrap();
+        assert!(matches!(&warnings[..], [only] if only.contains("nym_socks5_proxy: ")), "{text}");
+        assert_eq!(net.tor_socks5_proxy.socket_addr().unwrap().port(), 9050);
+    }
+}
+
+#[test]
+fn a_profile_that_is_active_and_mixed_neither_listens_nor_names_an_address() {
+    let text = "net.active_profiles = ['tor', 'tcp+tls']
+        [net.profiles.'tcp+tls']
+        seeds = ['tcp+tls://seed.invalid:1']
+        inbound = ['tcp+tls://0.0.0.0:1']
+        external_addrs = ['tcp+tls://us.invalid:1']";
+    let lists = |flags| {
+        let Config { net, exposure, warnings, .. } = parse(text, flags).unwrap();
+        let Profile { seeds, inbound, external_addrs, .. } = &net.profiles[&Scheme::TCP_TLS];
+        ([seeds.len(), inbound.len(), external_addrs.len()], exposure, warnings)
+    };
+    assert_eq!(lists("").0, [1, 1, 1]);
+    let (lengths, exposure, warnings) = lists("--mixed-profiles tcp+tls");
+    assert_eq!((lengths, exposure, warnings.len()), ([1, 0, 0], Exposure::Hidden, 2));
+    assert!(warnings[0].contains("inbound: ignored"), "{warnings:?}");
+    assert_eq!(lists("--mixed-profiles tcp+tls --accept tcp+tls://127.0.0.1:1").0, [1, 1, 0]);
+}
+
+#[test]
+fn quic_is_refused_by_name_unless_it_is_unused() {
+    for (text, flags) in [
+        ("net.active_profiles = ['tor', 'quic']", ""),
+        ("net.mixed_profiles = ['QUIC']", ""),
+        ("net.profiles.tor.seeds = ['quic://h.invalid:1']", ""),
+        ("net.inbound = ['quic+tls://127.0.0.1:1']", ""),
+        ("", "--network-profiles quic"),
+        ("", "--peers quic://h.invalid:1"),
+        ("", "--external-addrs quic://h.invalid:1"),
+    ] {
+        let problem = error(text, flags);
+        assert!(problem.contains("the quic transport is not supported"), "{problem}");
+    }
+    let unused = format!(
+        "net.blacklist = [['a.invalid', ['quic'], []], ['b.invalid', ['quic', 'tor'], []]]
+         {A_PEER}
+         [net.profiles.quic]
+         inbound = ['quic://127.0.0.1:1']"
+    );
+    let config = parse(&unused, "").unwrap();
+    let kept = BlacklistEntry::new("b.invalid", vec![Scheme::TOR], Vec::new()).unwrap();
+    assert_eq!((config.warnings.len(), config.net.blacklist), (0, vec![kept]));
 }
 
 #[test]
