@@ -10,7 +10,7 @@ use darkfi_serial::SerialEncodable;
 
 use super::{Event, EventId, Header, MAX_BLOB_BYTES, MAX_CONTENT_BYTES};
 use crate::codec::{Decode, DecodeError, Encodable, Reader, encode_bytes};
-use crate::net::Metering;
+use crate::net::{Message, Metering};
 use crate::{impl_decode, impl_p2p_message};
 
 /// The handshake feature of a node that sends and understands [`EventPutStatus`].
@@ -178,7 +178,14 @@ pub struct EventPutStatus {
     pub result: EventPutResult,
 }
 impl_decode!(EventPutStatus { id, result });
-impl_p2p_message!(EventPutStatus, "EventGraph::EventPutStatus", 34, Metering::DEFAULT);
+
+impl Message for EventPutStatus {
+    const NAME: &'static str = "EventGraph::EventPutStatus";
+    const MAX_BYTES: usize = 34;
+    const METERING: Metering = Metering::DEFAULT;
+    // It is receipt state.
+    const IS_MONITORED: bool = false;
+}
 
 /// Asks for a DAG's tips.
 #[derive(Clone, Debug, PartialEq, Eq, SerialEncodable)]

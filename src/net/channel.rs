@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 
 use super::bans::Bans;
 use super::metering::{Meter, Metering};
-use super::{Address, Frame, Identity, Message, Payload};
+use super::monitor::Monitor;
+use super::{Activity, Address, Frame, Identity, Message, Payload, Traffic};
 use crate::codec::decode;
 
 /// A peer with this much waiting to be sent to it is disconnected.
@@ -117,6 +118,8 @@ pub struct Channel {
     session: Session,
     /// `None` if banning its address would hit others, or the policy forbids it.
     bans: Option<Arc<Bans>>,
+    /// `None` for a spare connection.
+    monitor: Option<Arc<Monitor>>,
     dispatches: Mutex<HashMap<&'static str, Arc<Dispatch>>>,
     queue: Mutex<SendQueue>,
     queued: Event,
@@ -135,15 +138,20 @@ impl Channel {
         address: Address,
         session: Session,
         bans: Option<Arc<Bans>>,
+        monitor: Option<Arc<Monitor>>,
     ) -> ChannelPtr {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        // Gaps among the ids that a monitor sees would count the spare connections.
+        static NEXT_SPARE_ID: AtomicU64 = AtomicU64::new(1 << 62);
+        let ids = if monitor.is_some() { &NEXT_ID } else { &NEXT_SPARE_ID };
         Arc::new(Self {
-            id: ChannelId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            id: ChannelId(ids.fetch_add(1, Ordering::Relaxed)),
             info,
             identity,
             address,
             session,
             bans,
+            monitor,
             dispatches: Mutex::default(),
             queue: Mutex::default(),
             queued: Event::new(),
@@ -185,6 +193,7 @@ impl Channel {
         handler: impl Fn(&ChannelPtr, Payload<M>) + Send + Sync + 'static,
     ) {
         let handler = Box::new(move |channel: &ChannelPtr, raw: RawPayload<'_>| {
+            channel.note_traffic::<M>(Activity::Received);
             let payload = match raw {
                 RawPayload::Whole(bytes) => {
                     decode(bytes).map_or_else(Payload::Undecodable, Payload::Whole)
@@ -207,7 +216,24 @@ impl Channel {
 
     /// Queues `message`.
     pub fn send(&self, message: &impl Message) {
+        self.send_message(message);
+    }
+
+    /// [`Channel::send`], with a name for the message's type.
+    fn send_message<M: Message>(&self, message: &M) {
+        self.note_traffic::<M>(Activity::Sent);
         self.send_frame(Frame::new(message));
+    }
+
+    fn note_traffic<M: Message>(&self, direction: fn(Traffic) -> Activity) {
+        if let Some(monitor) =
+            self.monitor.as_ref().filter(|_| M::IS_MONITORED && !self.is_stopped())
+        {
+            monitor.note(|| {
+                let (address, wall_ms) = (self.address.clone(), monitor.wall_ms());
+                direction(Traffic { channel: self.id, address, command: M::NAME, wall_ms })
+            });
+        }
     }
 
     /// Logs that a frame was `"sent to"` or `"received from"` the peer. Each protocol chooses which of

@@ -15,8 +15,8 @@ use super::transport::{self, BoxStream, tls};
 use super::trouble::Part;
 use super::wire::{APP_NAME, Semver, Version};
 use super::{
-    Address, BanPolicy, Channel, ChannelPtr, Identity, NetError, PeerInfo, PeerName, Protocol,
-    Session, Timeouts, control, handshake, timeout,
+    Activity, Address, BanPolicy, Channel, ChannelPtr, Identity, NetError, PeerInfo, PeerName,
+    Protocol, Session, Timeouts, control, handshake, timeout,
 };
 
 const MAX_OWN_ALIASES: usize = 256;
@@ -153,7 +153,12 @@ impl State {
         let is_spare = spare.is_some();
         let is_strict = self.settings.ban_policy == BanPolicy::Strict;
         let bans = (is_strict && !shared_address && !is_spare).then(|| self.bans.clone());
-        let channel = Channel::new(info, identity, address, session, bans);
+        let monitor = (!is_spare).then(|| self.monitor.clone());
+        let channel = Channel::new(info, identity, address, session, bans, monitor);
+        if inbound {
+            self.monitor
+                .note(|| Activity::InboundConnected(channel.id(), channel.address().clone()));
+        }
         let connection = Connection::new(channel.clone(), reader, writer, magic, timeouts);
         if is_spare {
             control::attach_to_spare(&channel);
@@ -217,6 +222,10 @@ impl State {
         let reason = connection.run(if is_spare { &never } else { &self.woke }).await;
         if self.peers.lock().remove(&channel.id()).is_some() {
             log::log!(level(&channel), "Disconnected from {}: {reason}", channel.address());
+        }
+        if channel.info().inbound {
+            self.monitor
+                .note(|| Activity::InboundDisconnected(channel.id(), channel.address().clone()));
         }
         for protocol in protocols {
             protocol.stopped(&channel);

@@ -13,6 +13,8 @@ pub trait Message: Encodable + Decode + Send + Sync + 'static {
     const MAX_BYTES: usize;
     /// How often one peer may send it before we pause reading from that peer.
     const METERING: Metering;
+    /// Whether its command may be shown beside a peer's address; see [`Activity`](super::Activity).
+    const IS_MONITORED: bool = true;
 }
 
 /// Implements [`Message`] from a type, a command name, a size limit and a [`Metering`].

@@ -14,10 +14,11 @@ use super::session::{discovery, inbound, manual, onion, outbound, refinery, wake
 use super::state::State;
 use super::transport::{self, Listener};
 use super::{
-    Address, ChannelId, ChannelPtr, NetError, Network, Protocol, Scheme, Session, Settings,
-    SpareDialler, timeout,
+    Activity, Address, ChannelId, ChannelPtr, NetError, Network, Protocol, Scheme, Session,
+    Settings, SpareDialler, timeout,
 };
 use crate::clock::ClockPtr;
+use crate::publisher::Subscription;
 
 /// How long [`P2p::stop`] waits for connections to finish their frames.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
@@ -228,13 +229,27 @@ impl P2p {
         };
         let channels: Vec<_> = self.channels().iter().map(describe).collect();
         let outbound = channels.iter().filter(|channel| channel.session == Session::Outbound);
-        let mut outbound_slots: Vec<_> = outbound.map(|channel| Some(channel.id)).collect();
-        outbound_slots.resize(self.state.settings.outbound_connections, None);
+        let slots = self.state.slots.lock().clone();
+        let in_slot = |number| {
+            let address = slots.get(&number)?;
+            outbound.clone().find(|channel| channel.address == *address).map(|channel| channel.id)
+        };
+        let outbound_slots = (0..self.state.settings.outbound_connections).map(in_slot).collect();
         let external_addrs = self.state.external.lock().clone();
         let hosts = self.state.hosts.lock();
         let hosts =
             [Colour::Gold, Colour::White, Colour::Grey, Colour::Dark].map(|c| hosts.count(c));
         NetInfo { channels, outbound_slots, external_addrs, hosts }
+    }
+
+    /// Says whether activity is published. At first it is not.
+    pub fn switch_activity(&self, is_on: bool) {
+        self.state.monitor.switch(is_on);
+    }
+
+    /// Receives what the network does while that switch is on.
+    pub fn subscribe_to_activity(&self) -> Subscription<Activity> {
+        self.state.monitor.subscribe()
     }
 
     /// What keeps the node off the network, such as Tor not running, and how to fix it.

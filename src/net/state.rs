@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::bans::Bans;
 use super::hosts::{Colour, Hosts};
 use super::identity::{Nonces, PeerNonce};
+use super::monitor::Monitor;
 use super::trouble::Trouble;
 use super::{Address, ChannelId, ChannelPtr, NetError, Protocol, Settings};
 use crate::clock::ClockPtr;
@@ -35,11 +36,14 @@ pub struct State {
     pub peers: Mutex<BTreeMap<ChannelId, Peer>>,
     /// The spare connection, which is no peer.
     pub spare: Mutex<Option<ChannelPtr>>,
+    /// What each outbound slot is dialling or connected to, by its number.
+    pub slots: Mutex<BTreeMap<usize, Address>>,
     pub hosts: Mutex<Hosts>,
     pub seeds: Vec<Address>,
     /// When a handshake last succeeded.
     pub last_contact: Mutex<Option<Instant>>,
     pub bans: Arc<Bans>,
+    pub monitor: Arc<Monitor>,
     pub trouble: Trouble,
     pub has_warned_of_magic: AtomicBool,
     pub listening: Mutex<Vec<Address>>,
@@ -69,11 +73,13 @@ impl State {
             seeds: settings.collect(|profile| &profile.seeds),
             last_contact: Mutex::default(),
             bans: Arc::new(Bans::new(clock.clone())),
+            monitor: Arc::new(Monitor::new(clock.clone())),
             settings,
             clock,
             protocols: Mutex::default(),
             peers: Mutex::default(),
             spare: Mutex::default(),
+            slots: Mutex::default(),
             hosts: Mutex::default(),
             nonces: Nonces::default(),
             trouble: Trouble::default(),

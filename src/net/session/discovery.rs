@@ -11,7 +11,7 @@ use crate::net::backoff::backoff;
 use crate::net::hosts::{Colour, Source};
 use crate::net::state::State;
 use crate::net::trouble::Part;
-use crate::net::{Address, NetError, Session, control, timeout};
+use crate::net::{Activity, Address, DiscoveryStep, NetError, Session, control, timeout};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 
@@ -30,8 +30,10 @@ pub async fn run(state: Arc<State>) {
             changed.await;
             continue;
         }
+        let note = |step| state.monitor.note(|| Activity::Discovery(rounds + 1, step));
         let channels = state.channels();
         if external == announced && !channels.is_empty() {
+            note(DiscoveryStep::AskPeers);
             for channel in &channels {
                 control::ask(&state, channel);
             }
@@ -39,12 +41,14 @@ pub async fn run(state: Arc<State>) {
         }
         let mut proxy_down = false;
         if has_empty_slot(&state) || external != announced {
+            note(DiscoveryStep::VisitSeeds);
             let outcomes = visit_seeds(&state).await;
             proxy_down = outcomes.iter().any(|o| matches!(o, Err(NetError::ProxyDown { .. })));
             if outcomes.is_empty() || outcomes.iter().any(Result::is_ok) {
                 announced = external;
             }
         }
+        note(DiscoveryStep::Wait);
         let has_no_peer = state.channels().is_empty();
         let longest = match (has_no_peer, proxy_down) {
             (true, true) => PROXY_RETRY,

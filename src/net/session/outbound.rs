@@ -12,7 +12,7 @@ use url::Host;
 use super::{PROXY_RETRY, STABLE};
 use crate::net::hosts::{Colour, Source, Wanted};
 use crate::net::state::State;
-use crate::net::{Address, NetError, Session};
+use crate::net::{Activity, Address, NetError, Session};
 
 /// With no peer at all, no address waits longer than this for its next try.
 const LONGEST_WAIT_WITHOUT_PEERS: Duration = Duration::from_secs(15);
@@ -25,6 +25,7 @@ struct Slot {
 pub async fn run(state: Arc<State>) {
     let mut slots = BTreeMap::<Address, Slot>::new();
     let (done, finished) = smol::channel::bounded(state.settings.outbound_connections);
+    let mut freed = None;
     loop {
         let changed = state.changed.listen();
         drop_duplicates(&state);
@@ -32,17 +33,22 @@ pub async fn run(state: Arc<State>) {
         if state.channels().is_empty() {
             state.hosts.lock().retry_by(now + LONGEST_WAIT_WITHOUT_PEERS);
         }
-        while slots.len() < state.settings.outbound_connections
+        while let Some(number) = free_slot(&state)
             && let Some((address, source)) = choose(&state, &slots, now)
         {
+            state.slots.lock().insert(number, address.clone());
             let state = state.clone();
             let done = done.clone();
             let dialled = address.clone();
             let task = smol::spawn(async move {
-                hold(&state, &dialled).await;
-                let _ = done.send(dialled).await;
+                hold(&state, number, &dialled).await;
+                let _ = done.send((number, dialled)).await;
             });
             slots.insert(address, Slot { source, _task: task });
+        }
+        if let Some(number) = freed.take().filter(|number| !state.slots.lock().contains_key(number))
+        {
+            state.monitor.note(|| Activity::SlotSleeping(number));
         }
         let has_room = slots.len() < state.settings.outbound_connections;
         let retry_at = state.hosts.lock().next_retry(now).filter(|_| has_room);
@@ -53,10 +59,18 @@ pub async fn run(state: Arc<State>) {
             changed.or(retry_due).await;
             None
         };
-        if let Some(address) = async { finished.recv().await.ok() }.or(other_news).await {
+        if let Some((number, address)) = async { finished.recv().await.ok() }.or(other_news).await {
             slots.remove(&address);
+            state.slots.lock().remove(&number);
+            freed = Some(number);
         }
     }
+}
+
+/// The lowest number of a slot that is not in use.
+fn free_slot(state: &State) -> Option<usize> {
+    let in_use = state.slots.lock();
+    (0..state.settings.outbound_connections).find(|number| !in_use.contains_key(number))
 }
 
 fn choose(
@@ -96,12 +110,20 @@ fn neighbourhood(address: &Address) -> Option<Host> {
 }
 
 /// Dials, and returns when the slot is free again.
-async fn hold(state: &Arc<State>, address: &Address) {
-    match state.dial(address, Session::Outbound).await {
+async fn hold(state: &Arc<State>, slot: usize, address: &Address) {
+    let monitor = &state.monitor;
+    monitor.note(|| Activity::SlotConnecting(slot, address.clone()));
+    let dialled = state.dial(address, Session::Outbound).await;
+    monitor.note(|| match &dialled {
+        Ok(channel) => Activity::SlotConnected(slot, channel.id(), address.clone()),
+        Err(error) => Activity::SlotDisconnected(slot, error.to_string()),
+    });
+    match dialled {
         Ok(channel) => {
             let connected = Instant::now();
             state.reached(address, Colour::Gold);
             channel.until_stopped().await;
+            monitor.note(|| Activity::SlotDisconnected(slot, "the connection has closed".into()));
             let mut hosts = state.hosts.lock();
             if connected.elapsed() > STABLE {
                 hosts.forgive(address);

@@ -176,3 +176,17 @@ fn a_blacklisted_host_is_neither_dialled_nor_accepted() {
     listing(vec![Scheme::TCP], vec![1]).connect(&other.address()).unwrap();
     listing(vec![Scheme::TOR], vec![port]).connect(&other.address()).unwrap();
 }
+
+#[test]
+fn a_monitor_that_does_not_read_keeps_only_the_latest_activity() {
+    let node = Node::plain();
+    let activity = node.p2p.subscribe_to_activity();
+    node.p2p.switch_activity(true);
+    let mut peer = Script::peer(&node);
+    let channel = node.channel(0);
+    (0..2 * crate::net::monitor::BACKLOG).for_each(|_| channel.send(&note("")));
+    peer.round_trip();
+    let kept: Vec<_> = std::iter::from_fn(|| activity.try_receive()).collect();
+    assert_eq!(kept.len(), crate::net::monitor::BACKLOG);
+    assert!(matches!(kept.last(), Some(Activity::Sent(traffic)) if traffic.command == "pong"));
+}

@@ -268,8 +268,10 @@ fn a_spare_names_nothing_of_the_node_and_teaches_it_nothing() {
     assert_eq!([&hosts[0], &hosts[3]], [&address("tor://common.onion:1"); 2], "each has its turn");
     assert!(!hosts.contains(&address("tor://planted.onion:1")));
 
+    let activity = node.p2p.subscribe_to_activity();
+    node.p2p.switch_activity(true);
     let [host, ..] = hosts;
-    let _dialling = smol::spawn(async move { dialler.dial(host).await });
+    let dialling = smol::spawn(async move { dialler.dial(host).await });
     let (mut spare, login, _) = serve_socks(&proxy);
     assert!(standing.iter().all(|(_, other)| *other != login), "the circuit is shared");
     let (unix_secs, receiver) = (NOW_MS / 1000 + 100, "tor://common.onion:1".to_owned());
@@ -279,4 +281,6 @@ fn a_spare_names_nothing_of_the_node_and_teaches_it_nothing() {
     spare.send(&wire::GetAddr { max: 10, schemes: vec!["tor".into()] });
     assert_eq!(spare.expect::<wire::Addr>().addrs, []);
     assert_eq!((node.p2p.info(), before.channels.len()), (before, 2));
+    assert_eq!(activity.try_receive(), None, "a monitor saw it");
+    assert!(smol::block_on(dialling).unwrap().id().0 > u32::MAX.into(), "it left a gap in the ids");
 }

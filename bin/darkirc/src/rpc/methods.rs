@@ -13,10 +13,11 @@ use super::status::{NodeStatus, STATUS};
 use crate::delivery::Delivery;
 
 pub(super) const SUBSCRIBE: &str = "delivery.subscribe";
+pub(super) const PEERS: &str = "p2p.get_info";
 
-/// Every method's name.
+/// Every method's name, but for those of the `dnet` and `deg` monitors.
 pub const METHODS: [&str; 6] =
-    ["ping", "p2p.get_info", "eventgraph.get_info", "delivery.list", SUBSCRIBE, STATUS];
+    ["ping", PEERS, "eventgraph.get_info", "delivery.list", SUBSCRIBE, STATUS];
 
 /// More than any chat message. base58 takes time with the square of the length.
 const MAX_CONTENT_BYTES: usize = 2048;
@@ -37,15 +38,13 @@ impl Methods {
     /// The result, as JSON text. It may read the disk: call it off the async thread.
     pub(super) fn call(&self, request: &Request) -> Result<String, RpcError> {
         let refuse = |code, why| Err(RpcError::new(code, why));
+        self.refuse_if_disabled(&request.method)?;
         match request.method.as_str() {
-            _ if self.disabled.contains(&request.method) => {
-                refuse(RpcError::NO_SUCH_METHOD, "it is in rpc_disabled_methods")
-            }
             name if METHODS.contains(&name) && request.has_params => {
                 refuse(RpcError::INVALID_PARAMS, "it takes no parameters")
             }
             "ping" => to_json("pong"),
-            "p2p.get_info" => to_json(self.network()),
+            PEERS => to_json(self.network()),
             "eventgraph.get_info" => {
                 let dag: Map<_, _> = self.graph.info().iter().map(describe).collect();
                 to_json(json!({"eventgraph_info": {"dag": dag}}))
@@ -55,6 +54,13 @@ impl Methods {
             STATUS => to_json(self.status().map_err(internal)?),
             _ => refuse(RpcError::NO_SUCH_METHOD, "no such method"),
         }
+    }
+
+    pub(super) fn refuse_if_disabled(&self, method: &str) -> Result<(), RpcError> {
+        if self.disabled.iter().any(|disabled| disabled == method) {
+            return Err(RpcError::new(RpcError::NO_SUCH_METHOD, "it is in rpc_disabled_methods"));
+        }
+        Ok(())
     }
 
     fn network(&self) -> Value {

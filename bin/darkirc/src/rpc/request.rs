@@ -38,6 +38,11 @@ impl RpcError {
 impl Request {
     /// Reads one line.
     pub fn parse(line: &[u8]) -> Result<Self, RpcError> {
+        Self::parse_with_params(line).map(|(request, _)| request)
+    }
+
+    /// The same, with its parameters, which are null if there are none.
+    pub(super) fn parse_with_params(line: &[u8]) -> Result<(Self, Value), RpcError> {
         let invalid = |what| RpcError::new(RpcError::INVALID_REQUEST, format!("expected {what}"));
         let value = serde_json::from_slice(line).map_err(|e| RpcError::new(RpcError::PARSE, e))?;
         let Value::Object(mut fields) = value else { return Err(invalid("one object a line")) };
@@ -51,13 +56,14 @@ impl Request {
         if matches!(id, Some(Value::Array(_) | Value::Object(_) | Value::Bool(_))) {
             return Err(invalid("a number or a string as id"));
         }
-        let has_params = match fields.get("params") {
-            None | Some(Value::Null) => false,
-            Some(Value::Array(params)) => !params.is_empty(),
-            Some(Value::Object(params)) => !params.is_empty(),
-            Some(_) => return Err(invalid("an array or an object as params")),
+        let params = fields.remove("params").unwrap_or_default();
+        let has_params = match &params {
+            Value::Null => false,
+            Value::Array(params) => !params.is_empty(),
+            Value::Object(params) => !params.is_empty(),
+            _ => return Err(invalid("an array or an object as params")),
         };
-        Ok(Self { id, method, has_params })
+        Ok((Self { id, method, has_params }, params))
     }
 }
 

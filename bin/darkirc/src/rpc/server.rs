@@ -13,6 +13,7 @@ use smol::net::{TcpListener, TcpStream};
 use smol::{Task, Timer};
 
 use super::methods::{Methods, SUBSCRIBE};
+use super::monitor::{Feeds, MONITOR_METHODS};
 use super::request::{Request, RpcError, notification, reply};
 use crate::delivery::FullReport;
 
@@ -43,12 +44,15 @@ pub async fn serve(listener: TcpListener, methods: Methods) {
 enum Input {
     Line(io::Result<usize>),
     Report(Option<FullReport>),
+    /// A line from a monitor's feed.
+    Event(String),
 }
 
 async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let (mut reader, mut line) = (BufReader::with_capacity(1024, socket.clone()), Vec::new());
     let mut reports = None::<Subscription<FullReport>>;
+    let mut feeds = Feeds::default();
     loop {
         let mut limited = (&mut reader).take(MAX_LINE_BYTES.saturating_sub(line.len()) as u64);
         // A read that loses the race leaves its bytes in `line`, and the next one goes on.
@@ -56,11 +60,17 @@ async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()
         let other = async {
             match &reports {
                 Some(reports) => Input::Report(reports.receive().await),
+                None if feeds.is_subscribed() => pending().await,
                 None => timeout(PATIENCE, pending()).await.unwrap_or(Input::Report(None)),
             }
         };
-        let read = match request.or(other).await {
+        let event = async { Input::Event(feeds.next().await) };
+        let read = match request.or(other).or(event).await {
             Input::Line(read) => read?,
+            Input::Event(line) => {
+                write(&mut socket, line).await?;
+                continue;
+            }
             Input::Report(None) => return Ok(()),
             Input::Report(Some(report)) => {
                 if reports.as_ref().is_some_and(Subscription::take_missed) {
@@ -79,7 +89,7 @@ async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()
             return refuse(&mut socket, RpcError::PARSE, "expected JSON, not HTTP").await;
         }
         if !line.trim_ascii().is_empty() {
-            let answer = answer(&line, &methods, &mut reports).await;
+            let answer = answer(&line, &methods, &mut reports, &mut feeds).await;
             write(&mut socket, answer.unwrap_or_default()).await?;
         }
         if read == 0 {
@@ -94,11 +104,16 @@ async fn answer(
     line: &[u8],
     methods: &Arc<Methods>,
     reports: &mut Option<Subscription<FullReport>>,
+    feeds: &mut Feeds,
 ) -> Option<String> {
-    let mut request = match Request::parse(line) {
-        Ok(request) => request,
+    let (mut request, params) = match Request::parse_with_params(line) {
+        Ok(parsed) => parsed,
         Err(error) => return Some(reply(&Value::Null, Err(error))),
     };
+    if MONITOR_METHODS.contains(&request.method.as_str()) {
+        let outcome = feeds.call(methods, &request, &params).transpose()?;
+        return Some(reply(&request.id?, outcome));
+    }
     let (id, subscribes, shared) =
         (request.id.take()?, request.method == SUBSCRIBE, methods.clone());
     let outcome = smol::unblock(move || shared.call(&request)).await;

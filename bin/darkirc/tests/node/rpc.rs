@@ -31,7 +31,41 @@ impl Client {
     }
 
     fn call(&mut self, method: &str) -> Value {
-        self.ask(&json!({"jsonrpc": "2.0", "id": "x", "method": method}).to_string())
+        self.call_with(method, json!([]))
+    }
+
+    fn call_with(&mut self, method: &str, params: Value) -> Value {
+        let request = json!({"jsonrpc": "2.0", "id": "x", "method": method, "params": params});
+        self.ask(&request.to_string())
+    }
+
+    /// Subscribes as DarkFi's monitors do. The next line answers a ping, so they got no answer.
+    fn monitor(node: &Node, feed: &str) -> Self {
+        let mut client = Self::connect(node);
+        let subscribe =
+            json!({"jsonrpc": "2.0", "id": 1, "method": format!("{feed}.subscribe_events")});
+        let ping = json!({"jsonrpc": "2.0", "id": 2, "method": "ping"});
+        assert_eq!(client.ask(&format!("{subscribe}\n{ping}"))["result"], "pong");
+        assert_eq!(
+            Self::connect(node).call_with(&format!("{feed}.switch"), json!([true]))["result"],
+            true
+        );
+        client
+    }
+
+    /// The `info` of the next event of this name.
+    fn event(&mut self, name: &str) -> Value {
+        self.events_until(|event| event["event"] == name).pop().unwrap()["info"].take()
+    }
+
+    fn events_until(&mut self, is_last: impl Fn(&Value) -> bool) -> Vec<Value> {
+        let mut events = Vec::new();
+        while !events.last().is_some_and(&is_last) {
+            let mut notification = self.next();
+            assert_eq!(notification["method"], "dnet.subscribe_events");
+            events.push(notification["params"][0].take());
+        }
+        events
     }
 }
 
@@ -92,4 +126,73 @@ fn long_lines_browsers_and_too_many_clients_are_turned_away() {
     assert_eq!(Client::connect(&node).next()["error"]["message"], "too many connections");
     clients.pop();
     wait_until("there is room", || Client::connect(&node).call("ping")["result"] == "pong");
+}
+
+#[test]
+fn the_monitor_sees_a_peer_and_its_frames_but_no_status() {
+    let node = Node::spawn(Config::default());
+    let (mut dnet, mut deg) = (Client::monitor(&node, "dnet"), Client::monitor(&node, "deg"));
+    let mut peer = Node::spawn(Config::default().peer(&node));
+    let connected = dnet.event("inbound_connected");
+    let channel = &node.rpc("p2p.get_info")["channels"][0];
+    assert_eq!(connected, json!({"addr": channel["url"], "channel_id": channel["id"]}));
+
+    for (writer, nick) in [(&node, "alice"), (&peer, "bob")] {
+        writer.irc(nick).join("#dev").send("PRIVMSG #dev :hello");
+        wait_until("it is delivered", || writer.delivery_states() == ["delivered"]);
+    }
+    peer.kill();
+    let events = dnet.events_until(|event| event["event"] == "inbound_disconnected");
+    assert_eq!(events.last().unwrap()["info"], connected);
+    for direction in ["send", "recv"] {
+        let is_put =
+            |it: &&Value| it["event"] == direction && it["info"]["cmd"] == "EventGraph::EventPut";
+        let info = &events.iter().find(is_put).unwrap()["info"];
+        assert_eq!(info["chan"], json!({"addr": channel["url"], "id": channel["id"]}));
+        let seconds = info["time"].as_str().unwrap().parse::<u64>().unwrap() / 1_000_000_000;
+        assert!(std::time::UNIX_EPOCH.elapsed().unwrap().as_secs().abs_diff(seconds) < 600);
+    }
+    assert!(!Value::from(events).to_string().contains("Status"));
+    assert_eq!(deg.call("ping")["result"], "pong", "it has had no event");
+}
+
+#[test]
+fn the_monitor_sees_discovery_and_the_life_of_a_slot() {
+    let mut host = Node::new(Config::default());
+    let node = Node::spawn(Config::with(format!(
+        "net.outbound_connections = 1\nnet.profiles.tcp.seeds = [{:?}]",
+        host.url()
+    )));
+    let mut dnet = Client::monitor(&node, "dnet");
+    let events = dnet.events_until(|event| event["info"]["state"] == "seed");
+    assert!(events.last().unwrap()["info"]["attempt"].as_u64() >= Some(1));
+    assert_eq!(dnet.event("outbound_peer_discovery")["state"], "wait");
+
+    host.start();
+    assert_eq!(dnet.event("outbound_slot_connecting"), json!({"slot": 0, "addr": host.url()}));
+    let connected = dnet.event("outbound_slot_connected");
+    let id = &node.rpc("p2p.get_info")["outbound_slots"][0];
+    assert_eq!(connected, json!({"slot": 0, "addr": host.url(), "channel_id": id}));
+    host.kill();
+    assert!(dnet.event("outbound_slot_disconnected")["err"].is_string());
+    assert_eq!(dnet.event("outbound_slot_sleeping"), json!({"slot": 0}));
+}
+
+#[test]
+fn the_feed_is_silent_while_switched_off_and_refused_where_peers_are_hidden() {
+    let node = Node::spawn(Config::default());
+    let mut dnet = Client::monitor(&node, "dnet");
+    assert_eq!(dnet.call_with("dnet.switch", json!([false]))["result"], true);
+    let _peer = Node::spawn(Config::default().peer(&node));
+    wait_until("they are connected", || node.peer_count() == 1);
+    for params in [json!([]), json!(["on"]), json!([true, true])] {
+        assert_eq!(dnet.call_with("dnet.switch", params)["error"]["code"], -32602);
+    }
+    assert_eq!(dnet.call_with("dnet.subscribe_events", json!([1]))["error"]["code"], -32602);
+
+    for disabled in ["dnet.subscribe_events", "p2p.get_info"] {
+        let node = Node::spawn(Config::default().args(&["--rpc-disabled-methods", disabled]));
+        assert_eq!(Client::connect(&node).call("dnet.subscribe_events")["error"]["code"], -32601);
+        assert!(!node.log().contains("there is no method"));
+    }
 }
