@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::builder::BoolValueParser;
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 /// Anonymous peer-to-peer chat, for any IRC client.
 ///
@@ -33,6 +36,7 @@ pub struct Cli {
 #[command(name = "darkirc", version)]
 #[command(about = Cli::command().get_about().cloned().unwrap_or_default())]
 #[command(long_about = Cli::command().get_long_about().cloned().unwrap_or_default())]
+#[command(mut_args = take_values_as_0_5_1)]
 #[non_exhaustive]
 pub struct Arguments {
     /// Set, change or remove the passphrase of a stopped node's datastore, and exit
@@ -46,6 +50,85 @@ pub struct Arguments {
     /// Everything else.
     #[command(flatten)]
     pub cli: Cli,
+
+    #[command(flatten)]
+    pub(crate) legacy: LegacyOverrides,
+}
+
+impl Arguments {
+    /// Reads the program's command line, and exits if that is wrong or asks for help.
+    pub fn read() -> Self {
+        // `status` after a list is the subcommand, but a flag that needs a value may have that one.
+        let matches = Self::command()
+            .subcommand_precedence_over_arg(true)
+            .try_get_matches()
+            .or_else(|_| Self::command().try_get_matches())
+            .unwrap_or_else(|error| error.exit());
+        let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let legacy = &mut arguments.legacy;
+        if let Some(word) = legacy.stray_word() {
+            // `Cli` has no positional arguments, so it suggests the nearest subcommand.
+            let error = Cli::try_parse_from(["darkirc", word]).err();
+            error.unwrap_or_else(|| clap::Error::new(ErrorKind::InvalidSubcommand)).exit();
+        }
+        legacy.is_rln_off = !arguments.cli.overrides.rln_enabled
+            && matches.value_source("rln_enabled") == Some(ValueSource::CommandLine);
+        arguments
+    }
+}
+
+/// darkirc 0.5.1 takes a list's items after spaces, and `true` or `false` after `--rln-enabled`.
+fn take_values_as_0_5_1(arg: Arg) -> Arg {
+    if arg.get_value_delimiter().is_some() {
+        arg.num_args(1..)
+    } else if arg.get_id() == "rln_enabled" {
+        let arg =
+            arg.action(ArgAction::Set).value_parser(BoolValueParser::new()).value_name("BOOL");
+        arg.num_args(0..=1)
+            .default_missing_value("true")
+            .default_value("false")
+            .hide_default_value(true)
+    } else {
+        arg
+    }
+}
+
+/// The rest of darkirc 0.5.1's command line, for which [`Overrides`] has no fields.
+#[derive(Clone, Default, Args)]
+#[command(next_help_heading = "For darkirc 0.5.1's sake")]
+pub(crate) struct LegacyOverrides {
+    /// The PEM certificate for a tcp+tls:// IRC listener
+    #[arg(value_name = "CERTIFICATE")]
+    pub irc_tls_cert: Option<String>,
+    /// Its PEM key
+    #[arg(value_name = "KEY")]
+    pub irc_tls_secret: Option<String>,
+    /// Does nothing
+    #[arg(long, value_name = "DIR")]
+    pub zk_key_datastore: Option<String>,
+    /// Does nothing
+    #[arg(long, value_name = "MIB")]
+    pub zk_key_sled_cache_mb: Option<i64>,
+    /// Does nothing
+    #[arg(long)]
+    pub replay_mode: bool,
+    /// Does nothing
+    #[arg(long, value_name = "DIR")]
+    pub replay_datastore: Option<String>,
+    /// `--rln-enabled false` was given, which overrides the config file.
+    #[arg(skip)]
+    pub is_rln_off: bool,
+}
+
+impl LegacyOverrides {
+    /// A word that is more likely a slip than a file: one alone, or a value after a switch.
+    fn stray_word(&self) -> Option<&str> {
+        let (cert, Some(key)) = (self.irc_tls_cert.as_deref()?, self.irc_tls_secret.as_deref())
+        else {
+            return self.irc_tls_cert.as_deref();
+        };
+        [cert, key].into_iter().find(|word| word.parse::<bool>().is_ok())
+    }
 }
 
 /// What to do instead of running a node.
