@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use async_signal::{Signal, Signals};
-use clap::Parser;
 use darkirc::cli::{Arguments, Command};
 use darkirc::config::{Config, Extensions, Source};
 use darkirc::node::{Node, StartError};
@@ -14,7 +13,7 @@ use log::{info, warn};
 use smol::stream::StreamExt;
 
 fn main() -> ExitCode {
-    match run(&Arguments::parse()) {
+    match run(&Arguments::read()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "darkirc: {}", logging::printable(&error.to_string()));
@@ -26,12 +25,13 @@ fn main() -> ExitCode {
 fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
     let cli = &arguments.cli;
     if cli.tools.check_config {
-        return print(&check::run(&Source::new(cli)?, arguments.passphrase_file.as_deref())?);
+        let source = Source::from_arguments(arguments)?;
+        return print(&check::run(&source, arguments.passphrase_file.as_deref())?);
     }
     if let Some(output) = tools::run(cli)? {
         return print(&output);
     }
-    let source = Source::new(cli)?;
+    let source = Source::from_arguments(arguments)?;
     if let Some(Command::Status) = cli.command {
         return print(&rpc::status::report(&source.rpc_listen()?)?);
     }

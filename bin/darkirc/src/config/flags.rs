@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use toml::Value;
 
-use crate::cli::Overrides;
+use crate::cli::{LegacyOverrides, Overrides};
 
 /// The flags that were given, by the full name of their key.
 pub type Flags = BTreeMap<&'static str, (&'static str, Value)>;
 
-pub fn by_key(given: &Overrides) -> Flags {
+pub fn by_key(given: &Overrides, legacy: &LegacyOverrides) -> Flags {
     let text = |text: &Option<String>| text.clone().map(Value::from);
     let list = |list: &Vec<String>| (!list.is_empty()).then(|| list.clone().into());
     let number = |number: Option<i64>| number.map(Value::from);
@@ -33,6 +33,13 @@ pub fn by_key(given: &Overrides) -> Flags {
         ("skip_dag_sync", "--skip-dag-sync", switch(given.skip_dag_sync)),
         ("fast_mode", "--fast-mode", switch(given.fast_mode)),
         ("rln_enabled", "--rln-enabled", switch(given.rln_enabled)),
+        ("rln_enabled", "--rln-enabled", legacy.is_rln_off.then_some(false.into())),
+        ("irc_tls_cert", "irc_tls_cert, the first argument", text(&legacy.irc_tls_cert)),
+        ("irc_tls_secret", "irc_tls_secret, the second argument", text(&legacy.irc_tls_secret)),
+        ("zk_key_datastore", "--zk-key-datastore", text(&legacy.zk_key_datastore)),
+        ("zk_key_sled_cache_mb", "--zk-key-sled-cache-mb", number(legacy.zk_key_sled_cache_mb)),
+        ("replay_mode", "--replay-mode", switch(legacy.replay_mode)),
+        ("replay_datastore", "--replay-datastore", text(&legacy.replay_datastore)),
         ("rpc.rpc_listen", "--rpc-listen", text(&given.rpc_listen)),
         ("rpc.rpc_disabled_methods", "--rpc-disabled-methods", list(&given.rpc_disabled_methods)),
         ("net.active_profiles", "--network-profiles", list(&given.network_profiles)),

@@ -28,7 +28,7 @@ pub use self::rln::RateLimit;
 use self::section::{Reading, Section};
 use self::value::{list, listener, number, parsed, path, switch, text};
 use crate::chat::{self, Contact, HistorySettings, Keyring};
-use crate::cli::{Cli, Overrides};
+use crate::cli::{Arguments, Cli, LegacyOverrides, Overrides};
 use crate::delivery::SendMode;
 use crate::exposure::Exposure;
 use crate::irc::{self, TlsFiles};
@@ -59,7 +59,7 @@ pub struct Source {
     /// The config file.
     pub path: PathBuf,
     is_default: bool,
-    overrides: Overrides,
+    flags: flags::Flags,
 }
 
 impl Source {
@@ -68,8 +68,14 @@ impl Source {
         Ok(Self {
             path: cli.config.clone().map_or_else(file::default_path, Ok)?,
             is_default: cli.config.is_none(),
-            overrides: cli.overrides.clone(),
+            flags: flags::by_key(&cli.overrides, &LegacyOverrides::default()),
         })
+    }
+
+    /// The same, with the flags that [`Cli`] has no field for.
+    pub fn from_arguments(arguments: &Arguments) -> Result<Self, ConfigError> {
+        let flags = flags::by_key(&arguments.cli.overrides, &arguments.legacy);
+        Ok(Self { flags, ..Self::new(&arguments.cli)? })
     }
 
     /// Writes the default config if its file is missing, and says whether it did. A file named
@@ -86,7 +92,7 @@ impl Source {
     /// The same, with the settings that [`Config`] has no field for.
     pub fn load_extended(&self) -> Result<(Config, Extensions), ConfigError> {
         let bytes = file::read(&self.path)?;
-        let (mut config, extensions) = Config::parse_extended(&self.path, &bytes, &self.overrides)?;
+        let (mut config, extensions) = Config::parse_extended(&self.path, &bytes, &self.flags)?;
         let has_keys = config.irc.keyring.conversations().any(|c| c.fingerprint.is_some());
         if has_keys && file::is_world_readable(&self.path) {
             let path = self.path.display();
@@ -98,18 +104,22 @@ impl Source {
     /// The same, but a default file that does not exist yet counts as the default config.
     pub fn load_or_default(&self) -> Result<Config, ConfigError> {
         if self.is_default && !self.path.exists() {
-            return Config::parse(&self.path, DEFAULT_CONFIG.as_bytes(), &self.overrides);
+            return self.load_default();
         }
         self.load()
     }
 
     /// Where the node's RPC listens. With the flag the file is not read, as it may be broken.
     pub fn rpc_listen(&self) -> Result<Address, ConfigError> {
-        let config = match self.overrides.rpc_listen {
-            Some(_) => Config::parse(&self.path, DEFAULT_CONFIG.as_bytes(), &self.overrides),
+        let config = match self.flags.get("rpc.rpc_listen") {
+            Some(_) => self.load_default(),
             None => self.load_or_default(),
         };
         Ok(config?.rpc.listen)
+    }
+
+    fn load_default(&self) -> Result<Config, ConfigError> {
+        Ok(Config::parse_extended(&self.path, DEFAULT_CONFIG.as_bytes(), &self.flags)?.0)
     }
 }
 
@@ -172,16 +182,17 @@ impl Config {
         bytes: &[u8],
         overrides: &Overrides,
     ) -> Result<Self, ConfigError> {
-        Self::parse_extended(file_name, bytes, overrides).map(|(config, _)| config)
+        let flags = flags::by_key(overrides, &LegacyOverrides::default());
+        Self::parse_extended(file_name, bytes, &flags).map(|(config, _)| config)
     }
 
     fn parse_extended(
         file_name: &Path,
         bytes: &[u8],
-        overrides: &Overrides,
+        flags: &flags::Flags,
     ) -> Result<(Self, Extensions), ConfigError> {
         let table = file::parse(file_name, bytes)?;
-        let reading = Reading::new(file_name.display().to_string(), flags::by_key(overrides));
+        let reading = Reading::new(file_name.display().to_string(), flags.clone());
         keys::refuse_strays(&reading, "", &table)?;
         let (mut config, extensions) = Self::read(reading.top(table), file_name)?;
         P2p::check(&config.net).map_err(|error| match error {
@@ -303,9 +314,9 @@ fn read_rpc(mut table: Section<'_>) -> Result<rpc::Settings, ConfigError> {
         table.warn("rpc_listen", "RPC has no password: whoever reaches it sees what you send");
     }
     let disabled_methods = table.get("rpc_disabled_methods", list(text))?.unwrap_or_default();
-    for method in disabled_methods.iter().filter(|method| !rpc::METHODS.contains(&method.as_str()))
-    {
-        let hint = section::suggest(method, rpc::METHODS.into_iter());
+    let known = [&rpc::METHODS[..], &rpc::MONITOR_METHODS].concat();
+    for method in disabled_methods.iter().filter(|method| !known.contains(&method.as_str())) {
+        let hint = section::suggest(method, known.iter().copied());
         table.warn("rpc_disabled_methods", format!("there is no method {method:?}{hint}"));
     }
     Ok(rpc::Settings { listen, disabled_methods })

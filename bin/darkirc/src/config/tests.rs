@@ -441,7 +441,7 @@ proptest! {
 #[test]
 fn send_takes_three_values_and_strict_warns_without_tor() {
     let read = |text: &str| {
-        let read = Config::parse_extended(Path::new("f"), text.as_bytes(), &Overrides::default());
+        let read = Config::parse_extended(Path::new("f"), text.as_bytes(), &flags::Flags::new());
         read.map(|(mut config, extensions)| {
             config.warnings.retain(|warning| warning.contains("delivery"));
             (extensions.send, config.warnings.concat())

@@ -6,6 +6,7 @@ pub mod support;
 
 mod at_rest;
 mod delivery;
+mod flags;
 mod hostile;
 mod irc;
 mod leaks;
