@@ -23,7 +23,10 @@ const AFTER_ROTATION_MS: std::ops::Range<u64> = 3000..6000;
 const RETRY_MS: u64 = 5000;
 /// While one peer is supplying a DAG the others wait, but no longer than this.
 const PATIENCE_MS: u64 = 20_000;
-const POLL_MS: u64 = 50;
+/// How often a pull that has to wait is looked at.
+const RECHECK_MS: u64 = 50;
+/// Enough for the polls of a round trip over Tor, and one more.
+const REQUESTS_WHILE_POLLING: usize = 4;
 /// Asking again for missing content may make the peer list the whole slot. To bound that cost, a
 /// slot of N times this many events is asked about every N rounds.
 const RELISTED_A_ROUND: usize = 1000;
@@ -271,7 +274,7 @@ impl Repair {
         let waits = is_supplied(dag)
             && now.mono_ms < *self.waiting_since.get_or_insert(now.mono_ms) + PATIENCE_MS;
         if waits || !cx.conn.may_fetch(dag, cx.conn.reveal_slot(now), now) {
-            cx.conn.wake_at(now.mono_ms + POLL_MS + cx.conn.round_trip_ms);
+            cx.conn.wake_at(now.mono_ms + RECHECK_MS + cx.conn.round_trip_ms);
             return None;
         }
         trace!("Pulling DAG {dag} from peer #{}", cx.conn.id.0);
@@ -356,10 +359,23 @@ impl Repair {
         self.want(if self.rounds == 0 { DagId::Static } else { open.back(self.rounds).into() });
     }
 
+    /// How many requests for tips may be outstanding. Those for one DAG cannot be mixed up, and the
+    /// one for a receipt must not wait behind a poll: the author would relay late, and stand out.
+    fn request_limit(&self, cx: &Context<'_>) -> usize {
+        let open = DagId::from(cx.shared.open);
+        let is_all_for_open = self.wanted.front() == Some(&open)
+            && self.asked.iter().all(|request| request.dag == open);
+        if self.polling.is_on() && self.full_sync == FullSync::Done && is_all_for_open {
+            REQUESTS_WHILE_POLLING
+        } else {
+            cx.conn.dialect.tip_requests
+        }
+    }
+
     fn ask_for_tips(&mut self, cx: &mut Context<'_>) {
         let newest = newest_shared(cx);
         let sent_ms = cx.now_ms();
-        while self.asked.len() < cx.conn.dialect.tip_requests {
+        while self.asked.len() < self.request_limit(cx) {
             let for_full_sync = !self.full_sync_left.is_empty()
                 && (self.wanted.is_empty() || !self.full_sync_asked_last);
             let next =

@@ -119,6 +119,21 @@ fn our_own_sending_neither_starts_nor_moves_the_polling() {
     }
 }
 
+/// An author that learns late of the receipt relays late, and stands out by that.
+#[test]
+fn the_request_for_a_receipt_does_not_wait_behind_a_poll() {
+    let (mut rig, _) = with_peer(legacy());
+    let is_for_tips = |sent: &GraphMessage| matches!(sent, GraphMessage::TipReq(_));
+    rig.pass(1000);
+    assert!(rig.take(PEER, is_for_tips).is_some());
+    let link = rig.watch(&[rig.genesis().child(START_MS, "ours")]);
+    rig.engine.hand_over(link, PEER, None);
+    rig.pass(10);
+    assert!(rig.take(PEER, is_for_tips).is_some());
+    rig.pass(10_000);
+    assert_eq!(std::iter::from_fn(|| rig.take(PEER, is_for_tips)).count(), 2, "four at most");
+}
+
 /// It is silent about a slot that it has not opened, and strikes for ids from before it did.
 #[test]
 fn nothing_is_polled_around_the_turn_of_the_hour_and_nothing_is_lost() {

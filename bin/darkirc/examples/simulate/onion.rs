@@ -41,12 +41,12 @@ fn delays(latency_ms: u64) -> Vec<u64> {
 }
 
 #[test]
-fn the_median_delay_is_under_two_seconds() {
-    for latency_ms in [1, 150, 300, 450] {
+fn the_median_delay_is_half_a_second_and_one_and_a_half_round_trips() {
+    for latency_ms in [1, 150, 300, 450, 700] {
         let delays = delays(latency_ms);
         let (median, longest) = (delays[MESSAGES / 2], delays[MESSAGES - 1]);
         println!("{latency_ms} ms one way: median {median} ms, longest {longest} ms");
-        assert!(median < 2000);
+        assert!(median < 600 + 3 * latency_ms);
         assert!(median > 2 * latency_ms + STEP_MS, "it was relayed");
     }
 }
