@@ -33,6 +33,13 @@ impl SledStore {
         Self::unlock(path, cache_bytes, None)
     }
 
+    /// Whether a node, or darkirc 0.5.1, has the store in `path` open.
+    pub fn is_in_use(path: &Path) -> bool {
+        let is_locked =
+            |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        File::open(path.join("db")).is_ok_and(is_locked)
+    }
+
     /// Whether the store in `path` has a passphrase.
     pub fn needs_passphrase(path: &Path) -> Result<bool, StoreError> {
         key_directory(path).map_or(Ok(false), |place| KeyFile::needs_passphrase(&place))

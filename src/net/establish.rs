@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use event_listener::Event;
+use smol::io::AsyncWriteExt;
 
 use super::connection::Connection;
 use super::frame::FrameReader;
 use super::identity::PeerNonce;
+use super::magic::WRONG_PORT;
 use super::state::{MAX_EXTERNAL_ADDRS, Peer, State};
 use super::transport::{self, BoxStream, tls};
 use super::trouble::Part;
@@ -119,9 +121,12 @@ impl State {
             };
             let theirs =
                 handshake::exchange(&mut reader, &mut writer, magic, &ours, is_ourselves).await;
+            let refused = reader.refused_magic().filter(|_| theirs.is_err() && spare.is_none());
+            if inbound && address.is_local() && refused.is_some_and(|it| self.notice_client(it)) {
+                writer.write_all(format!("\r\nERROR :{WRONG_PORT}\r\n").as_bytes()).await?;
+            }
             let theirs = theirs.map_err(|error| {
-                let magic = reader.refused_magic().filter(|_| spare.is_none());
-                magic.and_then(|magic| self.explain_magic(magic, session)).unwrap_or(error)
+                refused.and_then(|magic| self.explain_magic(magic, session)).unwrap_or(error)
             })?;
             Ok::<_, NetError>((reader, writer, theirs))
         };

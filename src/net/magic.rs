@@ -1,4 +1,5 @@
-//! Explaining a peer that is kept apart only by darkirc 0.5.1's two defaults for the magic bytes.
+//! Explaining a connection that begins with the wrong magic bytes: a peer that is kept apart only
+//! by darkirc 0.5.1's two defaults for them, or a client on the wrong port.
 
 use std::sync::atomic::Ordering;
 
@@ -9,7 +10,22 @@ use super::{NetError, PUBLIC_MAGIC, Session};
 /// What darkirc 0.5.1 uses if its config has no `magic_bytes`. We use the public network's then.
 const UNSET_MAGIC: [u8; 4] = [0xd9, 0xef, 0xb6, 0x7d];
 
+/// Sent to a client as a line of its own, after the binary `version` that it has already had.
+pub const WRONG_PORT: &str = "This port is for other nodes. An IRC client belongs on irc_listen, \
+                              and an RPC client on rpc_listen";
+
 impl State {
+    /// Whether `first` is the start of a line of text or of a TLS handshake. Logs that once.
+    pub fn notice_client(&self, first: [u8; 4]) -> bool {
+        let is_text = first.iter().all(|byte| byte.is_ascii_graphic() || *byte == b' ');
+        let is_client =
+            (is_text || first.starts_with(&[0x16, 3])) && first != self.settings.magic_bytes;
+        if is_client && !self.has_warned_of_client.swap(true, Ordering::Relaxed) {
+            log::warn!("A program that is no node connected to an inbound address. {WRONG_PORT}");
+        }
+        is_client
+    }
+
     /// The error for a handshake that began with `theirs`, if that is a default and is not ours.
     pub fn explain_magic(&self, theirs: [u8; 4], session: Session) -> Option<NetError> {
         let whose = match theirs {

@@ -46,6 +46,7 @@ pub struct State {
     pub monitor: Arc<Monitor>,
     pub trouble: Trouble,
     pub has_warned_of_magic: AtomicBool,
+    pub has_warned_of_client: AtomicBool,
     pub listening: Mutex<Vec<Address>>,
     /// The configured external addresses, and onion services once published.
     pub external: Mutex<Vec<Address>>,
@@ -84,6 +85,7 @@ impl State {
             nonces: Nonces::default(),
             trouble: Trouble::default(),
             has_warned_of_magic: AtomicBool::new(false),
+            has_warned_of_client: AtomicBool::new(false),
             listening: Mutex::default(),
             dialling_from: Mutex::default(),
             own_aliases: Mutex::default(),

@@ -4,8 +4,10 @@ use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use darkirc_core::kvdb::SledStore;
 use darkirc_core::net::Address;
 use rustix::fs::{Access, access};
 
@@ -28,12 +30,14 @@ pub fn run(source: &Source, passphrase_file: Option<&Path>) -> Result<String, Bo
     check_files(&config)?;
     let passphrase_file = passphrase_file.or(extensions.passphrase_file.as_deref());
     warnings.extend(check_datastore(&config, passphrase_file)?);
-    let taken = check_listeners(&config, &extensions)?;
+    let is_running = SledStore::is_in_use(&config.datastore);
+    check_listeners(&config, &extensions, is_running)?;
 
     let mut lines: Vec<_> = warnings.iter().map(|text| format!("warning: {text}")).collect();
-    if !taken.is_empty() {
-        let taken = taken.join(", ");
-        lines.push(format!("In use now, which is fine if this node is running: {taken}"));
+    if is_running {
+        lines.push(
+            "A node is running on this datastore, and must stop before another starts.".into(),
+        );
     }
     lines.push(describe_route(&config).into());
     lines.push(format!("{} is valid\n", source.path.display()));
@@ -81,8 +85,12 @@ fn check_datastore(config: &Config, file: Option<&Path>) -> Result<Vec<String>, 
     Ok(warnings)
 }
 
-/// Returns the addresses that are in use.
-fn check_listeners(config: &Config, extensions: &Extensions) -> Result<Vec<String>, String> {
+/// An address that is in use is taken to be the node's own, if that `is_running`.
+fn check_listeners(
+    config: &Config,
+    extensions: &Extensions,
+    is_running: bool,
+) -> Result<(), String> {
     let mut listeners = vec![("rpc.rpc_listen".to_owned(), &config.rpc.listen)];
     if !extensions.is_without_irc {
         listeners.push(("irc_listen".to_owned(), &config.irc_listen));
@@ -97,20 +105,17 @@ fn check_listeners(config: &Config, extensions: &Extensions) -> Result<Vec<Strin
     }
     listeners.extend(inbound);
 
-    let mut taken = Vec::new();
     for (place, (key, address)) in listeners.iter().enumerate() {
         if let Some((other, _)) = listeners[..place].iter().find(|(_, it)| overlap(it, address)) {
             return Err(format!("{key}: can't listen on {address}: {other} has that address"));
         }
         match try_listening(address) {
             Ok(()) => {}
-            Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                taken.push(format!("{address} ({key})"));
-            }
+            Err(error) if error.kind() == ErrorKind::AddrInUse && is_running => {}
             Err(error) => return Err(format!("{key}: can't listen on {address}: {error}")),
         }
     }
-    Ok(taken)
+    Ok(())
 }
 
 fn overlap(a: &Address, b: &Address) -> bool {
@@ -130,6 +135,9 @@ fn try_listening(address: &Address) -> io::Result<()> {
     socket2::SockAddr::unix(path)?;
     if path.symlink_metadata().is_ok_and(|existing| !existing.file_type().is_socket()) {
         return Err(io::Error::other("something other than a socket has that name"));
+    }
+    if UnixStream::connect(path).is_ok() {
+        return Err(ErrorKind::AddrInUse.into());
     }
     let directory = path.parent().ok_or(ErrorKind::InvalidInput)?;
     has_kind(directory, Kind::Directory)?;

@@ -192,7 +192,7 @@ pub struct Overrides {
     /// Also log to this file
     #[arg(short, long, value_name = "FILE")]
     pub log: Option<String>,
-    /// Where IRC clients connect, such as tcp://127.0.0.1:6667, or none
+    /// Where IRC clients connect, such as tcp://127.0.0.1:6667, unix:///path/to/irc.sock or none
     #[arg(long, value_name = "URL")]
     pub irc_listen: Option<String>,
     /// The IRC password's hash, from --encrypt-password

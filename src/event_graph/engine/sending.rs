@@ -75,6 +75,18 @@ impl Engine {
     /// one. Only dialled peers count, if there are any. A spy could otherwise give an event to this
     /// node alone, and know the one that builds on it to be ours.
     pub fn draft_unmarked(&mut self, content: Vec<u8>, after: Option<Link>) -> Outgoing {
+        let parents = self.choose_parents(self.common_events(), after);
+        self.make(&parents, content)
+    }
+
+    /// Whether an event of the open slot is held as widely as [`Engine::draft_unmarked`] asks of a
+    /// parent, so that acting on it does not tell this node from others.
+    pub fn is_widely_held(&self, id: &EventId) -> bool {
+        let index = self.shared.graph.index_of(self.shared.open, id);
+        self.active_peers().next().is_some() && index.is_some_and(self.common_events())
+    }
+
+    fn common_events(&self) -> impl Fn(Index) -> bool {
         let mut voters: Vec<_> = self.active_peers().map(|peer| &peer.conn).collect();
         if voters.iter().any(|conn| !conn.profile.inbound) {
             voters.retain(|conn| !conn.profile.inbound);
@@ -83,16 +95,14 @@ impl Engine {
             voters.retain(|conn| conn.answers);
         }
         let names: BTreeSet<_> = voters.iter().map(|conn| conn.identity.name()).collect();
-        let is_common = |index| {
+        move |index| {
             let holders = voters.iter().filter(|conn| conn.has_shown(self.shared.open, index));
             let mut holders = holders.map(|conn| conn.identity.name());
             match holders.next() {
                 Some(first) => names.len() == 1 || holders.any(|other| other != first),
                 None => names.is_empty(),
             }
-        };
-        let parents = self.choose_parents(is_common, after);
-        self.make(&parents, content)
+        }
     }
 
     /// Makes an event on the static DAG and lets the peers know.

@@ -105,6 +105,20 @@ fn tls_refuses_a_certificate_for_another_name() {
 }
 
 #[test]
+fn a_tls_hello_offers_only_the_suites_of_tls_1_3() {
+    use std::io::Read;
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let socket = smol::block_on(smol::net::TcpStream::connect(listener.local_addr().unwrap()));
+    let _dialling = smol::spawn(tls::connect(Box::new(socket.unwrap())));
+    let mut hello = [0; 128];
+    listener.accept().unwrap().0.read_exact(&mut hello).unwrap();
+    // They follow two headers, the version, the random bytes and the session id.
+    let suites = &hello[5 + 4 + 2 + 32 + 33..];
+    assert_eq!(suites[..8], [0, 6, 0x13, 2, 0x13, 1, 0x13, 3]);
+}
+
+#[test]
 fn frames_around_the_handshake_are_kept_in_order() {
     let node = Node::plain();
     let frames = [

@@ -168,11 +168,7 @@ impl History {
     ) -> Result<u64, StoreError> {
         let messages = &mut self.lock().messages;
         let Some(number) = messages.number(conversation)? else { return Ok(time_ms) };
-        let log = messages.tables.log(number)?;
-        match log.redated.filter(|it| (it.from_ms..it.until_ms).contains(&time_ms)) {
-            Some(redated) if !messages.has_time(number, time_ms)? => Ok(redated.last_ms),
-            _ => Ok(time_ms),
-        }
+        messages.mended_time(number, time_ms)
     }
 
     /// The time up to which `user` has read.
@@ -208,6 +204,14 @@ impl History {
         log.set_marker(user, time_ms, now_ms);
         log.note_read(0, read, &messages.time);
         state.save().map(|()| true)
+    }
+
+    /// Whether a private conversation has messages that nobody has had.
+    pub(crate) fn has_unread(&self, conversation: &Conversation) -> Result<bool, StoreError> {
+        let messages = &mut self.lock().messages;
+        let Some(number) = messages.number(conversation)? else { return Ok(false) };
+        let log = messages.tables.log(number)?;
+        Ok(log.droppable_end() < log.end)
     }
 
     /// The read marker of a device's user, which may be from format 1.

@@ -190,7 +190,8 @@ impl Chat {
         let (conversation, mut parts) =
             sending::prepare(&self.keyring(), &self.lost_secrets, from, line)?;
         // A history that cannot be read refuses the line before it is on its way.
-        let spelling = state.messages.spelling(&conversation, line.target);
+        let is_widely_held = |id: &_| self.graph.with_engine(|engine| engine.is_widely_held(id));
+        let spelling = state.messages.spelling(&conversation, line.target, is_widely_held);
         let spelling = spelling.map_err(SubmitError::from)?;
         for part in &mut parts {
             part.target.clone_from(&spelling);

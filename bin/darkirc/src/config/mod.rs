@@ -271,7 +271,7 @@ fn irc_listener(value: Value) -> Result<(Address, bool), String> {
     let file =
         parsed(value.clone()).ok().filter(|it: &Address| it.scheme().network == Network::Unix);
     let address = file.map_or_else(|| listener(IRC_LISTEN, true)(value), Ok);
-    let others = r#"or unix:///run/darkirc/irc.sock, or "none""#;
+    let others = r#"or unix:///path/to/irc.sock, or "none""#;
     Ok((address.map_err(|problem| format!("{problem}, {others}"))?, is_none))
 }
 

@@ -125,6 +125,11 @@ impl Client {
         self.nick.eq_ignore_ascii_case(nick)
     }
 
+    /// The lines of a batch that was refused for want of the capability must not go one by one.
+    pub fn may_send_batches(&self) -> bool {
+        self.caps.has(Cap::Multiline) || self.multiline.is_some()
+    }
+
     /// Makes its writer look for output.
     pub fn wake(&self) {
         let _ = self.writer.try_send(());

@@ -14,7 +14,7 @@ use smol::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader}
 use super::certificate::Certificate;
 
 /// Every TLS handshake starts with this byte, and no IRC line does.
-const TLS_HANDSHAKE: u8 = 0x16;
+pub(crate) const TLS_HANDSHAKE: u8 = 0x16;
 /// A client that reconnects in a loop must not fill the log.
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
 

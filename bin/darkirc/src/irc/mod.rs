@@ -42,6 +42,7 @@ mod wildcard;
 pub(crate) use certificate::Certificate;
 pub use certificate::TlsFiles;
 pub use error::ListenError;
+pub(crate) use handshake::TLS_HANDSHAKE;
 pub use line::Line;
 pub use listener::Listener;
 pub use server::IrcServer;

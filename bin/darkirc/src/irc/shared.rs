@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use event_listener::Event;
+use log::warn;
 use parking_lot::Mutex;
 use smol::Timer;
 
@@ -22,6 +23,7 @@ use crate::chat::{Chat, PasswordHash};
 const WRONG_PASSWORD_DELAY: Duration = Duration::from_secs(1);
 /// The most changes that one reload tells of.
 const MAX_NEWS: usize = 40;
+const PASSWORD_STAYS: &str = "Keeping the old password: only a restart removes one";
 
 pub(super) struct Shared {
     pub hub: Mutex<Hub>,
@@ -88,14 +90,24 @@ impl Shared {
     pub fn rehash(&self, hub: &mut Hub) -> Rehashed {
         let Reloaded { settings, mut news } = (self.setup.reload)();
         let outcome = settings.map(|Settings { password, autojoin, .. }| {
-            if password != hub.password {
-                let change = if password.is_some() { "a new password" } else { "no password" };
-                news.push(format!("Reloaded: the node has {change}. Who is connected stays."));
+            match password {
+                // The listener stays as it is, whatever the file now says of that.
+                None if hub.password.is_some() => {
+                    warn!("{PASSWORD_STAYS}");
+                    news.push(PASSWORD_STAYS.into());
+                }
+                password if password != hub.password => {
+                    news.push(
+                        "Reloaded: the node has a new password. Who is connected stays.".into(),
+                    );
+                    hub.password = password;
+                }
+                _ => {}
             }
             if autojoin != hub.autojoin {
                 news.push("Reloaded: autojoin has changed, for the next to connect.".into());
             }
-            (hub.password, hub.autojoin) = (password, autojoin);
+            hub.autojoin = autojoin;
         });
         if let Err(why) = &outcome {
             hub.announce(&format!("Keeping the old config: {why}"), self.now_ms());

@@ -1,7 +1,7 @@
 //! The nicks whose messages a user does not want to see. The list never leaves the node.
 
 use darkirc_core::codec::record;
-use darkirc_core::kvdb::{Batch, Store, StoreError, Ticket};
+use darkirc_core::kvdb::{Batch, Store, StoreError, Ticket, Transaction, Urgency};
 use log::warn;
 
 use super::line::mask;
@@ -28,7 +28,9 @@ impl Silence {
     }
 
     pub fn save(&self, store: &dyn Store, user: &str) -> Result<Ticket, StoreError> {
-        store.write(TREE, Batch::default().put(user, record::encode(VERSION, &self.0)))
+        let list = Batch::default().put(user, record::encode(VERSION, &self.0));
+        // The list that this replaces may name a contact.
+        store.commit(Transaction::default().with(TREE, list).erasing(TREE, Urgency::Now))
     }
 
     pub fn covers(&self, nick: &str) -> bool {

@@ -15,7 +15,13 @@ pub(super) fn format_minute(ms: u64) -> String {
     format!("{:.16} UTC", format_time(ms).replace('T', " "))
 }
 
+/// Any time before 1970 is 0. A client may ask from the year 1.
 pub(super) fn parse_time(text: &str) -> Option<u64> {
+    if let Some((year, rest)) = text.split_at_checked(4)
+        && year.parse().is_ok_and(|year: u16| year < 1970)
+    {
+        return parse_time(&format!("2000{rest}")).map(|_| 0);
+    }
     let time = text.is_ascii().then(|| humantime::parse_rfc3339(text))?.ok()?;
     time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_millis().try_into().ok()
 }

@@ -13,11 +13,11 @@ use super::status::{NodeStatus, STATUS};
 use crate::delivery::Delivery;
 
 pub(super) const SUBSCRIBE: &str = "delivery.subscribe";
+pub(super) const LIST: &str = "delivery.list";
 pub(super) const PEERS: &str = "p2p.get_info";
 
 /// Every method's name, but for those of the `dnet` and `deg` monitors.
-pub const METHODS: [&str; 6] =
-    ["ping", PEERS, "eventgraph.get_info", "delivery.list", SUBSCRIBE, STATUS];
+pub const METHODS: [&str; 6] = ["ping", PEERS, "eventgraph.get_info", LIST, SUBSCRIBE, STATUS];
 
 /// More than any chat message. base58 takes time with the square of the length.
 const MAX_CONTENT_BYTES: usize = 2048;
@@ -49,7 +49,7 @@ impl Methods {
                 let dag: Map<_, _> = self.graph.info().iter().map(describe).collect();
                 to_json(json!({"eventgraph_info": {"dag": dag}}))
             }
-            "delivery.list" => to_json(self.delivery.list_in_full().map_err(internal)?),
+            LIST => to_json(self.delivery.list_in_full().map_err(internal)?),
             SUBSCRIBE => to_json(true),
             STATUS => to_json(self.status().map_err(internal)?),
             _ => refuse(RpcError::NO_SUCH_METHOD, "no such method"),

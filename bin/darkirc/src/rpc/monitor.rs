@@ -4,8 +4,11 @@ use darkirc_core::net::{Activity, DiscoveryStep, Traffic};
 use darkirc_core::publisher::Subscription;
 use serde_json::{Value, json};
 
-use super::methods::{Methods, PEERS};
+use super::methods::{LIST, Methods, PEERS, SUBSCRIBE};
 use super::request::{Request, RpcError, notification};
+
+/// The `dnet` feed shows the peers, and when this node writes.
+const SHOWN_TOO: [&str; 3] = [PEERS, LIST, SUBSCRIBE];
 
 const DNET_SWITCH: &str = "dnet.switch";
 const DNET_SUBSCRIBE: &str = "dnet.subscribe_events";
@@ -53,8 +56,10 @@ impl Feeds {
         }
         if name == DEG_SUBSCRIBE {
             self.has_deg = true;
-        } else if methods.refuse_if_disabled(PEERS).is_err() {
-            let why = format!("it shows the peers, and {PEERS} is in rpc_disabled_methods");
+        } else if let Some(hidden) =
+            SHOWN_TOO.iter().find(|it| methods.refuse_if_disabled(it).is_err())
+        {
+            let why = format!("it shows what {hidden} does, and that is in rpc_disabled_methods");
             return Err(RpcError::new(RpcError::NO_SUCH_METHOD, why));
         } else {
             self.dnet.get_or_insert_with(|| methods.p2p.subscribe_to_activity());

@@ -16,6 +16,7 @@ use super::methods::{Methods, SUBSCRIBE};
 use super::monitor::{Feeds, MONITOR_METHODS};
 use super::request::{Request, RpcError, notification, reply};
 use crate::delivery::FullReport;
+use crate::irc::TLS_HANDSHAKE;
 
 const MAX_CLIENTS: usize = 16;
 const MAX_LINE_BYTES: usize = 16 << 10;
@@ -51,6 +52,9 @@ enum Input {
 async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let (mut reader, mut line) = (BufReader::with_capacity(1024, socket.clone()), Vec::new());
+    if let Some(mistake) = wrong_client(&mut reader).await? {
+        return write(&mut socket, format!("ERROR :{mistake}\r\n")).await;
+    }
     let mut reports = None::<Subscription<FullReport>>;
     let mut feeds = Feeds::default();
     loop {
@@ -97,6 +101,19 @@ async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()
         }
         line.clear();
         yield_now().await;
+    }
+}
+
+/// What to tell a client whose first bytes show that it is on the wrong port.
+async fn wrong_client(reader: &mut BufReader<TcpStream>) -> io::Result<Option<&'static str>> {
+    let first = timeout(PATIENCE, reader.fill_buf()).await.ok_or(io::ErrorKind::TimedOut)??;
+    if first.first() == Some(&TLS_HANDSHAKE) {
+        Ok(Some("This is the RPC port, which has no TLS. An IRC client belongs on irc_listen"))
+    } else if ["CAP ", "NICK ", "PASS ", "USER "].iter().any(|it| first.starts_with(it.as_bytes()))
+    {
+        Ok(Some("This is the RPC port. An IRC client belongs on irc_listen"))
+    } else {
+        Ok(None)
     }
 }
 

@@ -85,7 +85,9 @@ fn a_subcommand_is_still_told_from_a_value() {
     }
     let words = format!("--rln-enabled status --rpc-listen tcp://127.0.0.1:{}", node.rpc_port);
     assert!(!run(&node, &words).1.contains("invalid value"));
-    assert_outcome(&node, "--datastore status --check-config", true, "is valid");
+    let stopped = Node::new(Config::default());
+    stopped.write_config();
+    assert_outcome(&stopped, "--datastore status --check-config", true, "is valid");
     assert_outcome(&node, "stauts", false, "'status'");
     assert_outcome(&node, "--localnet false --archive-mode false --check-config", false, "'false'");
 }

@@ -190,7 +190,7 @@ fn the_feed_is_silent_while_switched_off_and_refused_where_peers_are_hidden() {
     }
     assert_eq!(dnet.call_with("dnet.subscribe_events", json!([1]))["error"]["code"], -32602);
 
-    for disabled in ["dnet.subscribe_events", "p2p.get_info"] {
+    for disabled in ["dnet.subscribe_events", "p2p.get_info", "delivery.list"] {
         let node = Node::spawn(Config::default().args(&["--rpc-disabled-methods", disabled]));
         assert_eq!(Client::connect(&node).call("dnet.subscribe_events")["error"]["code"], -32601);
         assert!(!node.log().contains("there is no method"));

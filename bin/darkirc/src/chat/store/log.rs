@@ -1,6 +1,8 @@
 //! All that is stored about a conversation apart from its messages. Like a row, it is on disk as it
 //! stands here.
 
+use std::ops::Range;
+
 use bincode::{Decode, Encode};
 
 use super::ages::Ages;
@@ -39,12 +41,14 @@ pub(in crate::chat) struct Reader {
     pub cursor: Cursor,
 }
 
-/// The times that a wrong clock had given to some messages, and the time that the last has now.
-#[derive(Clone, Copy, Encode, Decode)]
+/// The messages that were last given new times.
+#[derive(Clone, Encode, Decode)]
 pub(in crate::chat) struct Redated {
-    pub from_ms: u64,
-    pub until_ms: u64,
-    pub last_ms: u64,
+    pub positions: Range<u64>,
+    /// The times that they had.
+    pub stale_ms: Range<u64>,
+    /// The time just before those that they have now.
+    pub before_ms: u64,
 }
 
 #[derive(Clone, Encode, Decode)]

@@ -129,6 +129,7 @@ impl MessageStore {
             order: 0,
             // The notice before such a run needs a millisecond too.
             time_ms: written_ms.max(next_ms.saturating_add(begins_misdated_run.into())),
+            stale_ms: None,
             written_ms,
             arrived_ms,
             begins_misdated_run,
@@ -146,8 +147,11 @@ impl MessageStore {
         if !log.is_private() {
             log.ages.start(log.first, log.end, hour_of(message.sent_ms));
         }
-        if let (Source::Network { .. }, Some(spelling)) = (&row.source, &message.spelling) {
-            log.spellings.note(spelling, written_ms);
+        let is_reaction = message.relation.is_some_and(|relation| relation.kind.is_reaction());
+        if let (Source::Network { .. }, Some(spelling), Some(event), false) =
+            (&row.source, &message.spelling, message.event, is_reaction)
+        {
+            log.spellings.note(spelling, written_ms, event);
         }
         let stored = self.stored(&message.conversation, (number, position), &row, words)?;
         self.fresh.push(stored.clone());
@@ -159,10 +163,12 @@ impl MessageStore {
         &mut self,
         conversation: &Conversation,
         name: &str,
+        is_widely_held: impl Fn(&EventId) -> bool,
     ) -> Result<String, StoreError> {
+        let now_ms = self.time.now.wall_ms;
         match self.number(conversation)? {
             Some(number) if conversation.fingerprint.is_none() => {
-                Ok(self.tables.log(number)?.spellings.commonest(name))
+                Ok(self.tables.log(number)?.spellings.commonest(name, now_ms, is_widely_held))
             }
             _ => Ok(name.to_owned()),
         }
@@ -229,8 +235,20 @@ impl MessageStore {
         Ok(low)
     }
 
+    /// What a time stands for now, if a wrong clock had given it to a line.
+    pub fn mended_time(&mut self, number: u64, time_ms: u64) -> Result<u64, StoreError> {
+        match self.tables.log(number)?.redated.clone() {
+            Some(redated)
+                if redated.stale_ms.contains(&time_ms) && !self.has_time(number, time_ms)? =>
+            {
+                redating::present_time(&mut self.tables, number, &redated, time_ms)
+            }
+            _ => Ok(time_ms),
+        }
+    }
+
     /// Whether some line has this time.
-    pub fn has_time(&mut self, number: u64, time_ms: u64) -> Result<bool, StoreError> {
+    fn has_time(&mut self, number: u64, time_ms: u64) -> Result<bool, StoreError> {
         let end = self.position_at(number, time_ms.saturating_add(1))?;
         if end <= self.tables.log(number)?.first {
             return Ok(false);

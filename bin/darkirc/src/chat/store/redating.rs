@@ -32,6 +32,7 @@ fn bring_back(tables: &mut Tables, number: u64, time: &Time) -> Result<(), Store
         }
         let row = tables.edit_row((number, position))?;
         (start, from_ms) = (position, row.time_ms);
+        row.stale_ms = Some(row.time_ms);
         limit_ms = row.written_ms.min(limit_ms.saturating_sub(row.span_ms()));
         (row.time_ms, row.written_ms) = (limit_ms, limit_ms);
         (row.arrived_ms, row.begins_misdated_run) = (limit_ms, false);
@@ -43,19 +44,42 @@ fn bring_back(tables: &mut Tables, number: u64, time: &Time) -> Result<(), Store
         row.time_ms = row.time_ms.max(next_ms);
         next_ms = row.time_ms.saturating_add(row.span_ms());
     }
-    let (log, last_ms) = (tables.edit_log(number)?, next_ms.saturating_sub(1));
-    for (_, marker_ms) in &mut log.markers {
+    let redated = Redated { positions: start..end, stale_ms: from_ms..old_next_ms, before_ms };
+    let mut markers = tables.log(number)?.markers.clone();
+    for (_, marker_ms) in &mut markers {
         if *marker_ms > now_ms {
-            // In doubt, a message is unread.
-            let covers_all = marker_ms.saturating_add(SLACK_MS) >= old_next_ms;
-            *marker_ms = if covers_all { last_ms } else { before_ms };
+            *marker_ms = present_time(tables, number, &redated, *marker_ms)?;
         }
         next_ms = next_ms.max(marker_ms.saturating_add(1));
     }
+    let log = tables.edit_log(number)?;
     if start < end {
-        log.redated = Some(Redated { from_ms, until_ms: old_next_ms, last_ms });
+        log.redated = Some(redated);
     }
-    (log.next_ms, log.clock_ms) = (next_ms, now_ms);
+    (log.markers, log.next_ms, log.clock_ms) = (markers, next_ms, now_ms);
     log.dropped_ms = log.dropped_ms.min(now_ms);
     Ok(())
+}
+
+/// The time that the last line has now of those which had `stale_ms` or an earlier time.
+pub(super) fn present_time(
+    tables: &mut Tables,
+    number: u64,
+    redated: &Redated,
+    stale_ms: u64,
+) -> Result<u64, StoreError> {
+    let mut low = redated.positions.start.max(tables.log(number)?.first);
+    let (mut high, mut time_ms) = (redated.positions.end, redated.before_ms);
+    while low < high {
+        let middle = low.midpoint(high);
+        let row = tables.row((number, middle))?;
+        match row.stale_ms.and_then(|row_ms| stale_ms.checked_sub(row_ms)) {
+            Some(line) => {
+                time_ms = row.time_ms.saturating_add(line.min(row.span_ms().saturating_sub(1)));
+                low = middle.saturating_add(1);
+            }
+            None => high = middle,
+        }
+    }
+    Ok(time_ms)
 }

@@ -81,6 +81,8 @@ pub(in crate::chat) struct Row {
     pub alias: Option<[u8; 32]>,
     pub order: u64,
     pub time_ms: u64,
+    /// The time that a clock which was ahead had given it.
+    pub stale_ms: Option<u64>,
     pub written_ms: u64,
     pub arrived_ms: u64,
     pub begins_misdated_run: bool,

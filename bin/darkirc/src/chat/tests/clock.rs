@@ -167,3 +167,23 @@ fn a_device_gets_what_a_wrong_clock_hid_and_nothing_twice_whatever_a_peer_says()
     rig.jump(-3 * DAY_MS as i64);
     assert_eq!(unseen(&rig), ["missed"]);
 }
+
+#[test]
+fn a_time_from_a_wrong_clock_never_covers_the_answer_that_came_after_it() {
+    for is_marked_during in [true, false] {
+        let rig = Rig::new();
+        let (history, ally) = (rig.chat.history(), rig.conversation("ally"));
+        rig.jump(600_000);
+        let question = rig.say("ally", "are you there?");
+        if is_marked_during {
+            history.mark_read("alice", &ally, question.time_ms).unwrap();
+        }
+        rig.hear("ally", "yes", 0);
+        rig.jump(-600_000);
+        history.mark_read("alice", &ally, question.time_ms).unwrap();
+
+        let now_ms = rig.messages("ally")[0].time_ms;
+        assert_eq!(history.mended_time(&ally, question.time_ms), Ok(now_ms));
+        assert_eq!(history.read_marker("alice", &ally), Ok(Some(now_ms)));
+    }
+}

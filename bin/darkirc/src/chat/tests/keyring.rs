@@ -218,7 +218,8 @@ proptest! {
     #[test]
     fn damaged_ciphertext_never_opens(place: prop::sample::Index, flip in 1..=255u8) {
         let mut content = content(VAULT_FIELDS);
-        *place.get_mut(&mut content) ^= flip;
+        // The version and the type are neither sealed nor read.
+        *place.get_mut(&mut content[2..]) ^= flip;
         prop_assert_eq!(recipient().open(&content), None);
     }
 }

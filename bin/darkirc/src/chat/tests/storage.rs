@@ -16,7 +16,7 @@ fn message(id: [u8; 32], source: Source) -> NewMessage {
     NewMessage {
         conversation: Conversation { name: "#a".into(), fingerprint: None },
         id: Some(EventId(id)),
-        event: None,
+        event: Some(EventId(id)),
         written_ms: 5,
         sent_ms: 6,
         arrived_ms: 7,
@@ -35,7 +35,11 @@ fn rows_and_logs_keep_their_bytes() {
     let mut messages = open(&store);
     messages.add(message([7; 32], Source::Network { seq: 3 })).unwrap();
     messages
-        .add(NewMessage { id: None, ..message([0; 32], Source::Typed(Typist::new(4, "u"))) })
+        .add(NewMessage {
+            id: None,
+            event: None,
+            ..message([0; 32], Source::Typed(Typist::new(4, "u")))
+        })
         .unwrap();
     let log = messages.tables.edit_log(0).unwrap();
     log.set_cursor("u", "d", Cursor::at(1));
@@ -45,10 +49,12 @@ fn rows_and_logs_keep_their_bytes() {
     let stored = |tree| hex::encode(&store.scan(tree, &[], 1).unwrap()[0].1);
     let (id, words) = ("07".repeat(32), "01 00016e 0174 00");
     let rows = format!(
-        "01 02  01 01{id} 00 00 050507 00 0003 {words}  01 00 00 01 060507 00 01040175000000 {words}"
+        "01 02  01 01{id} 00 00 05000507 00 0003 {words}  01 00 00 01 06000507 00 01040175000000 {words}"
     );
     assert_eq!(stored("darkirc_history_public"), rows.replace(' ', ""));
-    let log = "01 00022361 000200 00 cc 0709 00 00 00 01000200 0101750164010000 01017505 010502";
+    let log = format!(
+        "01 00022361 000200 00 cc 0709 00 00 00 01000200 0101750164010000 01017505 010502{id}"
+    );
     assert_eq!(stored("darkirc_history_logs"), log.replace(' ', ""));
 }
 

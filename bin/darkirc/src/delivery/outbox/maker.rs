@@ -310,7 +310,8 @@ fn relation_on_the_wire(ledger: &Ledger, record: &Record) -> Result<Option<Relat
         return Ok(record.relation);
     };
     let parent = ledger.tracker.current(msgid).map_err(|error| error.to_string())?;
-    match parent.and_then(|parent| parent.first_event()) {
+    let is_withdrawn = |it: &Record| matches!(it.state(), State::Cancelled | State::Failed);
+    match parent.filter(|it| !is_withdrawn(it)).and_then(|parent| parent.first_event()) {
         Some(id) => Ok(Some(Relation { kind, parent: id.into() })),
         None if kind.is_reaction() => Err("the message that it reacts to was not sent".into()),
         None => Ok(None),

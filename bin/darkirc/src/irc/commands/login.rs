@@ -61,10 +61,25 @@ fn register(context: &mut Context<'_>, admitted: bool) {
         Silence::load(&*context.shared.setup.store, &context.client.device.user);
     info::welcome(context);
     context.client.follow_keyring(context.shared.chat());
+    tell_of_unread(context);
     if !context.client.caps.has(Cap::NoAutojoin) {
         for name in context.hub.autojoin.clone() {
             channels::join_one(context, &name);
         }
+    }
+}
+
+/// A client that fetches its own history asks only for what is new since it last ran. On its first
+/// run it would never learn of a direct message that has been waiting.
+fn tell_of_unread(context: &mut Context<'_>) {
+    if !context.client.caps.has(Cap::ChatHistory) {
+        return;
+    }
+    let (history, follows) = (context.chat().history(), context.client.feed.follows.values());
+    let unread = follows.filter(|follow| history.has_unread(&follow.conversation).unwrap_or(true));
+    let names = unread.map(|follow| follow.name.as_str()).collect::<Vec<_>>().join(", ");
+    if !names.is_empty() {
+        context.notice(&format!("Unread direct messages from {names}. /query shows them."));
     }
 }
 

@@ -19,7 +19,6 @@ use std::time::Instant;
 use log::trace;
 
 use self::context::{Context, Response, Slow};
-use super::caps::Cap;
 use super::client::ClientId;
 use super::line::Line;
 use super::multiline::Fault;
@@ -162,7 +161,7 @@ fn dispatch(context: &mut Context<'_>, line: &Line) {
         Some((_, _, When::Unregistered, _)) if registered => {
             context.numeric(462, &[], "You may not reregister")
         }
-        _ if context.client.caps.has(Cap::Multiline) && line.tag("batch").is_some() => {
+        _ if line.tag("batch").is_some() && context.client.may_send_batches() => {
             batch::collect(context, line)
         }
         Some(&(name, needed, ..)) if (0..needed).any(|place| line.param(place).is_empty()) => {

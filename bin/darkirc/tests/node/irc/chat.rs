@@ -4,11 +4,7 @@ use super::*;
 
 /// Whether any event's content has these bytes in the clear.
 fn leaks(node: &Node, text: &str) -> bool {
-    let info = node.rpc("eventgraph.get_info");
-    let events = info["eventgraph_info"]["dag"].as_object().unwrap().values();
-    let mut contents =
-        events.map(|event| bs58::decode(event["content"].as_str().unwrap()).into_vec().unwrap());
-    contents.any(|content| String::from_utf8_lossy(&content).contains(text))
+    contents(node).iter().any(|content| String::from_utf8_lossy(content).contains(text))
 }
 
 #[test]

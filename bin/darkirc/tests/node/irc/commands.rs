@@ -18,6 +18,7 @@ fn each_command_has_its_standard_replies() {
         ("PRIVMSG a,b,c,d,e :x", "407"),
         ("NOTICE carol :x", ""),
         ("TOPIC #other", "331"),
+        ("TOPIC #nowhere\r\nTOPIC #nowhere :x", "403 403"),
         ("TOPIC #other :x", "442"),
         ("TOPIC #dev :\r\nTOPIC #dev", "TOPIC 331"),
         ("NAMES #other,#empty", "353 366 366"),
@@ -31,12 +32,16 @@ fn each_command_has_its_standard_replies() {
         ("MODE #dev\r\nMODE #dev b\r\nMODE #dev +o alice", "324 329 368 482"),
         ("MODE alice\r\nMODE alice +ix\r\nMODE carol", "221 MODE 501 502"),
         ("TIME\r\nVERSION\r\nINFO\r\nADMIN", "391 351 005 005 371 371 374 256 257 258 259"),
+        ("HELP join\r\nHELP nothing", "704 705 706 524"),
         ("OPER a b", "421"),
         ("JOIN 0", "PART"),
     ];
     for (command, replies) in expected {
         assert_eq!(verbs(&alice, command), replies, "{command}");
     }
+    let nameless = Irc::connect(node.irc_port.number());
+    nameless.send("NICK bob\r\nUSER bob 0 * :");
+    nameless.expect(" 461 ");
     alice.expect(" 332 alice #Dev :From the config");
     assert_eq!(ask(&alice, "ISON CAROL nobody deliveryserv")[0].params[1], "carol DeliveryServ");
     assert_eq!(ask(&alice, "USERHOST carol")[0].params[1], "carol=+~anon@darkirc");

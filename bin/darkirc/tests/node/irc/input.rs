@@ -25,7 +25,7 @@ fn a_line_over_the_limit_gets_417_and_costs_nothing_else() {
     assert_eq!(verbs(&alice, line(8 << 20)), "417");
     assert!(node.delivery_states().is_empty());
     assert_eq!(verbs(&alice, format!("@+tag={} {}", "t".repeat(4000), line(4096))), "");
-    assert_eq!(node.delivery_states().len(), 8);
+    assert_eq!(node.delivery_states().len(), 10);
 }
 
 #[test]
@@ -45,7 +45,8 @@ fn what_a_peer_writes_stays_text() {
     let alice = node.irc("alice").join("#dev");
     alice.expect(":last");
     let expected = [
-        ":x__NOTICE_alice__stray!~anon@darkirc PRIVMSG #dev :a␍␊:darkirc.local KILL alice",
+        ":x__NOTICE_alice__stray!~anon@darkirc PRIVMSG #dev :a",
+        ":x__NOTICE_alice__stray!~anon@darkirc PRIVMSG #dev ::darkirc.local KILL alice",
         ":anon-NickServ!~anon@darkirc PRIVMSG #dev :␁VERSION␁",
         ":darkirc_local!~anon@darkirc PRIVMSG #dev :last",
     ];

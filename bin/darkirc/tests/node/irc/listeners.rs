@@ -143,6 +143,14 @@ fn a_client_on_the_wrong_kind_of_port_is_told_at_once() {
     let irc = Irc::connect(plain.irc_port.number());
     irc.send(r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#);
     irc.expect("rpc_listen");
+
+    for (port, words) in [(&plain.rpc_port, "the RPC port"), (&plain.p2p_port, "for other nodes")] {
+        let irc = Irc::connect(port.number());
+        irc.send("CAP LS 302");
+        assert!(irc.expect("belongs on irc_listen").starts_with("ERROR :This "), "{words}");
+        irc.expect(words);
+    }
+    plain.expect_log("A program that is no node connected");
 }
 
 #[test]

@@ -5,10 +5,13 @@ mod commands;
 mod devices;
 mod history;
 mod input;
+mod lines;
 mod listeners;
 mod login;
+mod members;
 mod paging;
 mod real_clients;
+mod relations;
 mod search;
 mod upkeep;
 
@@ -81,6 +84,13 @@ fn contact_table(name: &str, theirs: &SecretKey, mine: &SecretKey) -> String {
 
 fn content(channel: &str, nick: &str, text: &str) -> Vec<u8> {
     Privmsg { channel, nick, text, trailer: None }.encode()
+}
+
+/// The content of each event that `node` holds.
+fn contents(node: &Node) -> Vec<Vec<u8>> {
+    let info = node.rpc("eventgraph.get_info");
+    let events = info["eventgraph_info"]["dag"].as_object().unwrap().values();
+    events.map(|it| bs58::decode(it["content"].as_str().unwrap()).into_vec().unwrap()).collect()
 }
 
 /// A chain of events, a millisecond apart, in the slot `hours` before the open one.

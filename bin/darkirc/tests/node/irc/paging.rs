@@ -44,6 +44,7 @@ fn pages_are_full_and_skip_no_line_of_a_long_message_a_paste_or_around_cancelled
             assert_eq!(get("AFTER"), expected(&later[..later.len().min(3)]), "{place}");
         }
     }
+    assert_eq!(page(&alice, "AFTER #dev timestamp=0001-01-01T00:00:00.000Z 100").len(), all.len());
     let [id, _] = references(&all[12]);
     let [last, _] = references(&all[16]);
     assert_eq!(words(&page(&alice, &format!("AROUND #dev {id} 3"))), ["row 3", "row 4", "row 5"]);

@@ -1,4 +1,4 @@
-//! WeeChat and irssi from Debian, on a terminal, and `ii`.
+//! WeeChat, irssi and senpai from Debian, on a terminal, and `ii`.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -176,4 +176,33 @@ fn irssi_is_shown_what_weechat_read_while_it_was_away() {
     weechat.enter("read it");
     node.irc("carol").expect(":read it");
     attached(&irssi).expect("for both");
+}
+
+/// It asks for its history with `CHATHISTORY`, and is sent none unasked.
+#[test]
+fn senpai() {
+    let [alices, bobs] = [(); 2].map(|()| SecretKey::generate());
+    let here = Node::spawn(Config::with(
+        "autojoin = ['#dev']\n".to_owned() + &contact_table("bob", &bobs, &alices),
+    ));
+    let there = Node::spawn(Config::with(contact_table("alice", &alices, &bobs)).peer(&here));
+    let bob = there.irc("bob").join("#dev");
+    bob.send("PRIVMSG #dev :said before\r\nPRIVMSG alice :said in private");
+    wait_until("both have come", || there.delivery_states() == ["delivered"; 2]);
+
+    let config = format!("address irc+insecure://127.0.0.1:{}\\nnickname alice\\n", here.irc_port);
+    let terminal = Terminal::start(&format!("printf '{config}' > config; senpai -config config"));
+    terminal.expect("#dev");
+    terminal.enter("/buffer 1");
+    terminal.expect("Unread direct messages from bob");
+    terminal.enter("/buffer #dev");
+    terminal.expect("said before");
+    terminal.enter("an answer");
+    bob.expect(":alice!~anon@darkirc PRIVMSG #dev :an answer");
+    bob.send("PRIVMSG #dev :said live");
+    let screen = terminal.expect("said live");
+    let counts = ["said before", "an answer", "said live"].map(|it| screen.matches(it).count());
+    assert_eq!(counts, [1; 3], "{screen}");
+    terminal.enter("/query bob");
+    terminal.expect("said in private");
 }

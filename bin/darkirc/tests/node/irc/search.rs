@@ -34,7 +34,8 @@ fn the_extension_answers_with_a_batch_of_messages() {
         &format!("before={time}"),
         &format!("after={time}"),
     ];
-    assert_eq!(counts.map(|attributes| found(attributes).len()), [2, 1, 2, 1, 0, 1, 3]);
+    // One of the messages has two lines.
+    assert_eq!(counts.map(|attributes| found(attributes).len()), [3, 1, 2, 1, 0, 1, 4]);
     for bad in ["", "in=nobody", "after=soon", "limit=many", "colour=red"] {
         assert_eq!(
             ask(&alice, format!("SEARCH {bad}"))[0].params[..2],

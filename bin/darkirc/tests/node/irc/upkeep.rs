@@ -29,11 +29,26 @@ fn a_reload_reopens_the_log_and_tells_clients_what_changed_or_failed() {
 }
 
 #[test]
+fn a_reload_never_removes_the_password_from_a_listener_that_stays_open() {
+    let hash = darkirc::chat::PasswordHash::new("secret").unwrap();
+    let mut node = Node::spawn(Config::with(format!("password = '{hash}'")));
+    node.config.toml = format!("irc_listen = 'unix://{}/irc.sock'", node.home().display());
+    node.write_config();
+    node.signal("HUP");
+    node.expect_log("Keeping the old password");
+    let irc = Irc::connect(node.irc_port.number());
+    irc.send("NICK eve\r\nUSER eve 0 * :Eve");
+    irc.expect(" 464 ");
+}
+
+#[test]
 fn a_config_that_would_not_start_is_not_called_valid() {
     let mut node = Node::new(Config::default());
     let (home, rpc_port) = (node.home().display().to_string(), node.rpc_port.number());
     fs::write(node.home().join("file"), "not the passphrase").unwrap();
+    let other = plain_node();
     for (toml, key) in [
+        (format!("irc_listen = 'tcp://127.0.0.1:{}'", other.irc_port), "irc_listen"),
         ("log = '~/file/log'".to_owned(), "log"),
         ("log = '~'".into(), "log"),
         ("datastore = '~/file'".into(), "datastore"),
