@@ -122,7 +122,7 @@ impl State {
             let theirs =
                 handshake::exchange(&mut reader, &mut writer, magic, &ours, is_ourselves).await;
             let refused = reader.refused_magic().filter(|_| theirs.is_err() && spare.is_none());
-            if inbound && address.is_local() && refused.is_some_and(|it| self.notice_client(it)) {
+            if inbound && is_local && refused.is_some_and(|it| self.notice_client(it)) {
                 writer.write_all(format!("\r\nERROR :{WRONG_PORT}\r\n").as_bytes()).await?;
             }
             let theirs = theirs.map_err(|error| {

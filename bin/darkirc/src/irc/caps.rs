@@ -3,7 +3,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Cap {
     Batch,
-    CapNotify,
+    Notify,
     ChatHistory,
     EchoMessage,
     LabeledResponse,
@@ -22,7 +22,7 @@ pub(super) enum Cap {
 
 pub(super) const OFFERED: [(Cap, &str); 16] = [
     (Cap::Batch, "batch"),
-    (Cap::CapNotify, "cap-notify"),
+    (Cap::Notify, "cap-notify"),
     (Cap::ChatHistory, "draft/chathistory"),
     (Cap::Multiline, "draft/multiline"),
     (Cap::ReadMarker, "draft/read-marker"),
