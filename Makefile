@@ -4,8 +4,9 @@ DIST_DIR ?= dist
 FUZZ_SECONDS ?= 120
 SEEDS ?= 10000
 MESSAGES ?= 600
+PAIRS ?= 1000
 
-.PHONY: all test clippy fmt localnet simulate spies bench microbench soak fuzz security-review test-tor dist check-install clean
+.PHONY: all test clippy fmt localnet simulate pairs spies bench microbench soak fuzz security-review test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -25,6 +26,9 @@ localnet: all
 
 simulate:
 	$(CARGO) run --release --locked --example simulate -- $(SEEDS)
+
+pairs:
+	$(CARGO) run --release --locked --example simulate -- --pairs $(PAIRS)
 
 spies:
 	$(CARGO) run --release --locked --example simulate -- --spies $(MESSAGES)

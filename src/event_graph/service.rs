@@ -50,6 +50,8 @@ struct State {
     engine: Engine,
     channels: HashMap<PeerId, ChannelPtr>,
     sleeping_until: u64,
+    /// Set once a test plays the network.
+    diverted: Option<Vec<Action>>,
 }
 
 impl EventGraph {
@@ -71,7 +73,12 @@ impl EventGraph {
             receipt_pub: Publisher::new(SUBSCRIBER_BACKLOG),
             signal_pub: Publisher::new(SUBSCRIBER_BACKLOG),
             journal: engine.journal().clone(),
-            state: Mutex::new(State { engine, channels: HashMap::new(), sleeping_until: 0 }),
+            state: Mutex::new(State {
+                engine,
+                channels: HashMap::new(),
+                sleeping_until: 0,
+                diverted: None,
+            }),
             settings,
             store,
             clock,
@@ -172,7 +179,10 @@ impl EventGraph {
                     Signal::PeerUp(_) | Signal::PeerDown(_) | Signal::Synced | Signal::Rotated
                 )
             );
-            self.carry_out(&state.channels, action);
+            match &mut state.diverted {
+                Some(diverted) => diverted.push(action),
+                None => self.carry_out(&state.channels, action),
+            }
         }
         let deadline = state.engine.next_deadline();
         if deadline < state.sleeping_until {
@@ -186,6 +196,12 @@ impl EventGraph {
             self.sender_news.notify(usize::MAX);
         }
         result
+    }
+
+    /// What the engine has decided since the last call. From the first, none of it is carried out.
+    #[cfg(feature = "test-helpers")]
+    pub fn divert_actions(&self) -> Vec<Action> {
+        self.state.lock().diverted.replace(Vec::new()).unwrap_or_default()
     }
 
     /// Takes on a channel, which `connect` tells the engine of.

@@ -13,7 +13,7 @@ use smol::future::FutureExt;
 use smol::net::TcpListener;
 
 use crate::chat::{self, Chat};
-use crate::config::{Config, ConfigError, Extensions, Source};
+use crate::config::{Config, ConfigError, Extensions, SecretsOnDisk, Source};
 use crate::irc::{self, IrcServer, ListenError};
 use crate::nickserv::{NickServ, NoIdentities};
 use crate::reload::Reloader;
@@ -128,7 +128,10 @@ impl Node {
             let path = config.datastore.display().to_string();
             return Err(StartError::Linkable(path, config.exposure.other_way()));
         }
+        let on_disk = SecretsOnDisk::new(source.path.clone());
         let chat = Chat::open(chat::Parts {
+            receipt_delay: extensions.receipt_delay.unwrap_or(chat::DEFAULT_RECEIPT_DELAY),
+            has_secret_on_disk: Box::new(move |channel| on_disk.has(channel)),
             keyring,
             history: extensions.history,
             delivery: config.delivery,

@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 use crate::chat::{PasswordHash, SecretKey};
 use crate::check;
 use crate::cli::{Arguments, Cli, Generated};
-use crate::config::{DEFAULT_CONFIG, Source};
+use crate::config::{DEFAULT_CONFIG, Source, may_be_secret};
 
 const MAX_INPUT_BYTES: u64 = 1024;
 
@@ -57,7 +57,10 @@ pub fn run(cli: &Cli) -> Result<Option<String>, Box<dyn Error>> {
         let contacts = Source::new(cli)?.load_or_default()?.contacts;
         let lines = contacts.iter().map(|contact| {
             let (name, ours) = (&contact.name, contact.secret.public_key());
-            format!("{name}: their key {}, your public key {ours}\n", contact.public)
+            match may_be_secret(contact, &contacts) {
+                false => format!("{name}: their key {}, your public key {ours}\n", contact.public),
+                true => format!("{name}: dm_chacha_public is not shown, as it could be a secret (see --check-config), your public key {ours}\n"),
+            }
         });
         lines.collect()
     } else if tools.check_config {

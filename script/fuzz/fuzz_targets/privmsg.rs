@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|content: &[u8]| {
         return;
     };
     let opened = KEYRING.open(&sealed).map(|message| (message.text, message.first));
-    assert_eq!(opened, (!text.is_empty()).then(|| (text.to_owned(), first)));
+    assert_eq!(opened, text.contains(|c| c != '\r' && c != '\n').then(|| (text.to_owned(), first)));
     // A key holder's channel field in front of anything at all.
     let channel = Privmsg::decode(&sealed).unwrap().channel;
     assert_eq!(KEYRING.open(&Privmsg { channel, ..fields }.encode()), None);

@@ -89,6 +89,8 @@ pub(super) struct Connection {
     pub shown: BTreeMap<Slot, Ancestry>,
     /// The same for the static DAG.
     pub shown_static: Ancestry,
+    /// The same in every closed slot, if we dialled it.
+    pub shown_closed: BTreeMap<Slot, Ancestry>,
     /// Static events that it has put and that wait for a pull, since its tips may leave them out.
     pub static_puts: Vec<EventId>,
     /// What we have sent it, with the ancestors, in the slots with watched events.
@@ -117,6 +119,7 @@ impl Connection {
             tips_wanted: BTreeMap::new(),
             shown: BTreeMap::new(),
             shown_static: Ancestry::default(),
+            shown_closed: BTreeMap::new(),
             static_puts: Vec::new(),
             given: BTreeMap::new(),
             served: Window::default(),

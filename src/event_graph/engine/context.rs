@@ -258,6 +258,9 @@ impl Context<'_> {
             self.conn.shown_static.add(dag, index);
             return;
         };
+        if slot != *open && !self.conn.profile.inbound {
+            self.conn.shown_closed.entry(slot).or_default().add(dag, index);
+        }
         if slot != *open && !own.watches(slot) {
             return;
         }

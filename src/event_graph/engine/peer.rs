@@ -206,6 +206,7 @@ impl Peer {
         }
         self.conn.shown.retain(|&slot, _| shared.own.watches(slot));
         self.conn.given.retain(|&slot, _| shared.own.watches(slot));
+        self.conn.shown_closed.retain(|&slot, _| shared.graph.dag(slot).is_some());
         self.handover.on_rotation(shared.open);
         let cx = &mut Context { shared, conn: &mut self.conn };
         self.feed.start_over(cx);
@@ -222,6 +223,7 @@ impl Peer {
         }
         self.conn.shown.remove(&slot);
         self.conn.given.remove(&slot);
+        self.conn.shown_closed.remove(&slot);
         let cx = &mut Context { shared, conn: &mut self.conn };
         self.feed.start_over(cx);
         cx.compare_soon(slot);

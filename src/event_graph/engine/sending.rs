@@ -86,6 +86,21 @@ impl Engine {
         self.active_peers().next().is_some() && index.is_some_and(self.common_events())
     }
 
+    /// Whether two dialled peers hold an event, or there are not two. A peer that gave it to this node
+    /// alone would otherwise know the node by the answer. `None` if the graph no longer has it.
+    pub fn may_answer(&self, slot: Slot, id: &EventId) -> Option<bool> {
+        let index = self.shared.graph.index_of(slot, id)?;
+        let (mut dialled, mut holders) = (BTreeSet::new(), BTreeSet::new());
+        for conn in self.active_peers().map(|peer| &peer.conn).filter(|it| !it.profile.inbound) {
+            dialled.insert(conn.identity.name());
+            let closed = conn.shown_closed.get(&slot);
+            if conn.has_shown(slot, index) || closed.is_some_and(|shown| shown.contains(index)) {
+                holders.insert(conn.identity.name());
+            }
+        }
+        Some(self.is_synced() && (dialled.len() < 2 || holders.len() >= 2))
+    }
+
     fn common_events(&self) -> impl Fn(Index) -> bool {
         let mut voters: Vec<_> = self.active_peers().map(|peer| &peer.conn).collect();
         if voters.iter().any(|conn| !conn.profile.inbound) {

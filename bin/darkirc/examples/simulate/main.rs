@@ -2,7 +2,8 @@
 //!
 //! `simulate [SEEDS] [FIRST_SEED] [VARIANT]` exits non-zero, and prints the seed, if a run breaks
 //! a promise. A variant switches a mechanism off, to show what it is needed for. With `--spies` it
-//! measures instead how often spies name the author of a message.
+//! measures instead how often spies name the author of a message, and with `--pairs` it follows
+//! two invited contacts.
 
 #![allow(
     clippy::unwrap_used,
@@ -18,6 +19,7 @@ mod liars;
 mod node;
 #[cfg(test)]
 mod onion;
+mod pairs;
 mod scenario;
 mod spies;
 mod world;
@@ -40,6 +42,8 @@ enum Variant {
     NoTrailer,
     /// No peer counts as dialled, so a delivered message is never made anew.
     NoConfirmation,
+    /// Invited contacts switch their receipts off. Only for `--pairs`.
+    NoReceipts,
     /// Every message goes to every peer at once.
     Flood,
 }
@@ -58,12 +62,16 @@ struct Args {
     /// Sets spies on this many messages for each kind of network, in place of the seeds.
     #[arg(long)]
     spies: Option<usize>,
+    /// Each seed is two invited contacts over some weeks, in place of a network over an hour.
+    #[arg(long)]
+    pairs: bool,
 }
 
 fn main() -> ExitCode {
-    let Args { seeds, first_seed, variant, trace, spies } = Args::parse();
+    let Args { seeds, first_seed, variant, trace, spies, pairs } = Args::parse();
     let holds = match spies {
         Some(messages) => spies::report(messages, first_seed, variant),
+        None if pairs => pairs::report(first_seed..first_seed + seeds, variant),
         None => check_seeds(first_seed..first_seed + seeds, variant, trace),
     };
     if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -127,6 +135,13 @@ mod tests {
             total.add(&tally);
         }
         assert!(total.get(Count::Recreated) > 0 && total.get(Count::Crashes) > 0, "{total}");
+    }
+
+    #[test]
+    fn invited_contacts_lose_nothing_unless_they_switch_receipts_off() {
+        let counts: Vec<_> = (0..3).map(|seed| pairs::run(seed, Variant::Whole)).collect();
+        assert!(counts.iter().all(|it| it.breaches() == 0 && it.get("shown") > 0));
+        assert!((0..20).any(|seed| pairs::run(seed, Variant::NoReceipts).get("Missing") > 0));
     }
 
     #[test]

@@ -1,16 +1,14 @@
 //! Turns messages into the content of events, and back.
 
+use super::boxed::{Unsealed, Writer};
 use super::extras::Extras;
-use super::keyring::{Author, Conversation, Keyring, Keys};
+use super::keyring::{Author, Conversation, Keyring, Retired};
 use super::names::{MAX_NAME_BYTES, is_channel};
-use super::privmsg::{Envelope, MAX_TEXT_BYTES, Privmsg};
+use super::privmsg::{Envelope, MAX_READ_TEXT_BYTES, MAX_TEXT_BYTES, Privmsg};
 use super::sealing::field_bytes;
 use super::text::is_blank;
+use crate::delivery::IdPrefix;
 
-/// What is sealed in a field that only shows which key was used.
-const BLANK: [u8; MAX_NAME_BYTES] = [0; MAX_NAME_BYTES];
-/// Text somewhat over the network's limit is still shown; beyond this it is not chat.
-const MAX_READ_TEXT_BYTES: usize = 4 * MAX_TEXT_BYTES;
 /// A public reaction has three empty fields, which darkirc 0.5.1 does not show. Its real ones are
 /// a `Privmsg` under this tag of the envelope.
 const REACTION_TAG: u8 = 4;
@@ -19,7 +17,7 @@ const REACTION_TAG: u8 = 4;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ComposeError {
     /// It was to be encrypted, and now cannot be.
-    #[error("the key for {0} is no longer in the config")]
+    #[error("the key for {0} is no longer in the config, or was forgotten")]
     KeyGone(String),
     /// A field is longer than the network allows.
     #[error("the nick or the text is too long")]
@@ -63,6 +61,10 @@ pub(super) struct Opened {
     pub extras: Extras,
     /// How a public message spells its channel.
     pub spelling: Option<String>,
+    /// Names the sealing of a private one.
+    pub seal: Option<IdPrefix>,
+    /// It is under a secret that its channel no longer uses.
+    pub retired: Option<Retired>,
 }
 
 impl Keyring {
@@ -81,7 +83,9 @@ impl Keyring {
             return Err(ComposeError::TooLong);
         }
         match self.keys(draft.target) {
-            Some(keys) => seal(keys, draft, extras).ok_or(ComposeError::Cipher),
+            Some(keys) => {
+                keys.seal(draft.nick, draft.text, draft.first, extras).ok_or(ComposeError::Cipher)
+            }
             None if draft.sealed || !is_channel(draft.target) => {
                 Err(ComposeError::KeyGone(draft.target.to_owned()))
             }
@@ -91,7 +95,8 @@ impl Keyring {
 
     /// The message in an event's content, if there is one that we can read. A reaction is none.
     pub fn open(&self, content: &[u8]) -> Option<Message> {
-        self.open_whole(content).filter(|it| !it.extras.is_reaction()).map(|it| it.message)
+        let opened = self.open_whole(content)?;
+        (!opened.extras.is_reaction() && opened.retired.is_none()).then_some(opened.message)
     }
 
     pub(super) fn open_whole(&self, content: &[u8]) -> Option<Opened> {
@@ -121,31 +126,30 @@ impl Keyring {
             text: fields.text.to_owned(),
             first: outer.trailer.and_then(|id| id.try_into().ok()),
         };
-        Some(Opened { message, extras, spelling: Some(fields.channel.to_owned()) })
+        Some(Opened {
+            message,
+            extras,
+            spelling: Some(fields.channel.to_owned()),
+            seal: None,
+            retired: None,
+        })
     }
 
     fn unseal(&self, fields: Privmsg<'_>) -> Option<Opened> {
         let mut keyed = self.keyed().peekable();
         keyed.peek()?;
-        let probe = field_bytes(fields.channel, BLANK.len())?;
-        let (name, keys, extras) =
-            keyed.find_map(|(name, keys)| Some((name, keys, open_probe(keys, &probe)?)))?;
-        let author = match &keys.own {
-            Some(own) if own.open_field(fields.nick, BLANK.len()).is_some() => Author::Me,
-            Some(_) => Author::Contact,
-            None => {
-                let padded = keys.shared.open_field(fields.nick, MAX_NAME_BYTES)?;
-                Author::Nick(String::from_utf8_lossy(&padded).trim_end_matches('\0').to_owned())
-            }
+        let probe = field_bytes(fields.channel, MAX_NAME_BYTES)?;
+        let (name, retired, Unsealed { writer, text, first, extras, seal }) =
+            keyed.find_map(|(name, keys, retired)| {
+                Some((name, retired, keys.unseal(&probe, fields)?))
+            })?;
+        let author = match writer {
+            Writer::Nick(nick) => Author::Nick(nick),
+            Writer::Contact => Author::Contact,
+            Writer::Me => Author::Me,
         };
-        let text = keys.shared.open_field(fields.text, MAX_READ_TEXT_BYTES)?;
-        let message = Message {
-            conversation: self.conversation(name)?,
-            author,
-            text: String::from_utf8_lossy(&text).into_owned(),
-            first: fields.trailer.and_then(|sealed| keys.shared.open(sealed)?.try_into().ok()),
-        };
-        Some(Opened { message, extras, spelling: None })
+        let message = Message { conversation: self.conversation(name)?, author, text, first };
+        Some(Opened { message, extras, spelling: None, seal: Some(seal), retired })
     }
 }
 
@@ -163,33 +167,4 @@ fn write_clear(draft: Draft<'_>, extras: Extras) -> Vec<u8> {
         Envelope::add(&mut content, REACTION_TAG, &fields.encode());
     }
     content
-}
-
-fn seal(keys: &Keys, draft: Draft<'_>, extras: Extras) -> Option<Vec<u8>> {
-    let mut padded_nick = draft.nick.as_bytes().to_vec();
-    padded_nick.resize(MAX_NAME_BYTES, 0);
-    let nick = match &keys.own {
-        Some(own) => own.seal_field(&BLANK)?,
-        None => keys.shared.seal_field(&padded_nick)?,
-    };
-    let trailer = match draft.first {
-        Some(id) => Some(keys.shared.seal(&id)?),
-        None => None,
-    };
-    let probe = if extras.is_reaction() { &keys.aside } else { &keys.shared };
-    let message = Privmsg {
-        channel: &probe.seal_field(&extras.channel_field())?,
-        nick: &nick,
-        text: &keys.shared.seal_field(draft.text.as_bytes())?,
-        trailer: trailer.as_deref(),
-    };
-    Some(message.encode())
-}
-
-/// What a sealed channel field says, if it is of this conversation.
-fn open_probe(keys: &Keys, probe: &[u8]) -> Option<Extras> {
-    if let Some(field) = keys.shared.open(probe) {
-        return Some(Extras::in_channel_field(&field).of_a_shown_message());
-    }
-    Some(Extras::in_channel_field(&keys.aside.open(probe)?)).filter(|extras| extras.is_reaction())
 }

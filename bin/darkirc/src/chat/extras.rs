@@ -1,6 +1,5 @@
 //! What a message says that darkirc 0.5.1 has no field for, and where that travels.
 
-use super::names::MAX_NAME_BYTES;
 use super::privmsg::Envelope;
 use crate::delivery::{IdPrefix, Parent, Relation, RelationKind};
 
@@ -8,12 +7,14 @@ use crate::delivery::{IdPrefix, Parent, Relation, RelationKind};
 const WRITTEN_TAG: u8 = 2;
 const RELATION_TAG: u8 = 3;
 const MINUTE_MS: u64 = 60_000;
-/// The bytes of a time in a sealed channel field.
-const TIME_BYTES: usize = 6;
+/// What they take of a sealed channel field. Its tag has the rest.
+pub(super) const CHANNEL_FIELD_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Extras {
     pub written_ms: Option<u64>,
+    /// When the event was made, which only a sealed message says.
+    pub made_ms: Option<u64>,
     /// Only one whose parent is an event travels.
     pub relation: Option<Relation>,
 }
@@ -21,6 +22,11 @@ pub(super) struct Extras {
 impl Extras {
     pub fn is_reaction(self) -> bool {
         self.relation.is_some_and(|relation| relation.kind.is_reaction())
+    }
+
+    /// Whether it may be in an event with this timestamp. If not, someone has sent a copy.
+    pub fn fits_event(self, stamp_ms: u64) -> bool {
+        self.made_ms.is_none_or(|made_ms| made_ms.abs_diff(stamp_ms) < 2 * MINUTE_MS)
     }
 
     /// What darkirc 0.5.1 shows as a message is one here too, and no reaction.
@@ -43,6 +49,7 @@ impl Extras {
         let minutes = minutes.map(|bytes| u64::from(u32::from_le_bytes(bytes)));
         Self {
             written_ms: minutes.map(|minutes| minutes.saturating_mul(MINUTE_MS)),
+            made_ms: None,
             relation: envelope.field(RELATION_TAG).and_then(read_relation),
         }
     }
@@ -50,19 +57,27 @@ impl Extras {
     /// What a private message seals in its channel field, which darkirc 0.5.1 leaves as zeros and
     /// never reads. So outsiders see no difference.
     pub fn channel_field(self) -> Vec<u8> {
-        let mut field = self.written_ms.unwrap_or(0).to_le_bytes().to_vec();
-        field.truncate(TIME_BYTES);
+        let minutes = |ms: Option<u64>| u32::try_from(ms? / MINUTE_MS).ok();
+        let made = minutes(self.made_ms).unwrap_or(0);
+        let lateness = minutes(self.written_ms).map_or(0, |written| made.saturating_sub(written));
+        let mut field = made.to_le_bytes().to_vec();
+        field.extend(u16::try_from(lateness).unwrap_or(u16::MAX).to_le_bytes());
         field.extend(self.relation_field().unwrap_or_default());
-        field.resize(MAX_NAME_BYTES, 0);
+        field.resize(CHANNEL_FIELD_BYTES, 0);
         field
     }
 
     pub fn in_channel_field(field: &[u8]) -> Self {
-        let Some((&[a, b, c, d, e, f], rest)) = field.split_first_chunk::<TIME_BYTES>() else {
+        let Some((&[a, b, c, d, e, f], rest)) = field.split_first_chunk() else {
             return Self::default();
         };
-        let written_ms = Some(u64::from_le_bytes([a, b, c, d, e, f, 0, 0])).filter(|&ms| ms > 0);
-        Self { written_ms, relation: read_relation(rest) }
+        let (made, lateness) = (u32::from_le_bytes([a, b, c, d]), u16::from_le_bytes([e, f]));
+        let ms = |minutes| u64::from(minutes).saturating_mul(MINUTE_MS);
+        Self {
+            written_ms: (lateness > 0).then(|| ms(made.saturating_sub(lateness.into()))),
+            made_ms: (made > 0).then(|| ms(made)),
+            relation: read_relation(rest),
+        }
     }
 
     fn relation_field(self) -> Option<Vec<u8>> {

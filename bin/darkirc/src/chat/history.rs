@@ -15,6 +15,7 @@ use super::intake::Intake;
 use super::keyring::{Author, Conversation};
 use super::message::{End, MessageId, Page, StoredMessage};
 use super::own::OwnMessages;
+use super::schedule::Schedule;
 use super::settings::HistorySettings;
 use super::store::cursor::Cursor;
 use super::store::rows::Source;
@@ -46,6 +47,7 @@ pub(super) struct State {
     pub intake: Intake,
     pub own: OwnMessages,
     pub expiry: Expiry,
+    pub schedule: Schedule,
     /// The monotonic time by which the changes are to be saved.
     pub save_by_ms: Option<u64>,
     /// The journal has been read to its end with the present keys.
@@ -109,6 +111,7 @@ impl History {
             intake: Intake::open(&store, last_seq)?,
             own: OwnMessages::new(),
             expiry: Expiry::default(),
+            schedule: Schedule::default(),
             save_by_ms: None,
             is_complete: false,
             keys_version: 0,
@@ -204,6 +207,12 @@ impl History {
         log.set_marker(user, time_ms, now_ms);
         log.note_read(0, read, &messages.time);
         state.save().map(|()| true)
+    }
+
+    /// Whether two conversations have one history, as a channel has before and after a new secret.
+    pub(crate) fn is_shared(&self, a: &Conversation, b: &Conversation) -> bool {
+        let messages = &mut self.lock().messages;
+        matches!((messages.number(a), messages.number(b)), (Ok(Some(a)), Ok(Some(b))) if a == b)
     }
 
     /// Whether a private conversation has messages that nobody has had.

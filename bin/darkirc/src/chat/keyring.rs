@@ -1,12 +1,13 @@
-//! The configured channels and contacts, and their keys.
+//! The channels and contacts, and their keys.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use log::warn;
-
+use super::boxed::Keys;
 use super::keys::{PublicKey, SecretKey};
 use super::names::{fold, is_channel, is_contact_name};
-use super::sealing::Sealer;
+use super::secrets::Secret;
+use crate::delivery::Fingerprint;
 
 /// A `[channel]` table of the config.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,47 +74,56 @@ pub enum Author {
     Me,
 }
 
-pub(super) struct Keys {
-    fingerprint: [u8; 16],
-    pub shared: Sealer,
-    /// Seals the channel field of what darkirc 0.5.1 is not to show. It cannot open that.
-    pub aside: Sealer,
-    /// For a contact: the box that only we can open, which marks our own messages.
-    pub own: Option<Sealer>,
+/// A secret that a channel had before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Retired {
+    pub fingerprint: Fingerprint,
+    pub since_ms: u64,
+    /// The present secret took its place.
+    pub is_latest: bool,
 }
 
-impl Keys {
-    fn new(public: &PublicKey, secret: &SecretKey, own: Option<Sealer>) -> Self {
-        let aside = secret.derive_aside(public);
-        Self {
-            fingerprint: secret.fingerprint(public),
-            shared: Sealer::new(public, secret),
-            aside: Sealer::new(&aside.public_key(), &aside),
-            own,
-        }
-    }
+#[derive(Clone)]
+enum Key {
+    Public,
+    /// With a channel's earlier secrets, the latest first, and when each was retired.
+    Boxed(Arc<Keys>, Vec<(Arc<Keys>, u64)>),
+    /// An invited contact, whose keys change with every message.
+    Paired(Fingerprint),
 }
 
+#[derive(Clone)]
 struct Target {
     name: String,
     topic: Option<String>,
-    keys: Option<Keys>,
+    key: Key,
 }
 
 impl Target {
     fn conversation(&self) -> Conversation {
-        let fingerprint = self.keys.as_ref().map(|keys| keys.fingerprint);
+        let fingerprint = match &self.key {
+            Key::Public => None,
+            Key::Boxed(keys, _) => Some(keys.fingerprint),
+            Key::Paired(fingerprint) => Some(*fingerprint),
+        };
         Conversation { name: fold(&self.name), fingerprint }
     }
 }
 
-/// The channels and contacts of one reading of the config. Names match in any case.
+/// By folded name.
+type Targets = Arc<BTreeMap<String, Target>>;
+
+/// Channels and contacts, and their keys. Names match in any case.
 #[derive(Clone, Default)]
-pub struct Keyring(std::sync::Arc<BTreeMap<String, Target>>);
+pub struct Keyring {
+    targets: Targets,
+    /// Those of the config alone, without the ones that came by invite.
+    configured: Targets,
+}
 
 impl std::fmt::Debug for Keyring {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Keyring({} entries)", self.0.len())
+        write!(f, "Keyring({} entries)", self.targets.len())
     }
 }
 
@@ -124,15 +134,15 @@ impl Keyring {
             if !is_channel(&name) {
                 return Err(KeyringError::ChannelName(name));
             }
-            let keys = secret.map(|secret| Keys::new(&secret.public_key(), &secret, None));
-            Ok(Target { name, topic, keys })
+            let boxed = |secret| Key::Boxed(Keys::of_channel(secret).into(), Vec::new());
+            Ok(Target { name, topic, key: secret.map_or(Key::Public, boxed) })
         });
         let contacts = contacts.into_iter().map(|Contact { name, public, secret }| {
             if !is_contact_name(&name) {
                 return Err(KeyringError::ContactName(name));
             }
-            let own = Sealer::new(&secret.public_key(), &secret);
-            Ok(Target { name, topic: None, keys: Some(Keys::new(&public, &secret, Some(own))) })
+            let key = Key::Boxed(Keys::of_contact(public, secret).into(), Vec::new());
+            Ok(Target { name, topic: None, key })
         });
         let mut entries = BTreeMap::<String, Target>::new();
         for entry in channels.chain(contacts) {
@@ -145,38 +155,63 @@ impl Keyring {
                 }
                 continue;
             }
-            if let Some(other) = entries.values().find(same_key).filter(|_| fingerprint.is_some()) {
-                let (first, second) = (&other.name, &entry.name);
-                warn!(
-                    "{first} and {second} have the same key, so one will show the messages of both"
-                );
-            }
             entries.insert(name, entry);
         }
-        Ok(Self(entries.into()))
+        let targets = Arc::new(entries);
+        Ok(Self { configured: targets.clone(), targets })
+    }
+
+    /// The config's part of this.
+    pub(crate) fn configured(&self) -> Self {
+        Self { targets: self.configured.clone(), configured: self.configured.clone() }
+    }
+
+    /// The config's part, with the channels and the contacts that came by invite. A contact of the
+    /// config hides an invited one of the same name.
+    pub(super) fn with_invited(
+        &self,
+        secrets: &[Secret],
+        contacts: Vec<(String, Fingerprint)>,
+    ) -> Self {
+        let mut targets = (*self.configured).clone();
+        for secret in secrets {
+            let keys = |bytes| Arc::new(Keys::of_channel(SecretKey::from_bytes(bytes)));
+            let retired = secret.retired.iter().map(|&(bytes, since_ms)| (keys(bytes), since_ms));
+            let key = Key::Boxed(keys(secret.current), retired.collect());
+            let new = Target { name: secret.name.clone(), topic: None, key: Key::Public };
+            targets.entry(fold(&secret.name)).or_insert(new).key = key;
+        }
+        for (name, id) in contacts {
+            targets.entry(fold(&name)).or_insert(Target {
+                name,
+                topic: None,
+                key: Key::Paired(id),
+            });
+        }
+        Self { targets: targets.into(), configured: self.configured.clone() }
     }
 
     /// The conversation with a valid channel name or a contact's name.
     pub fn conversation(&self, name: &str) -> Option<Conversation> {
         let folded = fold(name);
-        match self.0.get(&folded) {
+        match self.targets.get(&folded) {
             Some(entry) => Some(entry.conversation()),
             None => is_channel(name).then_some(Conversation { name: folded, fingerprint: None }),
         }
     }
 
-    /// Every configured channel and contact.
+    /// Every channel and contact that the config or an invite names.
     pub fn conversations(&self) -> impl Iterator<Item = Conversation> {
-        self.0.values().map(Target::conversation)
+        self.targets.values().map(Target::conversation)
     }
 
     /// What differs from `old`, in phrases for the user.
     pub(crate) fn changes_since(&self, old: &Self) -> Vec<String> {
         let key_of = |target: &Target| target.conversation().fingerprint;
-        let names: BTreeSet<_> = old.0.keys().chain(self.0.keys()).collect();
+        let names: BTreeSet<_> = old.targets.keys().chain(self.targets.keys()).collect();
         let mut changes = Vec::new();
         for folded in names {
-            let (before, after) = (old.0.get(folded), self.0.get(folded));
+            let (before, after) = (old.targets.get(folded), self.targets.get(folded));
             let name = after.or(before).map_or("", |target| &target.name);
             let kind = if is_channel(name) { "secret channel" } else { "contact" };
             match (before.and_then(key_of), after.and_then(key_of)) {
@@ -194,30 +229,55 @@ impl Keyring {
 
     /// How the config spells this channel or contact.
     pub fn spelling(&self, name: &str) -> Option<&str> {
-        self.0.get(&fold(name)).map(|entry| entry.name.as_str())
+        self.targets.get(&fold(name)).map(|entry| entry.name.as_str())
     }
 
     /// The topic that the config gives this channel.
     pub fn topic(&self, name: &str) -> Option<&str> {
-        self.0.get(&fold(name))?.topic.as_deref()
+        self.targets.get(&fold(name))?.topic.as_deref()
     }
 
     /// The name under which the config has this key now: `target`, unless that was renamed.
     pub(super) fn holder_of(&self, fingerprint: [u8; 16], target: &str) -> Option<&str> {
         let has_key = |it: &&Target| {
-            it.keys.as_ref().is_some_and(|keys| keys.fingerprint == fingerprint)
+            it.conversation().fingerprint == Some(fingerprint)
                 && is_channel(&it.name) == is_channel(target)
         };
-        let named = self.0.get(&fold(target)).filter(has_key);
-        named.or_else(|| self.0.values().find(has_key)).map(|it| it.name.as_str())
+        let named = self.targets.get(&fold(target)).filter(has_key);
+        named.or_else(|| self.targets.values().find(has_key)).map(|it| it.name.as_str())
     }
 
+    /// The keys of a secret channel, or of a contact of the config.
     pub(super) fn keys(&self, name: &str) -> Option<&Keys> {
-        self.0.get(&fold(name))?.keys.as_ref()
+        match &self.targets.get(&fold(name))?.key {
+            Key::Boxed(keys, _) => Some(keys),
+            Key::Public | Key::Paired(_) => None,
+        }
     }
 
-    /// The secret channels and contacts.
-    pub(super) fn keyed(&self) -> impl Iterator<Item = (&str, &Keys)> {
-        self.0.values().filter_map(|target| Some((target.name.as_str(), target.keys.as_ref()?)))
+    /// What names an invited contact.
+    pub(super) fn pair(&self, name: &str) -> Option<Fingerprint> {
+        match self.targets.get(&fold(name))?.key {
+            Key::Paired(id) => Some(id),
+            Key::Public | Key::Boxed(..) => None,
+        }
+    }
+
+    /// The same keys for all of them, and then the channels' retired ones.
+    pub(super) fn keyed(&self) -> impl Iterator<Item = (&str, &Keys, Option<Retired>)> {
+        let boxed = || {
+            self.targets.values().filter_map(|target| match &target.key {
+                Key::Boxed(keys, retired) => Some((target.name.as_str(), &**keys, retired)),
+                Key::Public | Key::Paired(_) => None,
+            })
+        };
+        let retired = boxed().flat_map(|(name, _, retired)| {
+            retired.iter().enumerate().map(move |(place, &(ref keys, since_ms))| {
+                let retired =
+                    Retired { fingerprint: keys.fingerprint, since_ms, is_latest: place == 0 };
+                (name, &**keys, Some(retired))
+            })
+        });
+        boxed().map(|(name, keys, _)| (name, keys, None)).chain(retired)
     }
 }

@@ -50,14 +50,33 @@ impl SecretKey {
         Zeroizing::new(bs58::encode(self.0.as_slice()).into_string())
     }
 
+    pub(super) fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes.into())
+    }
+
+    pub(super) fn to_bytes(&self) -> [u8; 32] {
+        *self.0
+    }
+
+    /// Whether it could as well be a public key, as one in 32 can by chance.
+    pub(crate) fn looks_public(&self) -> bool {
+        PublicKey::from_bytes(*self.0).is_ok_and(|key| key.is_genuine())
+    }
+
+    /// Whether the two are the same bytes.
+    pub(crate) fn is_spelt_as(&self, public: &PublicKey) -> bool {
+        *self.0 == public.to_bytes()
+    }
+
     pub(super) fn for_box(&self) -> crypto_box::SecretKey {
         crypto_box::SecretKey::from_bytes(*self.0)
     }
 
-    /// Another secret, which just those can make who can open the box made with `public`.
-    pub(super) fn derive_aside(&self, public: &PublicKey) -> Self {
+    /// A key for the purpose `context`, which just those can make who can open the box made with
+    /// `public`.
+    pub(super) fn derive(&self, context: &str, public: &PublicKey) -> Zeroizing<[u8; 32]> {
         let shared = Zeroizing::new(public.point().mul_clamped(*self.0).0);
-        Self(blake3::derive_key("darkirc aside box", shared.as_slice()).into())
+        blake3::derive_key(context, shared.as_slice()).into()
     }
 
     /// Names the box made with `public`, without revealing either key.
@@ -89,6 +108,23 @@ impl fmt::Debug for SecretKey {
 pub struct PublicKey(pub(super) crypto_box::PublicKey);
 
 impl PublicKey {
+    pub(super) fn from_bytes(bytes: [u8; 32]) -> Result<Self, KeyError> {
+        let key = Self(crypto_box::PublicKey::from_bytes(bytes));
+        // A clamped scalar is a multiple of the cofactor, so it takes exactly these points to zero.
+        let low_order = key.point().mul_clamped([1; 32]).0 == [0; 32];
+        if low_order { Err(KeyError::LowOrder) } else { Ok(key) }
+    }
+
+    pub(super) fn to_bytes(&self) -> [u8; 32] {
+        self.0.to_bytes()
+    }
+
+    /// Whether some secret key has this public key. Of other bytes, one in 32 pass by chance.
+    pub(crate) fn is_genuine(&self) -> bool {
+        let point = self.point().to_edwards(0).filter(|point| point.is_torsion_free());
+        point.is_some_and(|point| point.to_montgomery().0 == self.to_bytes())
+    }
+
     fn point(&self) -> MontgomeryPoint {
         MontgomeryPoint(self.0.to_bytes())
     }
@@ -98,10 +134,7 @@ impl FromStr for PublicKey {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
-        let key = Self(crypto_box::PublicKey::from_bytes(*parse(text)?));
-        // A clamped scalar is a multiple of the cofactor, so it takes exactly these points to zero.
-        let low_order = key.point().mul_clamped([1; 32]).0 == [0; 32];
-        if low_order { Err(KeyError::LowOrder) } else { Ok(key) }
+        Self::from_bytes(*parse(text)?)
     }
 }
 

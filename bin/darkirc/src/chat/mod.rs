@@ -5,6 +5,9 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
+mod answering;
+mod boxed;
+mod composer;
 mod content;
 mod dedup;
 mod device;
@@ -12,16 +15,22 @@ mod earlier;
 mod extras;
 mod history;
 mod intake;
+mod invite;
 mod keyring;
 mod keys;
+mod keyserv;
 mod lost_secrets;
 mod message;
 mod names;
 mod own;
+mod pairs;
 mod password;
 mod privmsg;
+mod rekeying;
+mod schedule;
 mod sealing;
 mod search;
+mod secrets;
 mod sending;
 mod service;
 mod settings;
@@ -30,6 +39,8 @@ mod store;
 mod tests;
 mod text;
 mod time;
+mod verification;
+mod wording;
 
 pub use content::{ComposeError, Draft, Message};
 pub use dedup::Dedup;
@@ -39,14 +50,19 @@ pub(crate) use history::{Backlog, MAX_SPEAKERS, Unseen};
 pub(crate) use intake::rescue_expiring;
 pub use keyring::{Author, Channel, Contact, Conversation, Keyring, KeyringError};
 pub use keys::{KeyError, PublicKey, SecretKey};
+pub use keyserv::KeyAnswer;
 pub(crate) use message::LATE_MS;
 pub use message::{End, MessageId, Page, Related, StoredMessage};
+pub(crate) use names::KEY_SERV;
 pub use names::{MAX_NAME_BYTES, fold, is_channel, is_nick, is_nick_char, is_reserved};
+#[cfg(fuzzing)]
+pub use pairs::fuzz_private;
 pub use password::{PasswordError, PasswordHash};
 pub use privmsg::{MAX_TEXT_BYTES, Privmsg};
 pub use search::Query;
 pub(crate) use sending::Typed;
-pub use sending::{SendError, Sender};
+pub use sending::{SecretOnDisk, SendError, Sender};
 pub use service::{Chat, Parts};
+pub(crate) use settings::DEFAULT_RECEIPT_DELAY;
 pub use settings::{HistorySettings, Retention};
 pub(crate) use text::{CTCP, MAX_LINES, Speech, lines, split};

@@ -3,8 +3,12 @@
 /// The longest nick, and the longest channel name with its `#`.
 pub const MAX_NAME_BYTES: usize = 24;
 
+/// The service that makes and takes invites.
+pub(crate) const KEY_SERV: &str = "KeyServ";
+
 /// Clients trust these names, and some send them a password when asked.
-const RESERVED: [&str; 8] = [
+const RESERVED: [&str; 9] = [
+    "keyserv",
     "deliveryserv",
     "nickserv",
     "chanserv",

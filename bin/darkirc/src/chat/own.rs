@@ -68,6 +68,11 @@ impl OwnMessages {
         Ok(())
     }
 
+    /// An event of a message has entered the graph, and only its record can say more.
+    pub fn note_returned(&mut self, msgid: MsgId) {
+        self.due.insert(msgid);
+    }
+
     /// A message was just added with its event's id. Its report of `Pending` is still to be read.
     pub fn note_named(&mut self, msgid: MsgId) {
         self.named.insert(msgid);
@@ -137,6 +142,7 @@ fn settle_one(messages: &mut MessageStore, outbound: Outbound) -> Result<(), Sto
         text,
         relation,
         spelling: None,
+        seal: None,
     };
     messages.add(message).map(drop)
 }
@@ -150,7 +156,12 @@ pub(super) fn add_returned(
         return Ok(());
     };
     match look_up(messages, &message.conversation, MsgId(typist.msgid))? {
-        Known::Shown { number, position } => return messages.tables.name((number, position), id.0),
+        Known::Shown { number, position } => {
+            if let Some(seal) = message.seal {
+                messages.tables.add_seal((number, position), seal)?;
+            }
+            return messages.tables.name((number, position), id.0);
+        }
         Known::Withdrawn(earlier) => *typist = Typist { is_again: true, ..earlier },
         Known::Nothing => {}
     }

@@ -8,6 +8,9 @@ use darkirc_core::codec::{DecodeError, Reader, encode_bytes};
 /// The most text that one message carries.
 pub const MAX_TEXT_BYTES: usize = 512;
 
+/// Text somewhat over that is still shown; beyond this it is not chat.
+pub(super) const MAX_READ_TEXT_BYTES: usize = 4 * MAX_TEXT_BYTES;
+
 const MAX_ENVELOPE_FIELDS: usize = 32;
 const VERSION_AND_TYPE: [u8; 2] = [0, 0];
 /// This field comes first, where an earlier release looks for it.

@@ -1,18 +1,23 @@
 //! What may be sent, and under which key. When in doubt, nothing leaves.
 
-use darkirc_core::event_graph::EventId;
-use parking_lot::RwLock;
-
-use super::content::{ComposeError, Draft};
 use super::device::Device;
-use super::extras::Extras;
+use super::invite;
 use super::keyring::{Conversation, Keyring};
 use super::lost_secrets::LostSecrets;
-use super::message::{LATE_MS, MessageId};
+use super::message::MessageId;
 use super::names::is_nick;
 use super::privmsg::MAX_TEXT_BYTES;
 use super::text::{CTCP, Speech, is_blank};
-use crate::delivery::{Composer, Fingerprint, Particulars, RelationKind, Submission, SubmitError};
+use crate::delivery::{RelationKind, Submission, SubmitError};
+
+/// Tells whether the config file, as it is now, gives a channel a secret.
+pub type SecretOnDisk = Box<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// What can show that the user takes a public channel for a secret one.
+pub(super) struct Guards {
+    pub lost_secrets: LostSecrets,
+    pub has_secret_on_disk: SecretOnDisk,
+}
 
 /// Who writes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,11 +56,23 @@ pub(crate) struct Typed<'a> {
 #[non_exhaustive]
 pub enum SendError {
     /// The target is neither a channel's name nor a contact's.
-    #[error("direct messages need a [contact] with that name in the config")]
+    #[error(
+        "direct messages need a contact who has accepted your invite (/msg KeyServ INVITE name), or a [contact] in the config"
+    )]
     UnknownTarget,
     /// It would go in the clear to a channel that the user knew to have a secret.
-    #[error("the channel's secret has left the config")]
+    #[error("the channel's secret has left the config, or was forgotten")]
     SecretGone,
+    /// It would go in the clear to a channel that is about to have a secret.
+    #[error(
+        "the config file gives this channel a secret that is not loaded yet. Load it with /quote REHASH"
+    )]
+    SecretNotLoaded,
+    /// It has an invite, and its channel is public.
+    #[error(
+        "it has an invite, which anyone who reads this public channel could use. Pass it on in private"
+    )]
+    InviteInPublic,
     /// It is a request that the readers' clients would answer.
     #[error("CTCP and DCC can reveal who you are; only /me is passed on")]
     Ctcp,
@@ -79,14 +96,18 @@ pub enum SendError {
 /// The conversation that a line goes to, and the messages that it makes.
 pub(super) fn prepare(
     keyring: &Keyring,
-    lost_secrets: &LostSecrets,
+    guards: &Guards,
     from: &Sender,
     line: &Typed<'_>,
 ) -> Result<(Conversation, Vec<Submission>), SendError> {
     let conversation = keyring.conversation(line.target).ok_or(SendError::UnknownTarget)?;
     let (sealed, speech) = (conversation.fingerprint.is_some(), Speech::of(line.text));
-    if !sealed && (line.expects_key || lost_secrets.is_expected(&from.user, line.target)) {
+    if !sealed && (line.expects_key || guards.lost_secrets.is_expected(&from.user, line.target)) {
         return Err(SendError::SecretGone);
+    } else if !sealed && (guards.has_secret_on_disk)(line.target) {
+        return Err(SendError::SecretNotLoaded);
+    } else if !sealed && invite::is_in(line.text) {
+        return Err(SendError::InviteInPublic);
     } else if speech.words.contains(CTCP) {
         return Err(SendError::Ctcp);
     } else if !is_nick(&from.nick) {
@@ -106,71 +127,4 @@ pub(super) fn prepare(
         sealed,
     };
     Ok((conversation, speech.parts().into_iter().map(submission).collect()))
-}
-
-/// The node's one keyring, with which delivery makes events. Its lock is held only to copy it.
-pub(super) struct CurrentKeys(RwLock<Keyring>);
-
-impl CurrentKeys {
-    pub fn new(keyring: Keyring) -> Self {
-        Self(RwLock::new(keyring))
-    }
-
-    pub fn get(&self) -> Keyring {
-        self.0.read().clone()
-    }
-
-    pub fn set(&self, keyring: Keyring) {
-        *self.0.write() = keyring;
-    }
-}
-
-/// The name under which `keyring` has the key that a message to `target` is tied to.
-fn holder<'a>(keyring: &'a Keyring, target: &str, key: Fingerprint) -> Result<&'a str, String> {
-    keyring.holder_of(key, target).ok_or_else(|| {
-        match keyring.conversation(target).and_then(|it| it.fingerprint) {
-            None => ComposeError::KeyGone(target.to_owned()).to_string(),
-            Some(_) => format!(
-                "the key for {target} has changed since you wrote this, and it goes to no other; \
-                 write it again to use the new one"
-            ),
-        }
-    })
-}
-
-impl Composer for CurrentKeys {
-    fn compose(&self, message: &Submission, first: Option<EventId>) -> Result<Vec<u8>, String> {
-        self.compose_with(message, Particulars { first, ..Particulars::default() })
-    }
-
-    fn compose_with(
-        &self,
-        message: &Submission,
-        particulars: Particulars,
-    ) -> Result<Vec<u8>, String> {
-        let (keyring, Submission { nick, target, text, sealed, .. }) = (self.get(), message);
-        let Particulars { first, fingerprint, written_ms, made_ms, relation } = particulars;
-        let target = match fingerprint {
-            Some(key) => holder(&keyring, target, key)?,
-            // It is from format 1, and its key had gone by the time of the upgrade.
-            None if *sealed => return Err(ComposeError::KeyGone(target.clone()).to_string()),
-            None => target,
-        };
-        let draft = Draft { target, nick, text, sealed: *sealed, first: first.map(|id| id.0) };
-        let is_late = made_ms.saturating_sub(written_ms) > LATE_MS;
-        let extras = Extras { written_ms: is_late.then_some(written_ms), relation };
-        keyring.compose_with(draft, extras).map_err(|error| error.to_string())
-    }
-
-    fn fingerprint(&self, target: &str) -> Option<Fingerprint> {
-        self.get().conversation(target)?.fingerprint
-    }
-
-    fn fingerprint_in(&self, content: &[u8]) -> Option<Fingerprint> {
-        self.get().open(content)?.conversation.fingerprint
-    }
-
-    fn check_key(&self, target: &str, fingerprint: Fingerprint) -> Result<(), String> {
-        holder(&self.get(), target, fingerprint).map(drop)
-    }
 }

@@ -1,6 +1,7 @@
 //! The chat service, and the task that fills its history.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use darkirc_core::clock::ClockPtr;
 use darkirc_core::event_graph::EventGraph;
@@ -12,16 +13,18 @@ use parking_lot::Mutex;
 use smol::Task;
 use smol::future::{FutureExt, yield_now};
 
+use super::composer::CurrentKeys;
 use super::history::{History, State};
 use super::keyring::{Conversation, Keyring};
 use super::lost_secrets::LostSecrets;
 use super::message::StoredMessage;
 use super::own;
-use super::sending::{self, CurrentKeys, SendError, Sender, Typed};
-use super::settings::HistorySettings;
+use super::secrets;
+use super::sending::{self, Guards, SecretOnDisk, SendError, Sender, Typed};
+use super::settings::{DEFAULT_RECEIPT_DELAY, HistorySettings};
 use super::store::rows::{Source, Typist};
 use super::store::{MessageStore, NewMessage};
-use crate::delivery::{self, Delivery, FullReport, RateLimiter, Relation, SubmitError};
+use crate::delivery::{self, Delivery, FullReport, RateLimiter, Relation, SubmitError, Terms};
 
 /// How far a subscriber may fall behind.
 const SUBSCRIBER_BACKLOG: usize = 4096;
@@ -48,26 +51,41 @@ pub struct Parts {
     pub delivery: delivery::Settings,
     /// On a rate-limited network, what gives each message its proof.
     pub limiter: Option<Arc<dyn RateLimiter>>,
+    /// The longest wait before a receipt, or any other answer that nobody typed.
+    pub receipt_delay: Duration,
+    /// Nothing is sent in the clear to a channel for which this is true.
+    pub has_secret_on_disk: SecretOnDisk,
 }
 
 impl Parts {
     /// With no keys, and the default settings.
     pub fn new(store: StorePtr, graph: Arc<EventGraph>, clock: ClockPtr) -> Self {
         let (keyring, history, delivery) = Default::default();
-        Self { store, graph, clock, keyring, history, delivery, limiter: None }
+        Self {
+            store,
+            graph,
+            clock,
+            keyring,
+            history,
+            delivery,
+            limiter: None,
+            receipt_delay: DEFAULT_RECEIPT_DELAY,
+            has_secret_on_disk: Box::new(|_| false),
+        }
     }
 }
 
 /// A node's conversations. It owns their keys, their history, and the delivery of what is written.
 pub struct Chat {
-    keys: Arc<CurrentKeys>,
-    lost_secrets: LostSecrets,
-    history: History,
-    delivery: Arc<Delivery>,
+    pub(super) keys: Arc<CurrentKeys>,
+    pub(super) guards: Guards,
+    pub(super) history: History,
+    pub(super) delivery: Arc<Delivery>,
     reports: Subscription<FullReport>,
-    graph: Arc<EventGraph>,
-    store: StorePtr,
-    clock: ClockPtr,
+    pub(super) graph: Arc<EventGraph>,
+    pub(super) store: StorePtr,
+    pub(super) clock: ClockPtr,
+    pub(super) answer_delay_ms: u64,
     subscribers: Publisher<Arc<StoredMessage>>,
     changed: Event,
     task: Mutex<Option<Task<()>>>,
@@ -76,8 +94,19 @@ pub struct Chat {
 impl Chat {
     /// Opens the history and the delivery records. Call it before the network starts.
     pub fn open(parts: Parts) -> Result<Arc<Self>, StoreError> {
-        let Parts { store, graph, clock, keyring, history, delivery, limiter } = parts;
-        let keys = Arc::new(CurrentKeys::new(keyring.clone()));
+        let Parts {
+            store,
+            graph,
+            clock,
+            keyring,
+            history,
+            delivery,
+            limiter,
+            receipt_delay,
+            has_secret_on_disk,
+        } = parts;
+        let keys = Arc::new(CurrentKeys::open(&store)?);
+        keys.set(keyring.with_invited(&secrets::load(&store)?, keys.pairs.contacts()));
         let delivery = Delivery::open(delivery::Parts {
             settings: delivery,
             store: store.clone(),
@@ -88,7 +117,8 @@ impl Chat {
         })?;
         let chat = Self {
             keys,
-            lost_secrets: LostSecrets(store.clone()),
+            guards: Guards { lost_secrets: LostSecrets(store.clone()), has_secret_on_disk },
+            answer_delay_ms: receipt_delay.as_millis().try_into().unwrap_or(u64::MAX),
             history: History::open(store.clone(), clock.clone(), history, graph.last_seq())?,
             reports: delivery.subscribe_in_full(),
             delivery,
@@ -100,6 +130,9 @@ impl Chat {
             task: Mutex::default(),
         };
         chat.set_keyring(keyring)?;
+        for id in chat.keys.pairs.ids() {
+            chat.history.lock().schedule.stir(id, 0);
+        }
         Ok(Arc::new(chat))
     }
 
@@ -108,6 +141,13 @@ impl Chat {
         self.delivery.set_attended(false);
         self.delivery.start();
         *self.task.lock() = Some(smol::spawn(self.clone().run()));
+    }
+
+    /// Does all that is due now. It is for a simulator, which calls this in place of [`Chat::start`].
+    pub fn run_once(&self) -> Result<(), StoreError> {
+        while self.turn()?.is_none() {}
+        self.delivery.poll();
+        Ok(())
     }
 
     /// Ends its tasks. What is undelivered is taken up at the next start.
@@ -156,26 +196,10 @@ impl Chat {
         self.keys.get()
     }
 
-    /// Changes the keys. Events that the node still has are read again with the new ones, and
-    /// waiting messages whose key is gone fail.
-    pub fn set_keyring(&self, keyring: Keyring) -> Result<(), StoreError> {
-        let mut state = self.history.lock();
-        state.intake.follow(&keyring)?;
-        (state.is_complete, state.keys_version) = (false, state.keys_version.wrapping_add(1));
-        if let Err(error) = self.lost_secrets.note(&keyring) {
-            warn!("Cannot record which channels have a secret: {error}");
-        }
-        self.keys.set(keyring);
-        drop(state);
-        self.delivery.wake();
-        self.history.touched.notify(1);
-        Ok(())
-    }
-
     /// Lets `user` write in the clear to a channel that once had a secret.
     pub fn accept_lost_secret(&self, user: &str, channel: &str) {
         if self.keyring().conversation(channel).is_some_and(|it| it.fingerprint.is_none()) {
-            self.lost_secrets.accept(user, channel);
+            self.guards.lost_secrets.accept(user, channel);
         }
     }
 
@@ -186,9 +210,17 @@ impl Chat {
         line: &Typed<'_>,
     ) -> Result<(Vec<StoredMessage>, Ticket), SendError> {
         // Held throughout, so that the keys cannot change between the check and the record.
-        let mut state = self.history.lock();
-        let (conversation, mut parts) =
-            sending::prepare(&self.keyring(), &self.lost_secrets, from, line)?;
+        self.accept_in(&mut self.history.lock(), from, line)
+    }
+
+    pub(super) fn accept_in(
+        &self,
+        state: &mut State,
+        from: &Sender,
+        line: &Typed<'_>,
+    ) -> Result<(Vec<StoredMessage>, Ticket), SendError> {
+        let keyring = self.keyring();
+        let (conversation, mut parts) = sending::prepare(&keyring, &self.guards, from, line)?;
         // A history that cannot be read refuses the line before it is on its way.
         let is_widely_held = |id: &_| self.graph.with_engine(|engine| engine.is_widely_held(id));
         let spelling = state.messages.spelling(&conversation, line.target, is_widely_held);
@@ -197,7 +229,13 @@ impl Chat {
             part.target.clone_from(&spelling);
         }
         let mut relation = relation_of(&mut state.messages, &conversation, line)?;
-        let accepted = self.delivery.submit_related(parts.clone(), relation)?;
+        let pair = keyring.pair(line.target);
+        let is_reaction = relation.is_some_and(|relation| relation.kind.is_reaction());
+        let receipts = pair
+            .filter(|_| !is_reaction)
+            .and_then(|id| self.keys.pairs.receipts_for(id, parts.len()));
+        let mut accepted =
+            self.delivery.submit_on(parts.clone(), Terms { relation, receipts, errand: None })?;
         let mut messages = Vec::new();
         for (msgid, part) in accepted.msgids.into_iter().zip(parts) {
             let typist = Typist {
@@ -205,13 +243,17 @@ impl Chat {
                 is_notice: line.is_notice,
                 ..Typist::new(msgid.0, &from.user)
             };
-            match self.add_own(&mut state, &conversation, typist, part, relation.take()) {
+            match self.add_own(state, &conversation, typist, part, relation.take()) {
                 Ok(message) => messages.push(message),
                 Err(why) => error!("Cannot add a message to the history. It is still sent: {why}"),
             }
         }
         state.note_changed();
-        self.publish(&mut state);
+        // We cannot open our own packets, so a crash could not bring these back from the journal.
+        if pair.is_some() && state.save().is_ok() {
+            accepted.ticket = self.store.progress().written;
+        }
+        self.publish(state);
         Ok((messages, accepted.ticket))
     }
 
@@ -224,6 +266,14 @@ impl Chat {
         let _ = state.own.settle(&mut state.messages, &self.delivery).and_then(|()| state.save());
         self.publish(state);
         replies
+    }
+
+    /// The secret channels that came by invite, which no config lists to be joined.
+    pub(crate) fn invited_channels(&self) -> Vec<String> {
+        let (keyring, configured) = (self.keyring(), self.keyring().configured());
+        let channels =
+            keyring.conversations().filter(|it| it.is_channel() && it.fingerprint.is_some());
+        channels.map(|it| it.name).filter(|name| configured.keys(name).is_none()).collect()
     }
 
     /// A number for the present keys, once the history has all that they open in the journal.
@@ -261,6 +311,7 @@ impl Chat {
             text: part.text,
             relation,
             spelling: None,
+            seal: None,
         })?;
         if id.is_some() {
             state.own.note_named(msgid);
@@ -319,8 +370,12 @@ impl Chat {
             state.is_complete |= completes;
             self.changed.notify(usize::MAX);
         }
+        if outcome? {
+            return Ok(None);
+        }
         let idle_ms = state.messages.time.now.mono_ms.saturating_add(IDLE_MS);
-        Ok(if outcome? { None } else { Some(state.save_by_ms.unwrap_or(idle_ms)) })
+        let answer_ms = self.answer(state)?;
+        Ok(Some(state.save_by_ms.unwrap_or(idle_ms).min(answer_ms)))
     }
 
     /// Tells whether more is left.
@@ -329,7 +384,10 @@ impl Chat {
         if state.messages.tables.changed_count() >= MAX_UNSAVED {
             state.save()?;
         }
-        let is_behind = state.intake.step(&mut state.messages, &self.keyring(), last_seq)?;
+        if let Some(finding) = state.intake.step(&mut state.messages, &self.keys, last_seq)? {
+            self.act_on(state, finding)?;
+        }
+        let is_behind = state.intake.is_behind(last_seq);
         // After a start, the journal has the older messages.
         if state.is_complete || !is_behind {
             state.own.settle(&mut state.messages, &self.delivery)?;

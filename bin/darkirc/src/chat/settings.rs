@@ -1,4 +1,8 @@
-//! The `[history]` table.
+//! The `[history]` and `[chat]` tables.
+
+use std::time::Duration;
+
+pub(crate) const DEFAULT_RECEIPT_DELAY: Duration = Duration::from_secs(30);
 
 /// How long messages are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,11 +11,14 @@ mod keys;
 mod net;
 mod rln;
 mod section;
+mod slips;
 #[cfg(test)]
 mod tests;
+mod unloaded;
 mod value;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use darkirc_core::event_graph;
 use darkirc_core::net::{Address, NetError, Network, P2p, Settings as NetSettings};
@@ -26,6 +29,8 @@ pub use self::error::ConfigError;
 pub use self::file::DEFAULT_CONFIG;
 pub use self::rln::RateLimit;
 use self::section::{Reading, Section};
+pub(crate) use self::slips::may_be_secret;
+pub(crate) use self::unloaded::SecretsOnDisk;
 use self::value::{list, listener, number, parsed, path, switch, text};
 use crate::chat::{self, Contact, HistorySettings, Keyring};
 use crate::cli::{Arguments, Cli, LegacyOverrides, Overrides};
@@ -173,6 +178,8 @@ pub struct Extensions {
     pub passphrase_file: Option<PathBuf>,
     /// What the IRC server calls itself, instead of `darkirc.local`.
     pub server_name: Option<String>,
+    /// `[chat] receipt_delay_secs`, in place of the default.
+    pub receipt_delay: Option<Duration>,
 }
 
 impl Config {
@@ -205,10 +212,12 @@ impl Config {
 
     fn read(mut top: Section<'_>, file_name: &Path) -> Result<(Self, Extensions), ConfigError> {
         let (channels, contacts) = (keys::channels(&mut top)?, keys::contacts(&mut top)?);
-        let keyring = Keyring::new(channels, contacts.clone()).map_err(|error| ConfigError {
-            place: file_name.display().to_string(),
-            problem: error.to_string(),
+        let keyring = Keyring::new(channels.clone(), contacts.clone()).map_err(|error| {
+            ConfigError { place: file_name.display().to_string(), problem: error.to_string() }
         })?;
+        for (table, problem) in slips::warnings(&keyring, &channels, &contacts) {
+            top.warn_of_table(&table, problem);
+        }
         let (irc_listen, is_without_irc) =
             get_or(&mut top, "irc_listen", IRC_LISTEN, irc_listener)?;
         let password = top.get("password", parsed)?;
@@ -248,7 +257,21 @@ impl Config {
         let history = history::read(top.table("history")?, config.event_graph.archive_mode)?;
         let passphrase_file = top.get("passphrase_file", path)?;
         let server_name = top.get("server_name", server_name)?;
-        Ok((config, Extensions { send, history, is_without_irc, passphrase_file, server_name }))
+        let receipt_delay = top
+            .table("chat")?
+            .get("receipt_delay_secs", number(0..=3600))?
+            .map(Duration::from_secs);
+        Ok((
+            config,
+            Extensions {
+                send,
+                history,
+                is_without_irc,
+                passphrase_file,
+                server_name,
+                receipt_delay,
+            },
+        ))
     }
 }
 

@@ -144,6 +144,11 @@ impl<'a> Section<'a> {
         self.reading.error(&join(&self.name, key), problem)
     }
 
+    /// `name` is the table's full one.
+    pub fn warn_of_table(&self, name: &str, problem: impl ToString) {
+        self.reading.warn(name, problem);
+    }
+
     pub fn warn(&self, key: &str, problem: impl ToString) {
         self.reading.warn(&join(&self.name, key), problem);
     }

@@ -6,6 +6,7 @@ use darkirc_core::codec::record;
 use darkirc_core::event_graph::EventId;
 
 use super::MsgId;
+use super::receipt::Errand;
 use super::relation::Relation;
 
 const LABEL_VERSION: u8 = 1;
@@ -67,7 +68,7 @@ pub trait Composer: Send + Sync {
 pub type Fingerprint = [u8; 16];
 
 /// What goes into an event's content besides the [`Submission`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Particulars {
     /// For a recreation, the first generation's event.
@@ -79,6 +80,9 @@ pub struct Particulars {
     /// When this event is made.
     pub made_ms: u64,
     pub(crate) relation: Option<Relation>,
+    /// What the reader's receipt is to name it by.
+    pub(crate) token: Option<u64>,
+    pub(crate) errand: Option<Errand>,
 }
 
 /// Whether two user names are one person's. Format 1 kept the `@device` with the name.

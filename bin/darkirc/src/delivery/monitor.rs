@@ -14,8 +14,8 @@ use smol::future::{or, yield_now};
 
 use super::tracker::Tracker;
 use super::{
-    Accepted, Composer, Fate, FullReport, MsgId, Notice, Outbound, Outbox, ProofJob, RateLimiter,
-    Relation, Report, SendMode, Settings, Submission, SubmitError, Undelivered, wording,
+    Accepted, Composer, Fate, Fingerprint, FullReport, MsgId, Notice, Outbound, Outbox, ProofJob,
+    RateLimiter, Report, SendMode, Settings, Submission, SubmitError, Terms, Undelivered, wording,
 };
 
 /// How far a subscriber may fall behind.
@@ -97,13 +97,50 @@ impl Delivery {
         self.input(|outbox, engine| outbox.submit(engine, parts))
     }
 
-    /// The same, for a line whose first part refers to another message.
-    pub(crate) fn submit_related(
+    /// The same, on other `terms` than the plain ones.
+    pub(crate) fn submit_on(
         &self,
         parts: Vec<Submission>,
-        relation: Option<Relation>,
+        terms: Terms,
     ) -> Result<Accepted, SubmitError> {
-        self.input(|outbox, engine| outbox.submit_related(engine, parts, relation))
+        self.input(|outbox, engine| outbox.submit_on(engine, parts, terms))
+    }
+
+    /// The node of `reader` has the messages whose tokens `is_named` picks.
+    pub(crate) fn on_receipts(
+        &self,
+        reader: Fingerprint,
+        is_named: impl Fn(u64) -> bool,
+    ) -> Result<(), SubmitError> {
+        self.input(|outbox, engine| outbox.on_receipts(engine, reader, is_named))
+    }
+
+    /// `reader` has switched receipts off.
+    pub(crate) fn stop_expecting(&self, reader: Fingerprint) -> Result<(), StoreError> {
+        self.input(|outbox, engine| outbox.stop_expecting(engine, reader))
+    }
+
+    /// Sends again all that `reader` may not have. If their key is gone, that fails it.
+    pub(crate) fn resend_to(&self, reader: Fingerprint) {
+        self.input(|outbox, engine| {
+            outbox.resend_to(reader);
+            outbox.poll(engine);
+        });
+    }
+
+    /// Whether a message under this key has yet to reach the graph.
+    pub(crate) fn is_sending(&self, key: Fingerprint) -> bool {
+        self.outbox.lock().is_sending(key)
+    }
+
+    /// Stores a notice from another part of the node, until a client of `user` has it.
+    pub(crate) fn tell(&self, user: &str, target: &str, text: String) -> Result<(), StoreError> {
+        self.with_outbox(|outbox, _| outbox.tell(user, target, text))
+    }
+
+    /// Does what the monitor would do now.
+    pub(crate) fn poll(&self) {
+        self.with_outbox(|outbox, engine| outbox.poll(engine));
     }
 
     /// Keys or identities have changed, so parked messages are tried again.
@@ -139,7 +176,9 @@ impl Delivery {
     /// The same, with whether each is confirmed.
     pub fn list_in_full(&self) -> Result<Vec<FullReport>, StoreError> {
         let mut reports = Vec::new();
-        Tracker(self.store.clone()).for_each(|record| reports.push(record.full_report()))?;
+        Tracker(self.store.clone()).for_each(|record| {
+            reports.extend((!record.is_quiet()).then(|| record.full_report()));
+        })?;
         Ok(reports)
     }
 

@@ -11,6 +11,8 @@ use super::message::is_same_user;
 const TREE: &str = "darkirc_notices";
 const VERSION: u8 = 1;
 const MAX_NOTICES: usize = 10_000;
+/// The user of a notice that is for whoever connects first.
+pub(crate) const ANYBODY: &str = "";
 
 /// A line for a user, in one of their conversations.
 #[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
@@ -74,7 +76,8 @@ impl Notices {
     }
 
     pub fn of(&self, user: &str) -> Vec<Notice> {
-        self.waiting.values().filter(|notice| is_same_user(&notice.user, user)).cloned().collect()
+        let is_theirs = |it: &&Notice| it.user == ANYBODY || is_same_user(&it.user, user);
+        self.waiting.values().filter(is_theirs).cloned().collect()
     }
 
     pub fn dismiss(&mut self, id: u64) {

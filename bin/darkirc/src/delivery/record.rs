@@ -3,6 +3,7 @@
 use darkirc_core::codec::record::RecordError;
 use darkirc_core::event_graph::{EventId, Link, Outgoing};
 
+use super::receipt::{Errand, Receipt};
 use super::{Fingerprint, Label, MsgId, Relation, Submission, stored};
 
 /// Where a generation stands.
@@ -88,6 +89,8 @@ pub(super) enum Failure {
     SlotClosed { skew_ms: i64 },
     /// Peers refused each of its events.
     Refused { skew_ms: i64 },
+    /// The reader's node has given no receipt.
+    NotReceived,
     /// No event could be made, in the words of the composer or the prover.
     Unsendable(String),
 }
@@ -129,6 +132,10 @@ pub struct Record {
     pub(super) fingerprint: Option<Fingerprint>,
     /// The message that it answers or reacts to.
     pub(super) relation: Option<Relation>,
+    /// What a receipt names it by, if its reader is an invited contact.
+    pub(super) token: Option<u64>,
+    pub(super) receipt: Receipt,
+    pub(super) errand: Option<Errand>,
     /// Its first event was made as it was accepted, so its echo had that event's id.
     pub(super) was_echoed_as_event: bool,
     /// Its place in the order of sending: its id, until the user retries it.
@@ -179,6 +186,9 @@ impl Record {
             conversation: Conversation { user, target },
             fingerprint: None,
             relation: None,
+            token: None,
+            receipt: Receipt::Unasked,
+            errand: None,
             was_echoed_as_event: false,
             position: msgid.0,
             attempts: 0,
@@ -213,6 +223,18 @@ impl Record {
         matches!(self.stage, Stage::Settled { is_confirmed: true, .. })
     }
 
+    pub(super) fn is_received(&self) -> bool {
+        self.receipt == Receipt::Received
+    }
+
+    pub(super) fn expects_receipt(&self) -> bool {
+        matches!(self.receipt, Receipt::Awaited(_, wait) if wait.is_expected)
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        self.errand.as_ref().is_some_and(|errand| errand.is_quiet)
+    }
+
     pub(super) fn link(&self) -> Option<Link> {
         match self.stage {
             Stage::Queued(_) | Stage::Parked(_) => None,
@@ -236,9 +258,17 @@ impl Record {
         }
     }
 
+    /// The same, or those that are kept for want of a receipt.
+    pub(super) fn kept_words(&self) -> Option<&Words> {
+        match &self.receipt {
+            Receipt::Awaited(words, _) => Some(words),
+            _ => self.words(),
+        }
+    }
+
     /// What it says, if that is still kept.
     pub(super) fn text(&self) -> &str {
-        self.words().map_or("", |words| &words.text)
+        self.kept_words().map_or("", |words| &words.text)
     }
 
     /// The message as it was typed, if its words are still kept.
@@ -255,7 +285,12 @@ impl Record {
 
     /// This record at another stage.
     pub(super) fn at(&self, stage: Stage, wall_ms: u64) -> Self {
-        Self { stage, updated_ms: wall_ms, conversation: self.conversation.clone(), ..*self }
+        let receipt = match stage {
+            Stage::Superseded { .. } | Stage::Cancelled { .. } => Receipt::Unasked,
+            _ => self.receipt.clone(),
+        };
+        let (conversation, errand) = (self.conversation.clone(), self.errand.clone());
+        Self { stage, updated_ms: wall_ms, conversation, receipt, errand, ..*self }
     }
 
     pub(super) fn superseded(&self, wall_ms: u64) -> Self {

@@ -37,6 +37,8 @@ pub struct FullReport {
     pub report: Report,
     /// Whether a peer that we dialled, and never gave its event to, has it.
     pub confirmed: bool,
+    /// Whether the node of an invited contact has given a receipt for it.
+    pub received: bool,
     /// The event whose id the message's echo had. Without one, it had the [`Report::msgid`].
     pub echoed_as: Option<EventId>,
 }
@@ -51,7 +53,7 @@ impl FullReport {
 /// Bots match `msgid` with the tag of their echo.
 impl Serialize for FullReport {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (report, mut fields) = (&self.report, serializer.serialize_struct("FullReport", 10)?);
+        let (report, mut fields) = (&self.report, serializer.serialize_struct("FullReport", 11)?);
         fields.serialize_field("msgid", &self.echoed_id())?;
         fields.serialize_field("short_id", &report.msgid)?;
         fields.serialize_field("event_id", &report.event_id.map(|id| id.to_string()))?;
@@ -62,6 +64,7 @@ impl Serialize for FullReport {
         fields.serialize_field("target", &report.target)?;
         fields.serialize_field("created_ms", &report.created_ms)?;
         fields.serialize_field("confirmed", &self.confirmed)?;
+        fields.serialize_field("received", &self.received)?;
         fields.end()
     }
 }
@@ -90,6 +93,7 @@ impl Record {
         FullReport {
             report: self.report(),
             confirmed: self.is_confirmed(),
+            received: self.is_received(),
             echoed_as: self.first_event().filter(|_| self.was_echoed_as_event),
         }
     }

@@ -1,6 +1,7 @@
 //! `DeliveryServ`: the commands and their replies.
 
 use super::message::is_same_user;
+use super::receipt::PATIENCE_DAYS;
 use super::record::{Record, Stage, State};
 use super::selection::Selection;
 use super::{Graph, Outbox, SubmitError, Undelivered, wording};
@@ -13,15 +14,16 @@ const MAX_UNCONFIRMED_LISTED: usize = 5;
 /// How many messages a reply to `RETRY` or `CANCEL` names.
 const MAX_NAMED: usize = 5;
 
-const HELP: [&str; 8] = [
+const HELP: [&str; 9] = [
     "DeliveryServ follows your messages until they have reached the network.",
-    "STATUS [which]: your messages that are not delivered or not confirmed, and why",
+    "STATUS [which]: your messages that are not delivered, confirmed or received, and why",
     "RETRY <which>: send a failed message again, or a pending one now",
     "CANCEL <which>: stop sending a message, or dismiss one that has failed, and erase its text",
     "<which> is an id or the start of one, LAST, ALL, or a channel or contact for all that wait there",
     "HELP: this text",
     "\"Delivered\" means that a peer says it holds a message, not that anyone has read it.",
     "\"Confirmed\" means that it has reached a peer which your node never gave it to.",
+    "\"Received\" means that the node of a contact whom you invited, or who invited you, has it.",
 ];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,11 +85,14 @@ impl Outbox {
                 )
             };
         let mut lines: Vec<_> = entries.iter().take(MAX_LISTED).map(describe).collect();
+        let unreceived = self.unreceived_of(user, &selection)?;
         match entries.len() {
+            0 if !unreceived.is_empty() => {}
             0 => lines.push(self.none_waiting(graph, user, &selection)?),
             all if all > MAX_LISTED => lines.push(format!("... and {} more.", all - MAX_LISTED)),
             _ => {}
         }
+        lines.extend(list_unreceived(&unreceived, wall_ms));
         if matches!(selection, Selection::All | Selection::Target(_)) {
             lines.extend(self.list_unconfirmed(graph, user, &selection)?);
         }
@@ -144,15 +149,23 @@ impl Outbox {
         which: &str,
     ) -> Result<Vec<String>, SubmitError> {
         let selection = self.select(user, which)?;
-        let mut entries = self.undelivered_of(graph, user, &selection)?;
+        let entries = self.undelivered_of(graph, user, &selection)?;
+        let unreceived: Vec<_> =
+            self.unreceived_of(user, &selection)?.iter().map(|it| it.key.msgid).collect();
+        let mut msgids: Vec<_> =
+            unreceived.iter().copied().chain(entries.iter().map(|it| it.msgid)).collect();
         if verb == Verb::Cancel {
             // Newest first, or each would have those built on it made again.
-            entries.reverse();
+            msgids.reverse();
         }
-        let is_undelivered = |it: &Record| it.state().is_open() || it.state() == State::Failed;
+        let is_waiting = |it: &Record| {
+            it.state().is_open()
+                || it.state() == State::Failed
+                || unreceived.binary_search(&it.key.msgid).is_ok()
+        };
         let (mut done, mut has_left) = (Vec::new(), false);
-        for entry in entries {
-            let Some(record) = self.find(graph, user, entry.msgid)?.filter(is_undelivered) else {
+        for msgid in msgids {
+            let Some(record) = self.find(graph, user, msgid)?.filter(is_waiting) else {
                 continue;
             };
             match verb {
@@ -160,13 +173,13 @@ impl Outbox {
                 Verb::Cancel => self.cancel(graph, &record)?,
             }
             has_left |= record.link().is_some() || record.first.is_some();
-            done.push(entry);
+            done.push(record);
         }
         if done.is_empty() {
             let mut reply = self.none_waiting(graph, user, &selection)?;
             if let (Verb::Cancel, Selection::One(msgid)) = (verb, selection)
                 && let Some(record) =
-                    self.find(graph, user, msgid)?.filter(|it| it.words().is_some())
+                    self.find(graph, user, msgid)?.filter(|it| it.kept_words().is_some())
             {
                 self.cancel(graph, &record)?;
                 reply.push_str(" It will not be sent again.");
@@ -190,10 +203,35 @@ impl Outbox {
     }
 }
 
-fn name(mut entries: Vec<Undelivered>) -> Vec<String> {
-    entries.sort_by_key(|entry| entry.msgid);
-    let describe = |Undelivered { msgid, target, message, .. }: &Undelivered| {
-        format!("{msgid} to {target}: {}", wording::quote(&message.text, 0))
+fn list_unreceived(records: &[Record], wall_ms: u64) -> Vec<String> {
+    if records.is_empty() {
+        return Vec::new();
+    }
+    let messages = wording::count(records.len() as u64, "message");
+    let mut lines = vec![format!(
+        "Waiting for the contact's receipt: {messages}. Each is sent again for {PATIENCE_DAYS} days."
+    )];
+    for record in records.iter().take(MAX_LISTED) {
+        let (msgid, target) = (record.key.msgid, &record.conversation.target);
+        let age = wording::span(wall_ms.saturating_sub(record.created_ms));
+        let (quote, confirmed) =
+            (wording::quote(record.text(), 0), yes_or_no(record.is_confirmed()));
+        lines.push(format!(
+            "{msgid} delivered to {target}, {age} old: {quote}, confirmed: {confirmed}, received: no"
+        ));
+    }
+    lines
+}
+
+fn yes_or_no(answer: bool) -> &'static str {
+    if answer { "yes" } else { "no" }
+}
+
+fn name(mut entries: Vec<Record>) -> Vec<String> {
+    entries.sort_by_key(|record| record.key.msgid);
+    let describe = |record: &Record| {
+        let (msgid, target) = (record.key.msgid, &record.conversation.target);
+        format!("{msgid} to {target}: {}", wording::quote(record.text(), 0))
     };
     let mut lines: Vec<_> = entries.iter().take(MAX_NAMED).map(describe).collect();
     if entries.len() > MAX_NAMED {
@@ -211,6 +249,7 @@ fn closed_or_unknown(record: Option<&Record>) -> String {
         return format!("{msgid} was cancelled.");
     }
     let holders = wording::count(record.holders.max(1).into(), "peer");
-    let confirmed = if record.is_confirmed() { "yes" } else { "no" };
-    format!("{msgid} is delivered (held by {holders}), confirmed: {confirmed}.")
+    let confirmed = yes_or_no(record.is_confirmed());
+    let received = if record.is_received() { ", received: yes" } else { "" };
+    format!("{msgid} is delivered (held by {holders}), confirmed: {confirmed}{received}.")
 }

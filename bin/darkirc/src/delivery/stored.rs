@@ -8,6 +8,7 @@ use darkirc_core::codec::record::{self, RecordError};
 use darkirc_core::event_graph::proto::EventPut;
 use darkirc_core::event_graph::{Blob, Event, EventId, Header, Link, Outgoing, Slot};
 
+use super::receipt::{Errand, Receipt, Wait};
 use super::record::{Conversation, Failure, Key, Record, Stage, Words};
 use super::{MsgId, Relation};
 
@@ -35,6 +36,14 @@ enum StoredFailure {
     SlotClosed(i64),
     Refused(i64),
     Unsendable(String),
+    NotReceived,
+}
+
+#[derive(Encode, Decode)]
+enum StoredReceipt {
+    Unasked,
+    Awaited { words: StoredWords, is_expected: bool, since_ms: u64, sent_ms: u64, resends: u32 },
+    Received,
 }
 
 #[derive(Encode, Decode)]
@@ -57,6 +66,10 @@ struct Version2 {
     target: String,
     fingerprint: Option<[u8; 16]>,
     relation: Option<Vec<u8>>,
+    token: Option<u64>,
+    receipt: StoredReceipt,
+    /// Its bytes, and whether it is quiet.
+    errand: Option<(Vec<u8>, bool)>,
     was_echoed_as_event: bool,
     position: u64,
     attempts: u32,
@@ -140,6 +153,9 @@ impl Version1 {
             target: self.target,
             fingerprint: None,
             relation: None,
+            token: None,
+            receipt: StoredReceipt::Unasked,
+            errand: None,
             was_echoed_as_event: false,
             position: self.position,
             attempts: self.attempts,
@@ -207,6 +223,7 @@ impl From<&Stage> for StoredStage {
                     Failure::SlotClosed { skew_ms } => StoredFailure::SlotClosed(skew_ms),
                     Failure::Refused { skew_ms } => StoredFailure::Refused(skew_ms),
                     Failure::Unsendable(why) => StoredFailure::Unsendable(why),
+                    Failure::NotReceived => StoredFailure::NotReceived,
                 };
                 Self::Failed(words(kept), at.map(link), failure)
             }
@@ -237,9 +254,37 @@ impl From<StoredStage> for Stage {
                     StoredFailure::SlotClosed(skew_ms) => Failure::SlotClosed { skew_ms },
                     StoredFailure::Refused(skew_ms) => Failure::Refused { skew_ms },
                     StoredFailure::Unsendable(why) => Failure::Unsendable(why),
+                    StoredFailure::NotReceived => Failure::NotReceived,
                 };
                 Self::Failed { words: words(kept), link: at.map(link), failure }
             }
+        }
+    }
+}
+
+impl From<Receipt> for StoredReceipt {
+    fn from(receipt: Receipt) -> Self {
+        match receipt {
+            Receipt::Unasked => Self::Unasked,
+            Receipt::Awaited(words, Wait { is_expected, since_ms, sent_ms, resends }) => {
+                let words = (words.nick, words.text, words.sealed);
+                Self::Awaited { words, is_expected, since_ms, sent_ms, resends }
+            }
+            Receipt::Received => Self::Received,
+        }
+    }
+}
+
+impl From<StoredReceipt> for Receipt {
+    fn from(receipt: StoredReceipt) -> Self {
+        match receipt {
+            StoredReceipt::Unasked => Self::Unasked,
+            StoredReceipt::Awaited { words, is_expected, since_ms, sent_ms, resends } => {
+                let ((nick, text, sealed), wait) =
+                    (words, Wait { is_expected, since_ms, sent_ms, resends });
+                Self::Awaited(Box::new(Words { nick, text, sealed }), wait)
+            }
+            StoredReceipt::Received => Self::Received,
         }
     }
 }
@@ -253,6 +298,9 @@ impl From<&Record> for Version2 {
             target: record.conversation.target.clone(),
             fingerprint: record.fingerprint,
             relation: record.relation.map(Relation::to_bytes),
+            token: record.token,
+            receipt: record.receipt.clone().into(),
+            errand: record.errand.clone().map(|errand| (errand.bytes, errand.is_quiet)),
             was_echoed_as_event: record.was_echoed_as_event,
             position: record.position,
             attempts: record.attempts,
@@ -274,6 +322,9 @@ impl From<Version2> for Record {
             conversation: Conversation { user: stored.user, target: stored.target },
             fingerprint: stored.fingerprint,
             relation: stored.relation.as_deref().and_then(Relation::from_bytes),
+            token: stored.token,
+            receipt: stored.receipt.into(),
+            errand: stored.errand.map(|(bytes, is_quiet)| Errand { bytes, is_quiet }),
             was_echoed_as_event: stored.was_echoed_as_event,
             position: stored.position,
             attempts: stored.attempts,

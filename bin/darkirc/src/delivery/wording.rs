@@ -6,6 +6,7 @@ use darkirc_core::event_graph::proto::NackReason;
 
 use super::Refusal;
 use super::reason::{Doubt, News, Reason};
+use super::receipt::PATIENCE_DAYS;
 use super::record::Failure;
 
 const QUOTE_CHARS: usize = 32;
@@ -13,7 +14,7 @@ const QUOTE_CHARS: usize = 32;
 const SKEW_WARNING_MS: u64 = 45_000;
 
 /// The start of `text` in quotes, without control characters, and how many messages follow it.
-pub(super) fn quote(text: &str, others: usize) -> String {
+pub(crate) fn quote(text: &str, others: usize) -> String {
     let action = text.strip_prefix("\u{1}ACTION ");
     let words = action.unwrap_or(text).trim_end_matches(char::is_control).replace('\n', " ");
     let mut chars = words.chars().filter(|c| !c.is_control());
@@ -102,6 +103,9 @@ pub(super) fn reason(reason: &Reason) -> String {
 fn failure(failure: &Failure, attempts: u32) -> String {
     let (what, skew_ms) = match failure {
         Failure::Unsendable(why) => return why.clone(),
+        Failure::NotReceived => {
+            return format!("the contact's node has given no receipt in {PATIENCE_DAYS} days");
+        }
         Failure::SlotClosed { skew_ms } => ("no peer took it before the hour ended", skew_ms),
         Failure::Refused { skew_ms } => ("peers refused it", skew_ms),
     };

@@ -71,6 +71,8 @@ pub(super) struct Client {
     pub multiline: Option<Multiline>,
     /// The latest of its messages whose echo had the id of their record.
     pub echoed_locally: VecDeque<MsgId>,
+    /// The nicks of this node's clients.
+    pub local_nicks: Arc<[String]>,
     pub last_input: Instant,
     /// Set when only the queued replies remain to be written.
     pub closing: Option<Instant>,
@@ -100,6 +102,7 @@ impl Client {
             silence: Silence::default(),
             multiline: None,
             echoed_locally: VecDeque::new(),
+            local_nicks: Arc::default(),
             last_input: Instant::now(),
             closing: None,
             replies: VecDeque::new(),
@@ -136,14 +139,14 @@ impl Client {
     }
 
     pub fn viewer(&self) -> Viewer<'_> {
-        let Self { nick, caps, server, silence, echoed_locally, .. } = self;
-        Viewer { nick, caps: *caps, server, silence, echoed_locally }
+        let Self { nick, caps, server, silence, echoed_locally, local_nicks, .. } = self;
+        Viewer { nick, caps: *caps, server, silence, echoed_locally, local_nicks }
     }
 
     /// The same, with the feed to write from.
     pub fn viewer_and_feed(&mut self) -> (Viewer<'_>, &mut Feed) {
-        let Self { nick, caps, server, silence, echoed_locally, feed, .. } = self;
-        (Viewer { nick, caps: *caps, server, silence, echoed_locally }, feed)
+        let Self { nick, caps, server, silence, echoed_locally, local_nicks, feed, .. } = self;
+        (Viewer { nick, caps: *caps, server, silence, echoed_locally, local_nicks }, feed)
     }
 
     /// A reply to one of its messages must name that by the id which the echo had.
@@ -198,12 +201,29 @@ impl Client {
                     follow.told_of_lost_secret = false;
                     continue;
                 }
-                Some(follow) => follow.name.clone(),
+                Some(follow) if chat.history().is_shared(&follow.conversation, &conversation) => {
+                    (follow.conversation, follow.told_of_lost_secret) = (conversation, false);
+                    continue;
+                }
+                Some(follow) => {
+                    let name = follow.name.clone();
+                    self.queue([self.privacy_notice(&name, &conversation)], None);
+                    name
+                }
                 None if conversation.is_channel() => continue,
                 None => keyring.spelling(&conversation.name).unwrap_or_default().to_owned(),
             };
             self.follow(&name, conversation, chat);
         }
+    }
+
+    /// Says who can read a channel.
+    pub fn privacy_notice(&self, name: &str, channel: &Conversation) -> Line {
+        let kind = match channel.fingerprint {
+            Some(_) => "encrypted: only those who have its secret can read it",
+            None => "public: anyone can read it, and anyone can use any nick",
+        };
+        self.server_line("NOTICE", &[name]).text(format!("{name} is {kind}."))
     }
 
     /// Moves the device's cursors, and dismisses the notices.

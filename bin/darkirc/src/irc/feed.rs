@@ -10,7 +10,7 @@ use super::follow::Follow;
 use super::line::Line;
 use super::render::{Viewer, notices};
 use super::service::{DELIVERY_SERV, service_mask};
-use crate::chat::{Conversation, History, StoredMessage, fold};
+use crate::chat::{Conversation, History, KEY_SERV, StoredMessage, fold};
 use crate::delivery::Notice;
 
 /// How many messages are written before other tasks get a turn.
@@ -117,6 +117,7 @@ impl Feed {
             let service = service_mask(DELIVERY_SERV, server);
             let lines = match self.follows.get(&fold(&target)) {
                 _ if self.notices_sent.contains(&id) => continue,
+                _ if target == KEY_SERV => notices(&service_mask(KEY_SERV, server), nick, &text),
                 Some(follow) if follow.conversation.is_channel() => {
                     notices(&service, &follow.name, &text)
                 }

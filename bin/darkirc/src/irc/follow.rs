@@ -9,7 +9,6 @@ use super::caps::Cap;
 use super::line::Line;
 use super::render::Viewer;
 use super::roster::Roster;
-use super::text::safe_nick;
 use crate::chat::{Author, Backlog, Conversation, End, History, LATE_MS, StoredMessage, Unseen};
 
 /// How many messages of one conversation are read at once.
@@ -144,7 +143,7 @@ impl Follow {
     /// Has a new speaker join, so that the client can complete their nick.
     fn introduce(&mut self, message: &StoredMessage, viewer: Viewer<'_>, out: &mut String) {
         let Author::Nick(nick) = &message.author else { return };
-        let nick = safe_nick(nick);
+        let nick = viewer.nick_of(nick, false);
         if message.is_own() || !self.roster.add_speaker(&nick) {
             return;
         }

@@ -1,6 +1,7 @@
 //! The state that all connections share.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use super::client::{Client, ClientId};
 use super::line::Line;
@@ -55,6 +56,14 @@ impl Hub {
 
     fn has_nick(&self, nick: &str) -> bool {
         self.present().any(|client| client.has_nick(nick))
+    }
+
+    /// Lets every client know the nicks that are this node's.
+    pub fn share_nicks(&mut self) {
+        let nicks: Arc<[_]> = self.present().map(|client| client.nick.clone()).collect();
+        for client in self.present_mut() {
+            client.local_nicks = nicks.clone();
+        }
     }
 
     /// Has the clients that monitor nicks look for changes.

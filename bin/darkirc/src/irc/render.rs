@@ -12,6 +12,7 @@ use super::timestamp::{format_minute, format_time};
 use crate::chat::{Author, MessageId, Related, Speech, StoredMessage, split};
 use crate::delivery::{MsgId, RelationKind, span};
 
+const REMOTE_SUFFIX: &str = "|remote";
 /// Follows a message's id in the id of the notice before it.
 const NOTICE_SUFFIX: &str = "late";
 
@@ -31,6 +32,7 @@ pub(super) struct Viewer<'a> {
     pub silence: &'a Silence,
     /// The messages that the client knows by the id of their record.
     pub echoed_locally: &'a VecDeque<MsgId>,
+    pub local_nicks: &'a [String],
 }
 
 /// A line of history, or a multiline batch. No two in a conversation have the same time.
@@ -70,7 +72,7 @@ impl Viewer<'_> {
             return Vec::new();
         }
         let (nick, target) = match &message.author {
-            Author::Nick(nick) => (safe_nick(nick), name),
+            Author::Nick(nick) => (self.nick_of(nick, message.is_own()), name),
             Author::Contact => (name.to_owned(), self.nick),
             Author::Me => (self.nick.to_owned(), name),
         };
@@ -98,10 +100,18 @@ impl Viewer<'_> {
         timed
     }
 
+    /// How to show a nick. Someone on another node is not to pass for a client of this one.
+    pub fn nick_of(self, claimed: &str, is_own: bool) -> String {
+        let nick = safe_nick(claimed);
+        let mut ours = self.local_nicks.iter().map(String::as_str).chain([self.nick]);
+        let is_impostor = !is_own && ours.any(|ours| ours.eq_ignore_ascii_case(&nick));
+        if is_impostor { nick + REMOTE_SUFFIX } else { nick }
+    }
+
     pub fn is_silenced(self, message: &StoredMessage, name: &str) -> bool {
         match &message.author {
             Author::Nick(nick) if message.is_own() && nick == self.nick => false,
-            Author::Nick(nick) => self.silence.covers(&safe_nick(nick)),
+            Author::Nick(nick) => self.silence.covers(&self.nick_of(nick, message.is_own())),
             Author::Contact => self.silence.covers(name),
             Author::Me => false,
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::chat::Chat;
+use crate::chat::{Chat, KEY_SERV};
 
 pub(super) const DELIVERY_SERV: &str = "DeliveryServ";
 pub(super) const SERVICE_USER: &str = "service";
@@ -25,6 +25,18 @@ impl Service for DeliveryServ {
 
     fn answer(&self, user: &str, command: &str) -> Vec<String> {
         self.0.ask_delivery(user, command)
+    }
+}
+
+pub(super) struct KeyServ(pub Arc<Chat>);
+
+impl Service for KeyServ {
+    fn name(&self) -> &'static str {
+        KEY_SERV
+    }
+
+    fn answer(&self, user: &str, command: &str) -> Vec<String> {
+        self.0.ask_keys(user, command).lines
     }
 }
 

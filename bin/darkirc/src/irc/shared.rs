@@ -13,7 +13,7 @@ use super::client::{Client, ClientId};
 use super::handshake::Mistakes;
 use super::hub::Hub;
 use super::monitor;
-use super::service::{DeliveryServ, Service};
+use super::service::{DeliveryServ, KeyServ, Service};
 use super::settings::{Reloaded, Settings, Setup};
 use super::status::Condition;
 use super::timestamp::format_minute;
@@ -43,6 +43,7 @@ pub(super) struct Rehashed {
 impl Shared {
     pub fn new(mut setup: Setup) -> Self {
         setup.services.push(Arc::new(DeliveryServ(setup.chat.clone())));
+        setup.services.push(Arc::new(KeyServ(setup.chat.clone())));
         let hub = Hub {
             clients: BTreeMap::new(),
             rooms: HashMap::new(),
@@ -162,6 +163,7 @@ impl Shared {
         if let Some(mut client) = hub.clients.remove(&id) {
             hub.quit(&mut client, "Connection closed", self.now_ms());
         }
+        hub.share_nicks();
         hub.wake_monitors();
         self.chat().delivery().set_attended(!hub.clients.is_empty());
         self.client_left.notify(usize::MAX);

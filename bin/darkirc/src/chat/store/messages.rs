@@ -15,7 +15,7 @@ use crate::chat::keyring::{Author, Conversation};
 use crate::chat::message::{End, LATE_MS, MessageId, Page, Related, StoredMessage};
 use crate::chat::settings::HistorySettings;
 use crate::chat::time::{SLACK_MS, Time, hour_of};
-use crate::delivery::{MsgId, Parent, Relation};
+use crate::delivery::{IdPrefix, MsgId, Parent, Relation};
 
 /// A message that has no place yet.
 pub(in crate::chat) struct NewMessage {
@@ -36,6 +36,7 @@ pub(in crate::chat) struct NewMessage {
     pub relation: Option<Relation>,
     /// How it spelt its channel, if it came in public.
     pub spelling: Option<String>,
+    pub seal: Option<IdPrefix>,
 }
 
 impl NewMessage {
@@ -84,6 +85,11 @@ impl MessageStore {
     /// Adds a message from an event, unless one of its generations is here already.
     pub fn add_once(&mut self, mut message: NewMessage) -> Result<(), StoreError> {
         let number = self.number_or_new(&message.conversation)?;
+        if let Some(seal) = message.seal
+            && !self.tables.find(number, Parent::Event(seal))?.is_empty()
+        {
+            return Ok(());
+        }
         let words = message.words();
         // Anyone can claim an id, so other words under it are another message, and hide none. That
         // one takes an id which its other generations would take too, or else its event's.
@@ -126,6 +132,7 @@ impl MessageStore {
         let mut row = Row {
             id: message.id.map(|id| id.0),
             alias: message.event.filter(|&event| Some(event) != message.id).map(|id| id.0),
+            seal: message.seal,
             order: 0,
             // The notice before such a run needs a millisecond too.
             time_ms: written_ms.max(next_ms.saturating_add(begins_misdated_run.into())),

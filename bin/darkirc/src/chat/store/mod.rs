@@ -11,6 +11,7 @@ mod index;
 pub(super) mod log;
 mod messages;
 mod redating;
+mod rekeying;
 pub(super) mod rows;
 mod spellings;
 pub(super) mod table;

@@ -8,7 +8,7 @@ use darkirc_core::kvdb::{StoreError, StorePtr};
 
 use super::table::{Table, damaged};
 use crate::chat::text::lines;
-use crate::delivery::Relation;
+use crate::delivery::{IdPrefix, Relation};
 
 /// sled spends memory on every entry, so it holds blocks of rows. Larger blocks would make pages
 /// so large that sled keeps each in a file of its own.
@@ -79,6 +79,8 @@ pub(in crate::chat) struct Row {
     pub id: Option<[u8; 32]>,
     /// The event that brought it, if that is another.
     pub alias: Option<[u8; 32]>,
+    /// Names the sealing of a private one, so that a copy in another event is known.
+    pub seal: Option<IdPrefix>,
     pub order: u64,
     pub time_ms: u64,
     /// The time that a clock which was ahead had given it.

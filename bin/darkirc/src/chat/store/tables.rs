@@ -9,7 +9,7 @@ use super::log::{Log, Subject};
 use super::rows::{Place, Row, Rows};
 use super::table::{Table, damaged};
 use crate::chat::time::Known;
-use crate::delivery::{MsgId, Parent, id_prefix};
+use crate::delivery::{IdPrefix, MsgId, Parent, id_prefix};
 
 const SUMMARY_TREE: &str = "darkirc_history";
 const SUMMARY_KEY: &[u8] = b"summary";
@@ -56,7 +56,9 @@ pub(in crate::chat) struct Tables {
 /// Every id by which a row can be asked for.
 fn ids(row: &Row) -> impl Iterator<Item = Parent> {
     let events = row.id.iter().chain(&row.alias).map(|id| Parent::Event(id_prefix(id)));
-    events.chain(row.typist().map(|typist| Parent::Local(MsgId(typist.msgid))))
+    events
+        .chain(row.seal.map(Parent::Event))
+        .chain(row.typist().map(|typist| Parent::Local(MsgId(typist.msgid))))
 }
 
 impl Tables {
@@ -77,7 +79,20 @@ impl Tables {
     }
 
     pub fn number(&mut self, subject: &Subject) -> Result<Option<u64>, StoreError> {
-        Ok(self.numbers.get(&record::encode(SUBJECT_VERSION, subject))?.copied())
+        let Some(&number) = self.numbers.get(&record::encode(SUBJECT_VERSION, subject))? else {
+            return Ok(None);
+        };
+        // A channel's earlier secrets go on naming a log that has been removed.
+        Ok(self.logs.get(&number.to_be_bytes())?.map(|_| number))
+    }
+
+    /// Makes `subject` that of an existing log, or of none.
+    pub fn set_number(&mut self, subject: Subject, number: Option<u64>) -> Result<(), StoreError> {
+        *self.numbers.edit(&record::encode(SUBJECT_VERSION, &subject))? = number;
+        if let Some(number) = number {
+            self.edit_log(number)?.subject = subject;
+        }
+        Ok(())
     }
 
     pub fn add_log(&mut self, subject: Subject) -> Result<u64, StoreError> {
@@ -154,6 +169,15 @@ impl Tables {
         if self.row(place)?.id.is_none() {
             self.add_id(Parent::Event(id_prefix(&id)), place)?;
             self.edit_row(place)?.id = Some(id);
+        }
+        Ok(())
+    }
+
+    /// Notes how a message of ours was sealed.
+    pub fn add_seal(&mut self, place: Place, seal: IdPrefix) -> Result<(), StoreError> {
+        if self.row(place)?.seal.is_none() {
+            self.add_id(Parent::Event(seal), place)?;
+            self.edit_row(place)?.seal = Some(seal);
         }
         Ok(())
     }

@@ -228,7 +228,10 @@ proptest! {
 fn the_time_of_writing_travels_to_the_minute_in_public_and_unseen_when_sealed() {
     let dated = |target| {
         sender()
-            .compose_with(draft(target, "hi"), Extras { written_ms: Some(120_999), relation: None })
+            .compose_with(
+                draft(target, "hi"),
+                Extras { written_ms: Some(120_999), made_ms: Some(600_000), relation: None },
+            )
             .unwrap()
     };
     assert_eq!(hex::encode(dated("#dev")), "0000042364657605616c696365026869020402000000");
@@ -240,7 +243,7 @@ fn the_time_of_writing_travels_to_the_minute_in_public_and_unseen_when_sealed() 
             content,
             "nothing follows the text"
         );
-        assert_eq!(recipient().open_whole(&content).unwrap().extras.written_ms, Some(120_999));
+        assert_eq!(recipient().open_whole(&content).unwrap().extras.written_ms, Some(120_000));
     }
     assert_eq!(recipient().open_whole(&content(DIRECT_FIELDS)).unwrap().extras.written_ms, None);
 }
@@ -249,4 +252,67 @@ fn the_time_of_writing_travels_to_the_minute_in_public_and_unseen_when_sealed() 
 fn an_envelope_field_with_an_unknown_tag_is_skipped() {
     let content = [content(["#dev", "bob", "hi"]), vec![200, 2, 9, 9, 2, 4, 1, 0, 0, 0]].concat();
     assert_eq!(recipient().open_whole(&content).unwrap().extras.written_ms, Some(60_000));
+}
+
+fn fields(content: &[u8]) -> [&str; 3] {
+    let Privmsg { channel, nick, text, .. } = Privmsg::decode(content).unwrap();
+    [channel, nick, text]
+}
+
+#[test]
+fn no_mix_of_recorded_fields_opens_unless_all_are_of_0_5_1() {
+    for (target, legacy) in [("ally", DIRECT_FIELDS), ("#vault", VAULT_FIELDS)] {
+        let ours = [(sender(), "yes"), (sender(), "no"), (recipient(), "maybe")]
+            .map(|(keyring, text)| keyring.compose(draft(target, text)).unwrap());
+        let whole: Vec<_> = ours.iter().map(|it| fields(it)).collect();
+        let pool: Vec<_> = whole.iter().flatten().chain(&legacy).copied().collect();
+        for (&channel, &nick) in pool.iter().flat_map(|a| pool.iter().map(move |b| (a, b))) {
+            for &text in pool.iter().filter(|it| !legacy.contains(it)) {
+                let mix = [channel, nick, text];
+                let opens = [sender(), recipient()].map(|it| it.open(&content(mix)).is_some());
+                assert_eq!(opens, [whole.contains(&mix); 2], "{target}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_trailer_can_be_neither_added_nor_taken_away() {
+    let again = sender().compose(Draft { first: Some([7; 32]), ..draft("ally", "hi") }).unwrap();
+    let (first, again) =
+        (sender().compose(draft("ally", "hi")).unwrap(), Privmsg::decode(&again).unwrap());
+    let added = Privmsg { trailer: again.trailer, ..Privmsg::decode(&first).unwrap() };
+    let opens = [again, Privmsg { trailer: None, ..again }, added]
+        .map(|it| recipient().open(&it.encode()).is_some());
+    assert_eq!(opens, [true, false, false]);
+}
+
+#[test]
+fn a_tagged_message_opens_as_its_specification_says_and_as_0_5_1_would_open_it() {
+    use crypto_box::aead::Aead;
+
+    let [alice, bob] = [1, 2].map(|n| SecretKey::from_bytes([n; 32]));
+    let keyring = |theirs: &SecretKey, ours: &SecretKey| {
+        let contact =
+            Contact { name: "ally".into(), public: theirs.public_key(), secret: ours.clone() };
+        Keyring::new(Vec::new(), vec![contact]).unwrap()
+    };
+    let extras = Extras { made_ms: Some(1_800_000_000_000), ..Extras::default() };
+    let fresh = keyring(&bob, &alice).compose_with(draft("ally", "hi"), extras).unwrap();
+    let vectors = include_str!("../../../../../openspec/specs/private-conversations/vectors.md");
+    let last: Vec<_> = vectors.lines().rev().skip(1).take(3).collect();
+    for content in [fresh, content([last[2], last[1], last[0]])] {
+        let opened = keyring(&alice, &bob).open_whole(&content).unwrap();
+        assert_eq!((opened.message.text.as_str(), opened.extras), ("hi", extras));
+
+        let plain_box = crypto_box::ChaChaBox::new(&alice.public_key().0, &bob.for_box());
+        let [channel, _, text] = fields(&content).map(|field| {
+            let sealed = bs58::decode(field).into_vec().unwrap();
+            plain_box.decrypt(
+                &crypto_box::Nonce::from(*sealed.first_chunk::<24>().unwrap()),
+                &sealed[24..],
+            )
+        });
+        assert_eq!((channel.unwrap().len(), text.unwrap()), (24, b"hi".to_vec()));
+    }
 }

@@ -6,6 +6,7 @@ mod arrival;
 mod clock;
 mod expiry;
 mod keyring;
+mod rekeying;
 mod sending;
 mod storage;
 

@@ -148,6 +148,9 @@ fn a_waiting_message_follows_its_key_to_another_name_and_says_when_it_was_writte
     let arrivals = rig.peer.as_ref().unwrap().graph.journal().arrivals(0, 9).unwrap();
     let opened = keys("ally", 3).open_whole(&arrivals[0].event.content).unwrap();
     let (message, written_ms) = (opened.message, opened.extras.written_ms);
-    assert_eq!((message.text, written_ms), (echoed.text, Some(echoed.written_ms)));
+    assert_eq!(
+        (message.text, written_ms),
+        (echoed.text, Some(echoed.written_ms / 60_000 * 60_000))
+    );
     assert_eq!(rig.texts("alison").len(), 1);
 }

@@ -26,6 +26,7 @@ fn message(id: [u8; 32], source: Source) -> NewMessage {
         text: "t".into(),
         relation: None,
         spelling: Some("#A".into()),
+        seal: None,
     }
 }
 
@@ -49,7 +50,7 @@ fn rows_and_logs_keep_their_bytes() {
     let stored = |tree| hex::encode(&store.scan(tree, &[], 1).unwrap()[0].1);
     let (id, words) = ("07".repeat(32), "01 00016e 0174 00");
     let rows = format!(
-        "01 02  01 01{id} 00 00 05000507 00 0003 {words}  01 00 00 01 06000507 00 01040175000000 {words}"
+        "01 02  01 01{id} 00 00 00 05000507 00 0003 {words}  01 00 00 00 01 06000507 00 01040175000000 {words}"
     );
     assert_eq!(stored("darkirc_history_public"), rows.replace(' ', ""));
     let log = format!(

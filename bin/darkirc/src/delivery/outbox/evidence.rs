@@ -242,6 +242,7 @@ fn deliver_late(
         holders: gains.holders.max(1),
         delivered_ms: Some(wall_ms),
         position: current.position,
+        receipt: current.receipt.clone(),
         announced: false,
         ..held.at(stage, wall_ms)
     });

@@ -12,9 +12,10 @@ use super::Graph;
 use super::notifier::Notifier;
 use crate::delivery::notices::Notices;
 use crate::delivery::reason::{News, Reason};
+use crate::delivery::receipt::{Receipt, Wait};
 use crate::delivery::record::{Conversation, Failure, Key, Record, Stage, Words};
 use crate::delivery::tracker::{self, Tracker};
-use crate::delivery::{FullReport, MsgId, Notice, wording};
+use crate::delivery::{Fingerprint, FullReport, MsgId, Notice, wording};
 
 /// How many records are removed in one write.
 const PRUNED_AT_ONCE: usize = 1024;
@@ -58,6 +59,18 @@ pub(super) struct Unconfirmed {
     pub delivered_in: Slot,
 }
 
+/// A message that its reader may not have. Its words stay on the disk.
+#[derive(Clone, Copy)]
+pub(super) struct Awaiting {
+    pub key: Key,
+    pub reader: Fingerprint,
+    pub token: u64,
+    pub wait: Wait,
+    /// Its latest event is in the graph, or has been.
+    pub is_out: bool,
+    pub has_failed: bool,
+}
+
 pub(super) struct Ledger {
     pub tracker: Tracker,
     pub notices: Notices,
@@ -68,6 +81,7 @@ pub(super) struct Ledger {
     pub unsent: BTreeMap<MsgId, Record>,
     pub lanes: BTreeMap<Conversation, Lane>,
     pub unconfirmed: BTreeMap<MsgId, Unconfirmed>,
+    pub awaited: BTreeMap<MsgId, Awaiting>,
     /// The messages that are kept until the user retries or dismisses them.
     pub failed: BTreeMap<MsgId, Key>,
     /// The events that evidence can still change something for.
@@ -93,6 +107,7 @@ impl Ledger {
             unsent: BTreeMap::new(),
             lanes: BTreeMap::new(),
             unconfirmed: BTreeMap::new(),
+            awaited: BTreeMap::new(),
             failed: BTreeMap::new(),
             watched: HashMap::new(),
             returned: BTreeMap::new(),
@@ -175,9 +190,18 @@ impl Ledger {
         news: &News,
         change: Transaction,
     ) -> Result<(), StoreError> {
-        let Conversation { user, target } = conversation.clone();
-        let (id, text) = (self.next_number(), wording::news(news));
         let is_failure = matches!(news, News::Failed { .. });
+        self.add_notice(conversation.clone(), wording::news(news), is_failure, change)
+    }
+
+    pub fn add_notice(
+        &mut self,
+        Conversation { user, target }: Conversation,
+        text: String,
+        is_failure: bool,
+        change: Transaction,
+    ) -> Result<(), StoreError> {
+        let id = self.next_number();
         self.notices.add(Notice { id, user, target, text, is_failure }, change).map(drop)
     }
 
@@ -241,7 +265,7 @@ impl Ledger {
             }
         }
         let change = tracker::writing(&changes);
-        match news {
+        match news.filter(|_| !record.is_quiet()) {
             Some(news) => self.tell(&record.conversation, &news, change)?,
             None => {
                 self.tracker.0.commit(change)?;
@@ -264,8 +288,13 @@ impl Ledger {
         let Some((oldest, others)) = records.split_first() else { return Ok(()) };
         let wall_ms = graph.engine().now().wall_ms;
         let failed = |record: &Record| {
-            let (words, link, failure) = (record.words()?.clone(), record.link(), failure.clone());
-            Some(record.at(Stage::Failed { words, link, failure }, wall_ms))
+            let (words, link) = (record.kept_words()?.clone(), record.link());
+            // Nobody could retry or dismiss a quiet one.
+            let stage = match record.is_quiet() {
+                true => Stage::Cancelled { link },
+                false => Stage::Failed { words, link, failure: failure.clone() },
+            };
+            Some(record.at(stage, wall_ms))
         };
         let changes = records.iter().filter_map(failed).collect();
         let news = News::Failed {
@@ -289,7 +318,8 @@ impl Ledger {
                 self.unsent.contains_key(&msgid) || self.unconfirmed.contains_key(&msgid);
             if !is_alive && slot < Some(floor) {
                 links.extend(record.link());
-                if !self.failed.contains_key(&msgid) {
+                let is_awaited = self.awaited.get(&msgid).is_some_and(|it| it.key == record.key);
+                if !self.failed.contains_key(&msgid) && !is_awaited {
                     keys.push(record.key);
                 }
             }
@@ -308,7 +338,9 @@ impl Ledger {
 
     fn apply(&mut self, engine: &mut Engine, records: Vec<Record>) {
         for record in records {
-            self.reports.push(record.full_report());
+            if !record.is_quiet() {
+                self.reports.push(record.full_report());
+            }
             self.remember(engine, record);
         }
         debug_assert!(self.lanes.values().all(|lane| !lane.is_empty()), "an empty lane is kept");
@@ -316,7 +348,10 @@ impl Ledger {
 
     fn remember(&mut self, engine: &mut Engine, record: Record) {
         let Record { key, position, .. } = record;
-        self.notifier.observe(&record, engine.now().mono_ms);
+        if !record.is_quiet() {
+            self.notifier.observe(&record, engine.now().mono_ms);
+        }
+        self.note_receipt(&record);
         self.remove_from_lane(&record);
         if self.unconfirmed.get(&key.msgid).is_some_and(|old| old.key == key) {
             self.unconfirmed.remove(&key.msgid);
@@ -350,6 +385,20 @@ impl Ledger {
                 self.failed.insert(key.msgid, key);
             }
             Stage::Superseded { .. } | Stage::Cancelled { .. } => {}
+        }
+    }
+
+    fn note_receipt(&mut self, record: &Record) {
+        let Record { key, fingerprint, token, receipt, stage, .. } = record;
+        if let (Receipt::Awaited(_, wait), &Some(reader), &Some(token)) =
+            (receipt, fingerprint, token)
+        {
+            let is_out = matches!(stage, Stage::Unconfirmed(..) | Stage::Settled { .. });
+            let has_failed = matches!(stage, Stage::Failed { .. });
+            let awaiting = Awaiting { key: *key, reader, token, wait: *wait, is_out, has_failed };
+            self.awaited.insert(key.msgid, awaiting);
+        } else if self.awaited.get(&key.msgid).is_some_and(|old| old.key == *key) {
+            self.awaited.remove(&key.msgid);
         }
     }
 

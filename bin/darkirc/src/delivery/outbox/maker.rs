@@ -99,14 +99,7 @@ impl Maker {
             if let Some((until_ms, _)) = held_until(engine) {
                 return Ok(until_ms);
             }
-            let content = match self.compose(ledger, engine, &record) {
-                Ok(content) => content,
-                Err(why) => {
-                    let run = self.unsendable_run(ledger, engine, &record);
-                    ledger.fail(graph, &run, Failure::Unsendable(why))?;
-                    continue;
-                }
-            };
+            // Composing can step a ratchet, so a parked message must not do that at every try.
             let permit = self.limiter.as_ref().map(|limiter| limiter.reserve(now.wall_ms));
             let permit = match permit.transpose() {
                 Ok(permit) => permit,
@@ -116,6 +109,14 @@ impl Maker {
                 }
             };
             self.parking = None;
+            let content = match self.compose(ledger, engine, &record) {
+                Ok(content) => content,
+                Err(why) => {
+                    let run = self.unsendable_run(ledger, engine, &record);
+                    ledger.fail(graph, &run, Failure::Unsendable(why))?;
+                    continue;
+                }
+            };
             let after = ledger.last_link(&record.conversation);
             let outgoing = engine.draft_unmarked(content, after);
             match permit {
@@ -205,6 +206,8 @@ impl Maker {
             written_ms: record.created_ms,
             made_ms: engine.now().wall_ms,
             relation: relation_on_the_wire(ledger, record)?,
+            token: record.token,
+            errand: record.errand.clone(),
         };
         self.composer.compose_with(&record.submission().ok_or("its words are gone")?, particulars)
     }

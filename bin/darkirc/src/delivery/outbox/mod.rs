@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`Assessor`] | turns the engine's evidence into changes to records |
 //! | [`Courier`] | hands waiting events to peers, as the policy says |
+//! | [`Resender`] | queues again what a contact has given no receipt for |
 //! | [`Maker`] | makes the events for queued messages |
 //! | `announcer` | writes the notices that are due |
 
@@ -15,34 +16,39 @@ mod evidence;
 mod ledger;
 mod maker;
 mod notifier;
+mod receipts;
+mod resender;
 mod types;
 
 use std::sync::Arc;
 
 use darkirc_core::event_graph::proto::{EventPutResult, EventPutStatus, GraphMessage};
 use darkirc_core::event_graph::{Engine, EventId, Outgoing, PeerId, Signal, SpareState};
-use darkirc_core::kvdb::{StoreError, StorePtr};
+use darkirc_core::kvdb::{StoreError, StorePtr, Transaction};
 use log::warn;
 
 use self::courier::Courier;
 use self::evidence::Assessor;
 use self::ledger::Ledger;
 use self::maker::Maker;
+use self::resender::Resender;
 pub use self::types::{Accepted, Graph, ProofJob, SubmitError, Undelivered};
 use super::message::is_same_user;
 use super::migration::migrate;
 use super::reason::{Doubt, Reason};
-use super::record::{Outbound, Record, Stage, State};
+use super::receipt::{Receipt, Wait};
+use super::record::{Conversation, Outbound, Record, Stage, State};
 use super::selection::Selection;
 use super::{
-    Composer, FullReport, MsgId, Notice, RateLimiter, Relation, Report, SendMode, Settings,
-    Submission, policy, wording,
+    Composer, FullReport, MsgId, Notice, RateLimiter, Report, SendMode, Settings, Submission,
+    Terms, policy, wording,
 };
 
 /// The wait before trying again after the store failed.
 const STORE_RETRY_MS: u64 = 1000;
-/// With this many failed messages kept, or `max_queued` if that is more, no new one is accepted.
-const MAX_FAILED: usize = 10_000;
+/// With this many messages failed or without a receipt, or `max_queued` if that is more, no new one is
+/// accepted.
+const MAX_KEPT: usize = 10_000;
 
 /// Every message that is not confirmed yet, and what to do about it.
 pub struct Outbox {
@@ -50,6 +56,7 @@ pub struct Outbox {
     ledger: Ledger,
     assessor: Assessor,
     courier: Courier,
+    resender: Resender,
     maker: Maker,
     deadline_ms: u64,
     is_store_failing: bool,
@@ -70,6 +77,7 @@ impl Outbox {
             ledger: Ledger::open(store, engine, settings.retry_ms())?,
             assessor: Assessor::default(),
             courier: Courier::new(settings.clone(), engine.draw_seed()),
+            resender: Resender::new(settings.retry_ms()),
             maker: Maker::new(composer, limiter),
             settings,
             deadline_ms: 0,
@@ -97,6 +105,7 @@ impl Outbox {
             self.assess(graph).map(|()| u64::MAX),
             self.maker.check_keys(&mut self.ledger, graph).map(|()| u64::MAX),
             self.courier.poll(&mut self.ledger, &self.assessor.lacks, graph),
+            self.resender.poll(&mut self.ledger, graph),
             self.maker.poll(&mut self.ledger, graph),
             self.announce(graph.engine()),
             self.ledger.prune(graph.engine()).map(|()| u64::MAX),
@@ -123,27 +132,36 @@ impl Outbox {
         graph: &mut dyn Graph,
         parts: Vec<Submission>,
     ) -> Result<Accepted, SubmitError> {
-        self.submit_related(graph, parts, None)
+        self.submit_on(graph, parts, Terms::default())
     }
 
-    /// The same, for a line whose first part refers to another message.
-    pub(super) fn submit_related(
+    /// The same, on other `terms` than the plain ones.
+    pub(super) fn submit_on(
         &mut self,
         graph: &mut dyn Graph,
         parts: Vec<Submission>,
-        mut relation: Option<Relation>,
+        terms: Terms,
     ) -> Result<Accepted, SubmitError> {
+        let Terms { mut relation, receipts, errand } = terms;
         self.check_room(parts.len())?;
-        if self.ledger.failed.len() >= MAX_FAILED.max(self.settings.max_queued) {
+        let most_kept = MAX_KEPT.max(self.settings.max_queued);
+        if self.ledger.failed.len() >= most_kept {
             return Err(SubmitError::TooMany(self.ledger.failed.len()));
+        } else if receipts.is_some() && self.ledger.awaited.len() >= most_kept {
+            return Err(SubmitError::TooMany(self.ledger.awaited.len()));
         }
         let (engine, ledger) = (graph.engine(), &mut self.ledger);
-        let wall_ms = engine.now().wall_ms;
-        let new = |part| Record {
-            relation: relation.take(),
-            ..Record::new(MsgId(ledger.next_number()), part, wall_ms)
-        };
-        let records: Vec<_> = parts.into_iter().map(new).collect();
+        let (wall_ms, mut records) = (engine.now().wall_ms, Vec::new());
+        for (place, part) in (0..).zip(parts) {
+            let mut record = Record::new(MsgId(ledger.next_number()), part, wall_ms);
+            (record.relation, record.errand) = (relation.take(), errand.clone());
+            if let Some((receipts, words)) = receipts.zip(record.words().cloned()) {
+                record.token = Some(receipts.first_token.wrapping_add(place));
+                let wait = Wait::new(receipts.are_expected, wall_ms);
+                record.receipt = Receipt::Awaited(Box::new(words), wait);
+            }
+            records.push(record);
+        }
         let msgids = records.iter().map(|record| record.key.msgid).collect();
         Ok(Accepted { msgids, ticket: self.maker.accept(ledger, engine, records)? })
     }
@@ -194,7 +212,7 @@ impl Outbox {
     pub fn unsent(&self) -> Vec<(MsgId, u64, Submission)> {
         let describe =
             |record: &Record| Some((record.key.msgid, record.created_ms, record.submission()?));
-        self.ledger.unsent.values().filter_map(describe).collect()
+        self.ledger.unsent.values().filter(|it| it.errand.is_none()).filter_map(describe).collect()
     }
 
     /// The failed messages, then the open ones in the order they will be delivered.
@@ -203,8 +221,12 @@ impl Outbox {
         for &key in self.ledger.failed.values() {
             failed.extend(self.ledger.get(key)?);
         }
-        let mut open: Vec<_> =
-            self.ledger.unsent.values().filter(|it| it.state().is_open()).collect();
+        let mut open: Vec<_> = self
+            .ledger
+            .unsent
+            .values()
+            .filter(|it| it.state().is_open() && !it.is_quiet())
+            .collect();
         open.sort_by_key(|record| record.position);
         let describe = |record: &Record| {
             let why =
@@ -255,10 +277,21 @@ impl Outbox {
 
     /// Where a message stands, if it still has a record.
     pub(super) fn outbound(&self, msgid: MsgId) -> Result<Option<Outbound>, StoreError> {
+        let outbound = |record: &Record| record.errand.is_none().then(|| record.outbound());
         match self.ledger.unsent.get(&msgid) {
-            Some(record) => Ok(Some(record.outbound())),
-            None => Ok(self.ledger.tracker.current(msgid)?.map(|record| record.outbound())),
+            Some(record) => Ok(outbound(record)),
+            None => Ok(self.ledger.tracker.current(msgid)?.as_ref().and_then(outbound)),
         }
+    }
+
+    pub(super) fn tell(
+        &mut self,
+        user: &str,
+        target: &str,
+        text: String,
+    ) -> Result<(), StoreError> {
+        let conversation = Conversation { user: user.into(), target: target.into() };
+        self.ledger.add_notice(conversation, text, true, Transaction::default())
     }
 
     pub(super) fn event_at_acceptance(&self, msgid: MsgId) -> Option<EventId> {
@@ -293,7 +326,10 @@ impl Outbox {
     ) -> Result<(Vec<Record>, usize), StoreError> {
         let (mut newest, mut count) = (std::collections::VecDeque::new(), 0);
         self.ledger.tracker.for_each(|record| {
-            let is_kept = record.state() == State::Delivered && record.words().is_some();
+            let is_kept = record.state() == State::Delivered
+                && record.words().is_some()
+                && !record.is_received()
+                && !record.expects_receipt();
             let is_selected = selection.includes(record.key.msgid, &record.conversation.target);
             if is_kept && is_selected && is_same_user(&record.conversation.user, user) {
                 count += 1;
@@ -318,12 +354,18 @@ impl Outbox {
     ) -> Result<(), SubmitError> {
         self.courier.hurry(&record.conversation);
         self.unpark();
+        if record.state() == State::Delivered {
+            self.resender.hurry([record.key.msgid]);
+        }
         let Stage::Failed { words, .. } = &record.stage else { return Ok(()) };
         self.check_room(1)?;
         let wall_ms = graph.engine().now().wall_ms;
         let [failed, again] = self.ledger.renewal(record, words, 0, wall_ms)?;
         let position = self.ledger.next_number();
-        let again = Record { position, announced: true, delivered_ms: None, ..again };
+        let mut again = Record { position, announced: true, delivered_ms: None, ..again };
+        if let Receipt::Awaited(_, wait) = &mut again.receipt {
+            *wait = Wait::new(wait.is_expected, wall_ms);
+        }
         self.ledger.commit(graph.engine(), vec![failed, again])?;
         Ok(())
     }
@@ -336,11 +378,14 @@ impl Outbox {
     ) -> Result<(), StoreError> {
         let stage = match record.link() {
             Some(link) if record.state() == State::Delivered => {
-                Stage::Settled { link, is_confirmed: false }
+                Stage::Settled { link, is_confirmed: record.is_confirmed() }
             }
             link => Stage::Cancelled { link },
         };
-        let closed = record.at(stage, graph.engine().now().wall_ms);
+        let mut closed = record.at(stage, graph.engine().now().wall_ms);
+        if !closed.is_received() {
+            closed.receipt = Receipt::Unasked;
+        }
         self.ledger.end(graph, record, vec![closed], None)
     }
 

@@ -81,6 +81,8 @@ impl Notifier {
         }
         if record.is_confirmed() {
             self.on_confirmed(msgid, now_ms);
+        } else if record.is_received() {
+            self.doubted.retain(|_, doubted| doubted.msgid != msgid);
         } else if record.delivered_ms.is_some() && record.words().is_some() {
             self.on_unconfirmed(record, now_ms);
         }

@@ -6,6 +6,7 @@ use darkirc_core::kvdb::{Batch, MemoryStore, SledStore, Store, Ticket};
 
 use super::desk::Desk;
 use super::*;
+use crate::delivery::receipt::{Receipt, Wait};
 use crate::delivery::record::{Failure, Key, Words};
 
 fn at_every_stage() -> [Record; 8] {
@@ -18,6 +19,8 @@ fn at_every_stage() -> [Record; 8] {
         key: Key { msgid: MsgId(1), generation: 2 },
         fingerprint: Some([9; 16]),
         relation: Some(Relation { kind: RelationKind::React, parent: Parent::Event([6; 9]) }),
+        token: Some(11),
+        errand: Some(Errand { bytes: vec![13], is_quiet: false }),
         position: 3,
         attempts: 4,
         delivered_ms: Some(7),
@@ -34,13 +37,16 @@ fn at_every_stage() -> [Record; 8] {
         Stage::Failed { words: words(), link: None, failure: Failure::Refused { skew_ms: -1 } },
         Stage::Cancelled { link: Some(link) },
     ]
-    .map(|stage| record.at(stage, 6))
+    .map(|stage| Record {
+        receipt: Receipt::Awaited(words().into(), Wait::new(true, 12)),
+        ..record.at(stage, 6)
+    })
 }
 
 #[test]
 fn records_keep_their_bytes() {
     let (start, words) = (
-        "02010205616c6963650423646576 01 09090909090909090909090909090909 010a02060606060606060606 00 03040506010700 0800",
+        "02010205616c6963650423646576 01 09090909090909090909090909090909 010a02060606060606060606 010b 01016e01740101 0c0c00 01010d00 00 03040506010700 0800",
         "016e017401",
     );
     let (id, hash) = ("07".repeat(32), "08".repeat(32));

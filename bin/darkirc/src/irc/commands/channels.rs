@@ -12,6 +12,9 @@ use crate::irc::limits::{MAX_CHANNELS, MAX_NAMES_TARGETS, MAX_TOPIC_BYTES};
 use crate::irc::line::{Line, mask};
 use crate::irc::text::clip;
 
+const KEY_REFUSAL: &str = "A channel key protects nothing on this network, so it is refused. For an \
+                           encrypted channel: /msg KeyServ INVITE #name";
+
 /// The channel called `name`. If no channel can be, the client is told.
 fn channel_called(context: &mut Context<'_>, name: &str) -> Option<Conversation> {
     let found = conversation(context, name).filter(|_| is_channel(name));
@@ -50,8 +53,12 @@ pub(super) fn join(context: &mut Context<'_>, line: &Line) {
         }
         return;
     }
+    let mut keys = line.param(1).split(',');
     for name in line.param(0).split(',') {
-        join_one(context, name);
+        match keys.next().filter(|key| !key.is_empty()) {
+            Some(_) => context.numeric(475, &[name], KEY_REFUSAL),
+            None => join_one(context, name),
+        }
     }
 }
 
@@ -80,6 +87,7 @@ pub(super) fn join_one(context: &mut Context<'_>, name: &str) {
         context.reply(markers::read_marker(context, &name, &channel));
     }
     show_names(context, &name);
+    context.reply(context.client.privacy_notice(&name, &channel));
 }
 
 pub(super) fn part(context: &mut Context<'_>, line: &Line) {

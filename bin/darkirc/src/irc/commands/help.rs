@@ -31,7 +31,7 @@ pub(super) const TOPICS: &[(&str, &str)] = &[
     ("PASS <password>", "Gives the node's password."),
     ("PING <token>", "Asks for a PONG."),
     ("PONG <token>", "Answers a PING, and so confirms the lines before it."),
-    ("PRIVMSG <target> <text>", "Writes to a channel, a contact, or DeliveryServ."),
+    ("PRIVMSG <target> <text>", "Writes to a channel, a contact, KeyServ or DeliveryServ."),
     ("QUIT [reason]", "Disconnects. The node goes on delivering and receiving."),
     ("REHASH", "Reloads the config and the certificate, and reopens the log."),
     ("SEARCH [#channel] [in:contact] [from:nick] <words>", "Finds old messages."),
@@ -65,6 +65,7 @@ pub(super) fn help(context: &mut Context<'_>, line: &Line) {
     } else if subject.is_empty() || subject == "INDEX" {
         let names: Vec<_> = TOPICS.iter().map(|(usage, _)| command_of(usage)).collect();
         let mut rows: Vec<_> = names.chunks(NAMES_PER_LINE).map(|row| row.join(" ")).collect();
+        rows.push("HELP KeyServ explains how to talk in private.".into());
         rows.push("HELP DeliveryServ explains how to follow your messages.".into());
         show(context, "*", "HELP <command> explains one of these:", &rows);
     } else {

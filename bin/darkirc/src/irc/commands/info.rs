@@ -13,10 +13,11 @@ use crate::irc::timestamp::format_time;
 const VERSION: &str = concat!("darkirc-", env!("CARGO_PKG_VERSION"));
 const MAX_TOKENS_PER_LINE: usize = 13;
 
-const MOTD: [&str; 6] = [
+const MOTD: [&str; 7] = [
     "This server is your own node of an anonymous peer-to-peer chat network.",
     "Anyone can read a channel that has no secret, and anyone can use any nick.",
     "If a message of yours does not reach a peer, you are told where you wrote it.",
+    "To talk in private: /msg KeyServ HELP",
     "To see what is on its way: /msg DeliveryServ STATUS",
     "To find an old message: /quote SEARCH words",
     "For the other commands: /quote HELP",

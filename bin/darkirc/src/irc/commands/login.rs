@@ -63,7 +63,7 @@ fn register(context: &mut Context<'_>, admitted: bool) {
     context.client.follow_keyring(context.shared.chat());
     tell_of_unread(context);
     if !context.client.caps.has(Cap::NoAutojoin) {
-        for name in context.hub.autojoin.clone() {
+        for name in [context.hub.autojoin.clone(), context.chat().invited_channels()].concat() {
             channels::join_one(context, &name);
         }
     }

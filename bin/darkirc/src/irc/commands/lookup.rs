@@ -7,11 +7,12 @@ use crate::chat::{Conversation, fold, is_channel};
 use crate::irc::client::Client;
 use crate::irc::line::{ANON_HOST, ANON_USER};
 use crate::irc::service::SERVICE_USER;
-use crate::irc::text::safe_nick;
 
 const REMOTE: &str = "Someone on the network; nicks are not authenticated";
+const CONTACT: &str = "Your contact in direct messages only; this nick in a channel may be anyone";
 
 pub(super) struct Person {
+    pub is_contact: bool,
     pub nick: String,
     pub about: &'static str,
     pub away: Option<String>,
@@ -21,7 +22,14 @@ pub(super) struct Person {
 
 impl Person {
     fn new(nick: &str, about: &'static str) -> Self {
-        Self { nick: nick.to_owned(), about, away: None, user: ANON_USER, host: ANON_HOST.into() }
+        Self {
+            is_contact: false,
+            nick: nick.to_owned(),
+            about,
+            away: None,
+            user: ANON_USER,
+            host: ANON_HOST.into(),
+        }
     }
 
     pub fn local(client: &Client) -> Self {
@@ -51,7 +59,7 @@ pub(super) fn stored_speakers(context: &Context<'_>, channel: &Conversation) -> 
     let nicks = context.chat().history().speakers(channel).unwrap_or_default();
     nicks
         .iter()
-        .map(|nick| safe_nick(nick))
+        .map(|nick| context.client.viewer().nick_of(nick, false))
         .filter(|nick| !context.client.silence.covers(nick))
         .collect()
 }
@@ -112,5 +120,5 @@ fn find_here(context: &Context<'_>, nick: &str) -> Option<Person> {
     }
     let keyring = context.chat().keyring();
     let contact = keyring.spelling(nick).filter(|name| !is_channel(name))?;
-    Some(Person::new(contact, "A contact; direct messages are encrypted"))
+    Some(Person { is_contact: true, ..Person::new(contact, CONTACT) })
 }

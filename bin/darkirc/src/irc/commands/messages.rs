@@ -1,8 +1,11 @@
 //! `PRIVMSG`, `NOTICE` and `TAGMSG`: from a client to the chat, or to a service.
 
+use super::channels;
 use super::context::Context;
 use super::lookup::spelling;
-use crate::chat::{CTCP, MessageId, SendError, Sender, Typed, fold, is_channel};
+use crate::chat::{
+    CTCP, KEY_SERV, KeyAnswer, MessageId, SendError, Sender, Typed, fold, is_channel,
+};
 use crate::delivery::RelationKind;
 use crate::irc::caps::Cap;
 use crate::irc::limits::MAX_TARGETS;
@@ -27,6 +30,8 @@ impl From<SendError> for Refusal {
                 "KEY_REMOVED",
                 format!("{error}. To talk there unencrypted, leave it and come back"),
             ),
+            SendError::SecretNotLoaded => Self::cannot_send("KEY_NOT_LOADED", error),
+            SendError::InviteInPublic => Self::cannot_send("INVITE_IN_PUBLIC", error),
             SendError::Ctcp => Self::cannot_send("CTCP_BLOCKED", error),
             _ => Self::cannot_send("NOT_ACCEPTED", error),
         }
@@ -111,8 +116,16 @@ pub(super) fn notice(context: &mut Context<'_>, line: &Line) {
 
 pub(super) fn ask(context: &mut Context<'_>, service: &dyn Service, command: &str) {
     let source = service_mask(service.name(), context.server());
-    for answer in service.answer(&context.client.device.user, command) {
+    let user = &context.client.device.user;
+    let KeyAnswer { lines, channel } = match service.name() {
+        KEY_SERV => context.chat().ask_keys(user, command),
+        _ => KeyAnswer { lines: service.answer(user, command), channel: None },
+    };
+    for answer in lines {
         context.response.lines.extend(notices(&source, &context.client.nick, &answer));
+    }
+    if let Some(name) = channel {
+        channels::join_one(context, &name);
     }
     // Whatever it says was done is on the disk by the time it says so.
     context.response.ticket = Some(context.shared.setup.store.progress().written);

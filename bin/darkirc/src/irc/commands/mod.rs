@@ -115,11 +115,16 @@ async fn run(
             if shared.follow_keys(hub) {
                 let mut client = hub.clients.remove(&id)?;
                 client.last_input = Instant::now();
-                let now_ms = shared.now_ms();
+                let (now_ms, before) =
+                    (shared.now_ms(), (client.is_present(), client.nick.clone()));
                 let mut context = Context { shared, hub, client: &mut client, response, now_ms };
                 step(&mut context);
                 let unfinished = context.finish();
+                let has_changed = before.0 != client.is_present() || before.1 != client.nick;
                 hub.clients.insert(id, client);
+                if has_changed {
+                    hub.share_nicks();
+                }
                 hub.wake_monitors();
                 return unfinished;
             }

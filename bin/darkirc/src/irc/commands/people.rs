@@ -23,7 +23,7 @@ pub(super) fn who(context: &mut Context<'_>, line: &Line) {
     } else {
         ("*".to_owned(), find(context, mask).into_iter().collect())
     };
-    for Person { nick, about, away, user, host } in found {
+    for Person { nick, about, away, user, host, .. } in found {
         let flag = if away.is_some() { "G" } else { "H" };
         context.numeric(
             352,
@@ -38,13 +38,13 @@ pub(super) fn whois(context: &mut Context<'_>, line: &Line) {
     let Some(asked) = line.params.last().filter(|nick| !nick.is_empty()) else {
         return context.numeric(431, &[], "No nickname given");
     };
-    if let Some(Person { nick, about, away, user, host }) = find(context, asked) {
+    if let Some(Person { nick, about, away, user, host, is_contact }) = find(context, asked) {
         context.numeric(311, &[&nick, user, &host, "*"], about);
         let has_them = |name: &&String| {
             members(context, name).iter().any(|m| m.nick.eq_ignore_ascii_case(&nick))
         };
         let mine = context.client.feed.follows.values().map(|follow| &follow.name);
-        let shared: Vec<_> = mine.filter(has_them).cloned().collect();
+        let shared: Vec<_> = mine.filter(|name| !is_contact && has_them(name)).cloned().collect();
         context.numeric_list(319, &[&nick], &shared);
         context.numeric(312, &[&nick, context.server()], "Your darkirc node");
         if let Some(away) = away {

@@ -7,7 +7,6 @@ use super::lookup::{conversation, spelling};
 use crate::chat::{Author, Conversation, Query, Speech, is_channel};
 use crate::irc::caps::Cap;
 use crate::irc::line::{Line, parse_tags};
-use crate::irc::text::safe_nick;
 use crate::irc::timestamp::{format_minute, parse_time};
 
 const MAX_MATCHES: usize = 100;
@@ -116,7 +115,7 @@ fn as_notices(context: &mut Context<'_>, found: Found) {
             continue;
         }
         let author = match &message.author {
-            Author::Nick(nick) => safe_nick(nick),
+            Author::Nick(nick) => context.client.viewer().nick_of(nick, message.is_own()),
             Author::Contact => name.clone(),
             Author::Me => context.client.nick.clone(),
         };

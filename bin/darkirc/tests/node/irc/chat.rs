@@ -140,19 +140,20 @@ fn a_delivery_notice_goes_to_its_conversation_until_it_is_acknowledged() {
 
     let alice = node.irc("alice").join("#dev");
     acknowledge(&alice, "anyone there");
-    alice.send("PRIVMSG ally :in private");
+    alice.send("PRIVMSG ally :for her alone");
     assert!(
         alice
-            .expect("in private")
+            .expect("for her alone")
             .starts_with(":ally!service@darkirc.local NOTICE alice :[DeliveryServ]")
     );
-    acknowledge(&alice, "in private");
+    acknowledge(&alice, "for her alone");
 
     let (again, other) = (node.irc("alice").join("#dev"), node.irc("carol").join("#dev"));
     other.expect("PRIVMSG #dev :anyone there");
     again.send("PRIVMSG deliveryserv :STATUS");
     again.expect("to ally");
-    assert!(again.seen("NOTICE #dev").is_empty() && other.seen("NOTICE #dev").is_empty());
+    let in_channel = ":DeliveryServ!service@darkirc.local NOTICE #dev";
+    assert!(again.seen(in_channel).is_empty() && other.seen(in_channel).is_empty());
 }
 
 #[test]

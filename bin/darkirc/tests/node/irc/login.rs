@@ -34,7 +34,7 @@ fn registration_waits_for_cap_end_and_gives_the_full_welcome() {
     assert_eq!(ask(&irc, "CAP REQ :batch unknown")[0].params[1], "NAK");
     assert_eq!(
         verbs(&irc, "CAP END"),
-        "001 002 003 004 005 005 251 254 255 375 372 372 372 372 372 372 376"
+        "001 002 003 004 005 005 251 254 255 375 372 372 372 372 372 372 372 376"
     );
     let changes = ask(&irc, "CAP REQ :batch echo-message\r\nCAP REQ -batch\r\nCAP LIST");
     assert_eq!(changes[2].params, ["alice", "LIST", "echo-message"]);

@@ -5,6 +5,7 @@ mod commands;
 mod devices;
 mod history;
 mod input;
+mod invites;
 mod lines;
 mod listeners;
 mod login;
@@ -13,6 +14,7 @@ mod paging;
 mod real_clients;
 mod relations;
 mod search;
+mod slips;
 mod upkeep;
 
 use std::io::{BufRead, BufReader, Read, Write};

@@ -206,3 +206,32 @@ fn senpai() {
     terminal.enter("/query bob");
     terminal.expect("said in private");
 }
+
+/// The guide's walk-through.
+#[test]
+fn weechat_invites_irssi() {
+    let here = Node::spawn(Config::with("chat.receipt_delay_secs = 1"));
+    let there = Node::spawn(Config::with("chat.receipt_delay_secs = 1").peer(&here));
+    let alice = Terminal::start(&weechat_for(&here));
+    let bob = Terminal::start(&format!("irssi -c 127.0.0.1 -p {} -n bob", there.irc_port));
+    alice.expect("/msg KeyServ HELP");
+    bob.expect("/msg KeyServ HELP");
+    alice.tmux(&["resize-window", "-x", "300"]);
+    bob.tmux(&["resize-window", "-x", "300"]);
+
+    alice.enter("/msg KeyServ INVITE bob");
+    let screen = alice.expect("darkirc1");
+    let word = screen.split_whitespace().find(|it| it.starts_with("darkirc1")).unwrap();
+    bob.enter(&format!("/msg KeyServ ACCEPT {word} alice"));
+    alice.expect("Your conversation with bob is ready");
+    // irssi has opened a window for KeyServ.
+    bob.tmux(&["send-keys", "M-2"]);
+    println!("{}", bob.expect("Your conversation with alice is ready"));
+    alice.enter("/query bob");
+    alice.enter("only you can read this");
+    bob.enter("/query alice");
+    bob.expect("only you can read this");
+    bob.enter("and I do");
+    println!("{}", alice.expect("and I do"));
+    wait_until("it has a receipt", || here.rpc("delivery.list")[0]["received"] == true);
+}

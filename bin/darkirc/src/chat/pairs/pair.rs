@@ -1,0 +1,473 @@
+//! What a node does about one invited contact. It has no clock, disk or network of its own.
+//!
+//! An answer shows that the node is running, and could show where. So what calls for one is only
+//! noted as a [`Prompt`], which counts once its event has spread, and is answered after a random delay.
+
+use bincode::{Decode, Encode};
+use darkirc_core::event_graph::{EventId, SLOT_MS, Slot};
+use rand::Rng;
+use zeroize::Zeroizing;
+
+use super::letter::{Body, Letter, MAX_RECEIPTS};
+use super::packet::{Packet, Payload, Refusal};
+use super::runs::{Runs, Span};
+use super::sessions::Sessions;
+use crate::chat::invite::{Grant, Invite, VALID_DAYS};
+use crate::chat::keys::{PublicKey, SecretKey};
+use crate::chat::text::is_blank;
+
+const DAY_MS: u64 = 24 * SLOT_MS;
+/// For so long after an invite expires, a guest who accepted it in time may still be heard.
+const GRACE_MS: u64 = VALID_DAYS * DAY_MS;
+/// The user is not shown a repeat, so it is answered no more often than this. It is also the longest
+/// wait before a guest greets again.
+const QUIET_MS: u64 = 20 * SLOT_MS;
+/// They take about 30 days.
+const MAX_GREETINGS: u32 = 40;
+const MAX_NONCES: usize = 512;
+const MAX_PROMPTS: usize = 256;
+const MAX_STRANGERS: usize = 4;
+const MAX_REFUSALS: u8 = 3;
+
+#[derive(Clone, Encode, Decode)]
+pub(in crate::chat) enum Standing {
+    /// We are the inviter, and nobody has accepted.
+    Invited {
+        word: String,
+        expires_ms: u64,
+    },
+    /// We are the guest, and have had no answer.
+    Accepted {
+        greetings: u32,
+        greeted_ms: u64,
+    },
+    Ready,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Encode, Decode)]
+enum Need {
+    Receipt(u64),
+    /// The guest has just been let in.
+    Welcome,
+    /// The guest has not had our welcome.
+    WelcomeAgain,
+    /// A packet could not be read.
+    Offer,
+    /// There is a new session, so the other side may have missed what went on the last.
+    Resend,
+    Refuse([u8; 32], Refusal),
+}
+
+/// The event that brought a packet.
+#[derive(Clone, Copy, Encode, Decode)]
+pub(in crate::chat) struct Sighting {
+    slot_ms: u64,
+    event: [u8; 32],
+    pub stamp_ms: u64,
+}
+
+impl Sighting {
+    pub fn new(slot: Slot, event: EventId, stamp_ms: u64) -> Self {
+        Self { slot_ms: slot.start_ms(), event: event.0, stamp_ms }
+    }
+
+    pub fn slot(self) -> Slot {
+        Slot::at(self.slot_ms)
+    }
+
+    pub fn event(self) -> EventId {
+        EventId(self.event)
+    }
+}
+
+#[derive(Clone, Copy, Encode, Decode)]
+struct Prompt {
+    sighting: Sighting,
+    need: Need,
+}
+
+/// What is to be done once `due_ms` has come.
+#[derive(Clone, Default, Encode, Decode)]
+struct Agenda {
+    due_ms: Option<u64>,
+    must_write: bool,
+    must_offer: bool,
+    must_resend: bool,
+    refusals: Vec<([u8; 32], Refusal)>,
+}
+
+/// It is on disk as it stands here.
+#[derive(Clone, Encode, Decode)]
+pub(in crate::chat) struct Pair {
+    pub name: String,
+    /// Who is told of it.
+    pub user: String,
+    pub standing: Standing,
+    pub gives_receipts: bool,
+    pub gets_receipts: bool,
+    /// When the letter was made that said so.
+    gets_receipts_ms: u64,
+    secret: [u8; 32],
+    pub(super) invite_key: [u8; 32],
+    theirs: Option<[u8; 32]>,
+    /// The guest has shown that they have had an answer.
+    is_welcomed: bool,
+    /// Whoever else has used the invite, and how often they have been refused.
+    strangers: Vec<([u8; 32], u8)>,
+    pub(super) sessions: Sessions,
+    /// Those of the latest packets, oldest first.
+    nonces: Vec<u64>,
+    shown: Runs,
+    /// Those of the shown that a receipt may name.
+    receipts: Runs,
+    prompts: Vec<Prompt>,
+    agenda: Agenda,
+    answered_ms: u64,
+    renewal_told_ms: u64,
+}
+
+/// What the user is to be told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::chat) enum News {
+    Ready,
+    /// The inviter has turned us away.
+    Refused(Refusal),
+    /// We have turned a guest away.
+    TurnedAway(Refusal),
+    Unanswered,
+    Renewing,
+    Receipts(bool),
+}
+
+/// What a packet brought.
+#[derive(Default)]
+pub(in crate::chat) struct Received {
+    /// Unless it is a repeat.
+    pub body: Option<Body>,
+    pub receipts: Vec<Span>,
+    pub news: Vec<News>,
+}
+
+/// What the node is to do now.
+#[derive(Default)]
+pub(in crate::chat) struct Chores {
+    pub must_resend: bool,
+    pub must_write: bool,
+    pub refusals: Vec<([u8; 32], Refusal)>,
+    pub news: Option<News>,
+}
+
+impl Pair {
+    /// The inviter's pair.
+    pub fn invite(name: &str, user: &str, now_ms: u64) -> Option<Self> {
+        let (secret, mut sessions) = (SecretKey::generate(), Sessions::new(true));
+        let grant = Grant::Contact { public: secret.public_key(), offer: sessions.make_offer()? };
+        let invite = Invite::new(grant, now_ms);
+        let standing = Standing::Invited { word: invite.word(), expires_ms: invite.expires_ms() };
+        Some(Self::new(name, user, standing, &secret, &invite, sessions))
+    }
+
+    /// The guest's pair, unless the invite's keys are unusable.
+    pub fn accept(name: &str, user: &str, invite: &Invite) -> Option<Self> {
+        let (Grant::Contact { public, offer }, mut sessions) =
+            (&invite.grant, Sessions::new(false))
+        else {
+            return None;
+        };
+        sessions.answer(*offer, 0).then_some(())?;
+        let standing = Standing::Accepted { greetings: 0, greeted_ms: 0 };
+        let pair = Self::new(name, user, standing, &SecretKey::generate(), invite, sessions);
+        Some(Self { theirs: Some(public.to_bytes()), ..pair })
+    }
+
+    fn new(
+        name: &str,
+        user: &str,
+        standing: Standing,
+        secret: &SecretKey,
+        invite: &Invite,
+        sessions: Sessions,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            user: user.to_owned(),
+            standing,
+            gives_receipts: true,
+            gets_receipts: true,
+            gets_receipts_ms: 0,
+            secret: secret.to_bytes(),
+            invite_key: invite.key(),
+            theirs: None,
+            is_welcomed: false,
+            strangers: Vec::new(),
+            sessions,
+            nonces: Vec::new(),
+            shown: Runs::default(),
+            receipts: Runs::default(),
+            prompts: Vec::new(),
+            agenda: Agenda::default(),
+            answered_ms: 0,
+            renewal_told_ms: 0,
+        }
+    }
+
+    pub fn is_inviter(&self) -> bool {
+        self.sessions.is_inviter
+    }
+
+    pub fn came_from(&self, invite: &Invite) -> bool {
+        self.invite_key == invite.key()
+    }
+
+    pub fn secret(&self) -> SecretKey {
+        SecretKey::from_bytes(self.secret)
+    }
+
+    pub fn theirs(&self) -> Option<PublicKey> {
+        PublicKey::from_bytes(self.theirs?).ok()
+    }
+
+    /// The contact is told at once, or they would go on sending their messages again.
+    pub fn switch_receipts(&mut self, is_on: bool, now_ms: u64) {
+        if !is_on {
+            self.receipts = Runs::default();
+        }
+        self.gives_receipts = is_on;
+        self.agenda.must_write = true;
+        self.be_due(now_ms);
+    }
+
+    /// Takes a packet that `author` has sealed, as a `greeting` with the invite's box or not.
+    pub(super) fn receive(
+        &mut self,
+        (packet, nonce): (Packet, u64),
+        (author, is_greeting): ([u8; 32], bool),
+        sighting: Sighting,
+        now_ms: u64,
+    ) -> Received {
+        let mut received = Received::default();
+        let is_copy = packet.made_ms != sighting.stamp_ms || self.nonces.contains(&nonce);
+        if is_copy || packet.is_from_inviter == self.is_inviter() {
+            return received;
+        }
+        if let Some(why) = self.refusal_for(author, now_ms) {
+            received.news.extend(self.turn_away(author, why, sighting));
+            return received;
+        }
+        let message = match (&packet.payload, &self.standing) {
+            (Payload::Olm(message), _) => message,
+            (&Payload::Refused(why), Standing::Accepted { .. }) => {
+                return Received { news: vec![News::Refused(why)], ..received };
+            }
+            (Payload::Refused(_), _) => return received,
+        };
+        let opened = self.sessions.decrypt(message, packet.epoch);
+        let is_first = matches!(self.standing, Standing::Invited { .. });
+        if is_first && opened.is_none() {
+            return received;
+        }
+        self.nonces.push(nonce);
+        self.nonces.drain(..self.nonces.len().saturating_sub(MAX_NONCES));
+        if !matches!(self.standing, Standing::Ready) {
+            (self.standing, self.theirs) = (Standing::Ready, Some(author));
+            received.news.push(News::Ready);
+        }
+        self.is_welcomed |= !is_greeting;
+
+        let has_answered =
+            packet.offer.is_some_and(|offer| self.sessions.answer(offer, packet.epoch));
+        let need = match &opened {
+            _ if is_first => Some(Need::Welcome),
+            _ if has_answered => Some(Need::Resend),
+            Some(opened) if opened.begins_session => Some(Need::Resend),
+            Some(_) => (!self.is_welcomed).then_some(Need::WelcomeAgain),
+            None => Some(Need::Offer),
+        };
+        // The user is told, or a contact could ask for answers unnoticed.
+        if matches!(need, Some(Need::Resend | Need::Offer))
+            && self.renewal_told_ms.abs_diff(now_ms) >= SLOT_MS
+        {
+            self.renewal_told_ms = now_ms;
+            received.news.push(News::Renewing);
+        }
+        if let Some(need) = need {
+            self.prompt(need, sighting);
+        }
+        if let Some(Ok(letter)) = opened.map(|opened| Letter::decode(&opened.plain)) {
+            self.read(letter, sighting, now_ms, &mut received);
+        }
+        received
+    }
+
+    fn read(&mut self, letter: Letter, sighting: Sighting, now_ms: u64, received: &mut Received) {
+        received.receipts = letter.receipts;
+        // Letters come in any order. The time that is kept may be from a clock that was ahead.
+        if sighting.stamp_ms >= self.gets_receipts_ms
+            || self.gets_receipts_ms > now_ms.saturating_add(SLOT_MS)
+        {
+            self.gets_receipts_ms = sighting.stamp_ms;
+            if std::mem::replace(&mut self.gets_receipts, letter.gives_receipts)
+                != letter.gives_receipts
+            {
+                received.news.push(News::Receipts(letter.gives_receipts));
+            }
+        }
+        let token = match &letter.body {
+            Body::Nothing => return,
+            Body::Text { text, .. } if is_blank(text) => return,
+            Body::Text { relation: Some(relation), .. } if relation.kind.is_reaction() => None,
+            _ => letter.token,
+        };
+        if token.is_none_or(|token| !self.shown.contains(token)) {
+            received.body = Some(letter.body);
+        }
+        if let Some(token) = token {
+            self.shown.insert(token);
+            self.prompt(Need::Receipt(token), sighting);
+        }
+    }
+
+    fn refusal_for(&self, author: [u8; 32], now_ms: u64) -> Option<Refusal> {
+        match self.standing {
+            Standing::Invited { expires_ms, .. } => {
+                (now_ms > expires_ms.saturating_add(GRACE_MS)).then_some(Refusal::Expired)
+            }
+            _ => (self.theirs != Some(author)).then_some(Refusal::Used),
+        }
+    }
+
+    fn turn_away(&mut self, stranger: [u8; 32], why: Refusal, sighting: Sighting) -> Option<News> {
+        let is_new = self.strangers.iter().all(|&(known, _)| known != stranger);
+        if is_new && self.strangers.len() < MAX_STRANGERS {
+            self.strangers.push((stranger, 0));
+        }
+        let (_, refusals) = self.strangers.iter_mut().find(|(known, _)| *known == stranger)?;
+        if *refusals < MAX_REFUSALS {
+            *refusals = refusals.saturating_add(1);
+            self.prompt(Need::Refuse(stranger, why), sighting);
+        }
+        is_new.then_some(News::TurnedAway(why))
+    }
+
+    fn prompt(&mut self, need: Need, sighting: Sighting) {
+        self.prompts.push(Prompt { sighting, need });
+        self.prompts.drain(..self.prompts.len().saturating_sub(MAX_PROMPTS));
+    }
+
+    /// The events that call for an answer once they have spread.
+    pub fn sightings(&self) -> impl Iterator<Item = Sighting> {
+        self.prompts.iter().map(|prompt| prompt.sighting)
+    }
+
+    /// `may_answer` is `None` for an event that is gone. `delay_ms` is the longest delay.
+    pub fn poll(
+        &mut self,
+        may_answer: impl Fn(EventId) -> Option<bool>,
+        now_ms: u64,
+        delay_ms: u64,
+    ) -> Chores {
+        let soon_ms = now_ms.saturating_add(rand::thread_rng().gen_range(0..=delay_ms));
+        // A clock that was ahead may have set these.
+        self.answered_ms = self.answered_ms.min(now_ms);
+        let latest_ms = now_ms.saturating_add(QUIET_MS).saturating_add(delay_ms);
+        self.agenda.due_ms = self.agenda.due_ms.map(|ms| if ms > latest_ms { soon_ms } else { ms });
+        for prompt in std::mem::take(&mut self.prompts) {
+            match may_answer(prompt.sighting.event()) {
+                Some(true) => self.heed(prompt.need, soon_ms),
+                Some(false) => self.prompts.push(prompt),
+                None => {}
+            }
+        }
+        let mut chores = Chores { news: self.greet(now_ms), ..Chores::default() };
+        if self.agenda.due_ms.is_some_and(|due_ms| due_ms <= now_ms) {
+            chores.must_resend = std::mem::take(&mut self.agenda.must_resend);
+            chores.refusals = std::mem::take(&mut self.agenda.refusals);
+            chores.must_write = self.owes_a_letter();
+            self.rest_if_done();
+        }
+        chores
+    }
+
+    /// When [`Pair::poll`] has something to do, its prompts aside.
+    pub fn wake_ms(&self) -> u64 {
+        self.agenda.due_ms.unwrap_or(u64::MAX).min(match self.standing {
+            Standing::Accepted { greetings, greeted_ms } if greetings <= MAX_GREETINGS => {
+                greeted_ms.saturating_add(greeting_wait_ms(greetings))
+            }
+            _ => u64::MAX,
+        })
+    }
+
+    fn heed(&mut self, need: Need, soon_ms: u64) {
+        let is_repeat = match need {
+            Need::Receipt(_) if !self.gives_receipts => return,
+            Need::Receipt(token) => self.receipts.contains(token),
+            need => need == Need::WelcomeAgain,
+        };
+        match need {
+            Need::Receipt(token) => self.receipts.insert(token),
+            Need::Welcome | Need::WelcomeAgain => self.agenda.must_write = true,
+            Need::Offer => self.agenda.must_offer = true,
+            Need::Resend => (self.agenda.must_resend, self.agenda.must_write) = (true, true),
+            Need::Refuse(stranger, why) => self.agenda.refusals.push((stranger, why)),
+        }
+        let rested_ms = if is_repeat { self.answered_ms.saturating_add(QUIET_MS) } else { 0 };
+        self.be_due(soon_ms.max(rested_ms));
+    }
+
+    /// A guest writes until the inviter answers.
+    fn greet(&mut self, now_ms: u64) -> Option<News> {
+        let Standing::Accepted { greetings, greeted_ms } = self.standing else { return None };
+        if greetings > MAX_GREETINGS || greeted_ms.abs_diff(now_ms) < greeting_wait_ms(greetings) {
+            return None;
+        }
+        self.standing =
+            Standing::Accepted { greetings: greetings.saturating_add(1), greeted_ms: now_ms };
+        self.agenda.must_write = true;
+        self.be_due(now_ms);
+        (greetings == MAX_GREETINGS).then_some(News::Unanswered)
+    }
+
+    fn be_due(&mut self, by_ms: u64) {
+        self.agenda.due_ms = Some(self.agenda.due_ms.map_or(by_ms, |due_ms| due_ms.min(by_ms)));
+    }
+
+    fn owes_a_letter(&self) -> bool {
+        self.agenda.must_write || self.agenda.must_offer || self.receipts.is_owed()
+    }
+
+    fn rest_if_done(&mut self) {
+        if !self.owes_a_letter() && !self.agenda.must_resend && self.agenda.refusals.is_empty() {
+            self.agenda.due_ms = None;
+        }
+    }
+
+    /// A packet with `body`, and with whatever else the contact is owed.
+    pub(super) fn write(&mut self, body: Body, token: Option<u64>, now_ms: u64) -> Option<Packet> {
+        if self.owes_a_letter() {
+            self.answered_ms = now_ms;
+        }
+        if std::mem::take(&mut self.agenda.must_offer) {
+            self.sessions.make_offer()?;
+        }
+        self.agenda.must_write = false;
+        let receipts = self.receipts.take(MAX_RECEIPTS);
+        self.rest_if_done();
+        let letter = Letter { gives_receipts: self.gives_receipts, receipts, token, body };
+        let message = self.sessions.encrypt(&Zeroizing::new(letter.encode()))?;
+        Some(Packet {
+            is_from_inviter: self.is_inviter(),
+            made_ms: now_ms,
+            epoch: self.sessions.epoch(),
+            offer: self.sessions.offer(),
+            payload: Payload::Olm(message),
+        })
+    }
+}
+
+/// The wait after this many greetings.
+fn greeting_wait_ms(greetings: u32) -> u64 {
+    greetings
+        .checked_sub(1)
+        .map_or(0, |doublings| SLOT_MS.saturating_mul(2u64.saturating_pow(doublings)).min(QUIET_MS))
+}
