@@ -1,5 +1,7 @@
 //! Two pairs, with the test as the network.
 
+#![allow(clippy::arithmetic_side_effects)]
+
 use std::sync::Arc;
 
 use darkirc_core::event_graph::{EventId, SLOT_MS, Slot};

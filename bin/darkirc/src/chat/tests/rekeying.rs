@@ -132,7 +132,8 @@ fn a_command_that_cannot_be_carried_out_says_why_and_quotes_no_invite() {
         (word(&rig, "bob"), word(&other, "alice"), word(&other, "#plans"), word(&other, "al"));
     assert_eq!(word(&rig, "bob"), own);
     word(&rig, "#plans");
-    assert!(rig.ask_keys(&format!("ACCEPT {theirs} carol")).starts_with("Accepted"));
+    let (start, end) = theirs.split_at(70);
+    assert!(rig.ask_keys(&format!("ACCEPT {start} {end} carol")).starts_with("Accepted"));
     let refusals = [
         (format!("ACCEPT {own} dave"), "your own invite"),
         (format!("ACCEPT {theirs} dave"), "already used"),

@@ -5,7 +5,7 @@ use std::process::Command;
 use super::*;
 use crate::support::wait_until;
 
-const PROMPT: &str = "chat.receipt_delay_secs = 0\n";
+const PROMPT: &str = "chat.receipt_delay_secs = 0\nverbose = 2\n";
 
 #[track_caller]
 fn key_serv(irc: &Irc, command: &str) -> String {
