@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use darkirc_core::event_graph::{EventId, SLOT_MS};
-use darkirc_core::kvdb::{StoreError, Transaction};
+use darkirc_core::kvdb::StoreError;
 use log::warn;
 use rand::Rng;
 
@@ -12,7 +12,7 @@ use super::composer::Errand;
 use super::history::State;
 use super::intake::Finding;
 use super::keyring::{Author, Conversation, Keyring, Retired};
-use super::names::{KEY_SERV, fold};
+use super::names::{KEY_SERV, fold, is_channel};
 use super::pairs::{Body, Chores, Incoming, NewSecret, News, Pair, Received, Sighting};
 use super::schedule::Warning;
 use super::secrets::{self, Secret};
@@ -49,52 +49,41 @@ impl Chat {
         incoming: Incoming,
     ) -> Result<(), StoreError> {
         let (id, now, keyring) = (incoming.id, state.messages.time.now, self.keyring());
-        let mut rotated = None;
-        let commit = |pair: &Pair, received: &Received, mut change: Transaction| {
-            match received.body.clone() {
-                Some(Body::Text { first, written_ms, relation, text }) => {
-                    let conversation =
-                        Conversation { name: fold(&pair.name), fingerprint: Some(id) };
-                    let arrived_ms = state.messages.time.latest_ms();
-                    state.messages.add_once(NewMessage {
-                        conversation,
-                        id: Some(first.map_or(sighting.event(), EventId)),
-                        event: Some(sighting.event()),
-                        written_ms: written_ms.min(sighting.stamp_ms),
-                        sent_ms: sighting.slot().start_ms(),
-                        arrived_ms,
-                        is_news: true,
-                        source: Source::Network { seq },
-                        author: Author::Contact,
-                        text,
-                        relation,
-                        spelling: None,
-                        seal: None,
-                    })?;
-                }
-                Some(Body::Secret(new)) => {
-                    if let Some(secret) = self.rotated_by(&keyring, &new)? {
-                        change = secret.saving(change);
-                        rotated = Some(secret.name);
-                    }
-                }
-                Some(Body::Nothing) | None => {}
+        let reading = self.keys.pairs.read(incoming, sighting, now.wall_ms)?;
+        let (contact, fresh) = (&reading.pair.name, state.messages.fresh.len());
+        let (rotated, notice) = match reading.received.body.clone() {
+            Some(Body::Text { first, written_ms, relation, text }) => {
+                state.messages.add_once(NewMessage {
+                    conversation: Conversation { name: fold(contact), fingerprint: Some(id) },
+                    id: Some(first.map_or(sighting.event(), EventId)),
+                    event: Some(sighting.event()),
+                    written_ms: written_ms.min(sighting.stamp_ms),
+                    sent_ms: sighting.slot().start_ms(),
+                    arrived_ms: state.messages.time.latest_ms(),
+                    is_news: true,
+                    source: Source::Network { seq },
+                    author: Author::Contact,
+                    text,
+                    relation,
+                    spelling: None,
+                    seal: None,
+                })?;
+                (None, None)
+            }
+            Some(Body::Secret(new)) => self.weigh_secret(&keyring, contact, &new)?,
+            Some(Body::Nothing) | None => (None, None),
+        };
+        let is_news = notice.is_some() || state.messages.fresh.len() > fresh;
+        let (pair, Received { receipts, news, .. }) = reading.finish(is_news, |mut change| {
+            if let Some(secret) = &rotated {
+                change = secret.saving(change);
             }
             state.intake.save_packet(seq, &mut state.messages, change)
-        };
-        let (pair, Received { body, receipts, news }) =
-            self.keys.pairs.receive(incoming, sighting, now.wall_ms, commit)?;
+        })?;
         state.schedule.note_packet(id, now.mono_ms, self.store.progress().written);
 
-        if let Some(Body::Secret(new)) = body {
-            let is_known =
-                keyring.holder_of(secrets::fingerprint(new.secret), &new.channel).is_some();
-            if rotated.is_some() || !is_known {
-                self.tell(
-                    &pair.user,
-                    wording::new_secret(&pair.name, &new, rotated.as_deref(), now.wall_ms),
-                )?;
-            }
+        if let Some(notice) = notice {
+            self.tell(&pair.user, notice)?;
         }
         for &news in &news {
             self.tell(&pair.user, wording::news(&pair.name, news))?;
@@ -117,19 +106,33 @@ impl Chat {
         Ok(())
     }
 
-    /// The channel whose present secret `new` replaces, as it is with that. Whoever knows only a
-    /// retired secret has been left out, and can change nothing.
-    fn rotated_by(&self, keyring: &Keyring, new: &NewSecret) -> Result<Option<Secret>, StoreError> {
-        let is_old = |key: Fingerprint| keyring.keyed().any(|(_, keys, _)| keys.fingerprint == key);
-        let name = new.replaces.iter().find_map(|&old| keyring.holder_of(old, &new.channel));
-        let Some(name) = name.filter(|_| !is_old(secrets::fingerprint(new.secret))) else {
-            return Ok(None);
-        };
-        let mut secret = self.secret_of(keyring, name)?;
-        if let Some(secret) = &mut secret {
-            secret.rotate(new.secret, new.rotated_ms.min(self.clock.now().wall_ms));
+    /// The channel whose present secret `new` replaces, as it is with that, and what to tell the user.
+    /// Whoever knows only a retired secret has been left out, and can change nothing.
+    fn weigh_secret(
+        &self,
+        keyring: &Keyring,
+        contact: &str,
+        new: &NewSecret,
+    ) -> Result<(Option<Secret>, Option<String>), StoreError> {
+        let (now_ms, fingerprint) = (self.clock.now().wall_ms, secrets::fingerprint(new.secret));
+        if keyring.keyed().any(|(_, keys, _)| keys.fingerprint == fingerprint) {
+            return Ok((None, None));
         }
-        Ok(secret)
+        // Present secrets come first.
+        let followed = keyring
+            .keyed()
+            .find(|(name, keys, _)| is_channel(name) && new.replaces.contains(&keys.fingerprint));
+        Ok(match followed {
+            Some((name, _, None)) => {
+                let mut secret = self.secret_of(keyring, name)?;
+                if let Some(secret) = &mut secret {
+                    secret.rotate(new.secret, new.rotated_ms.min(now_ms));
+                }
+                (secret, Some(wording::rotated(contact, name)))
+            }
+            Some((name, _, Some(_))) => (None, Some(wording::rotated_from_retired(contact, name))),
+            None => (None, Some(wording::unknown_secret(contact, new, now_ms))),
+        })
     }
 
     fn note_stale(
@@ -185,7 +188,7 @@ impl Chat {
             let chores = pair.poll(may_answer, now_ms, self.answer_delay_ms);
             (chores, pair.wake_ms(), pair.sightings().next().is_some())
         };
-        let (Chores { must_resend, must_write, refusals, news }, wake_ms, is_waiting) =
+        let ((Chores { must_resend, must_write, refusals }, news), wake_ms, is_waiting) =
             self.keys.pairs.edit(id, poll)?;
         if let Some(news) = news {
             self.tell(&pair.user, wording::news(&pair.name, news))?;

@@ -10,8 +10,8 @@ use super::extras::{CHANNEL_FIELD_BYTES, Extras};
 use super::keys::{PublicKey, SecretKey};
 use super::names::MAX_NAME_BYTES;
 use super::privmsg::{MAX_READ_TEXT_BYTES, Privmsg};
-use super::sealing::{Mac, Sealer, field_bytes, is_mac, mac, seal_id};
-use crate::delivery::{Fingerprint, IdPrefix};
+use super::sealing::{Mac, SealId, Sealer, field_bytes, is_mac, mac, seal_id};
+use crate::delivery::Fingerprint;
 
 /// What is sealed in a field that only shows which key was used.
 const BLANK: [u8; MAX_NAME_BYTES] = [0; MAX_NAME_BYTES];
@@ -28,6 +28,7 @@ pub(super) struct Keys {
     /// For a contact: the box that only we can open, which marks our own messages.
     own: Option<Sealer>,
     tag_key: Zeroizing<[u8; 32]>,
+    seal_key: Zeroizing<[u8; 32]>,
 }
 
 /// Who a message says that it is from.
@@ -42,7 +43,7 @@ pub(super) struct Unsealed {
     pub text: String,
     pub first: Option<[u8; 32]>,
     pub extras: Extras,
-    pub seal: IdPrefix,
+    pub seal: SealId,
 }
 
 impl Keys {
@@ -62,6 +63,7 @@ impl Keys {
             shared: Sealer::new(&theirs, &secret),
             aside: Sealer::of(&SecretKey::from_bytes(*secret.derive("darkirc aside box", &theirs))),
             tag_key: secret.derive("darkirc field tag", &theirs),
+            seal_key: secret.derive("darkirc seal id", &theirs),
             own,
             theirs,
             secret,
@@ -109,8 +111,9 @@ impl Keys {
                 Writer::Nick(String::from_utf8_lossy(&padded).trim_end_matches('\0').to_owned())
             }
         };
-        let is_tagged =
-            is_aside || [probe, &nick, &text].iter().any(|it| self.shared.is_marked(it));
+        let is_tagged = is_aside
+            || [probe, &nick, &text].iter().any(|it| self.shared.is_marked(it))
+            || self.own.as_ref().is_some_and(|own| own.is_marked(&nick));
         let mut extras = Extras::default();
         if is_tagged {
             let (head, tag) = channel.split_at_checked(CHANNEL_FIELD_BYTES)?;
@@ -125,7 +128,7 @@ impl Keys {
             text: String::from_utf8_lossy(&self.shared.open(&text)?).into_owned(),
             first: fields.trailer.and_then(|sealed| self.shared.open(sealed)?.try_into().ok()),
             extras,
-            seal: seal_id(&text),
+            seal: seal_id(&self.seal_key, &text),
         })
     }
 

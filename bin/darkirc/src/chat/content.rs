@@ -5,9 +5,8 @@ use super::extras::Extras;
 use super::keyring::{Author, Conversation, Keyring, Retired};
 use super::names::{MAX_NAME_BYTES, is_channel};
 use super::privmsg::{Envelope, MAX_READ_TEXT_BYTES, MAX_TEXT_BYTES, Privmsg};
-use super::sealing::field_bytes;
+use super::sealing::{SealId, field_bytes};
 use super::text::is_blank;
-use crate::delivery::IdPrefix;
 
 /// A public reaction has three empty fields, which darkirc 0.5.1 does not show. Its real ones are
 /// a `Privmsg` under this tag of the envelope.
@@ -62,7 +61,7 @@ pub(super) struct Opened {
     /// How a public message spells its channel.
     pub spelling: Option<String>,
     /// Names the sealing of a private one.
-    pub seal: Option<IdPrefix>,
+    pub seal: Option<SealId>,
     /// It is under a secret that its channel no longer uses.
     pub retired: Option<Retired>,
 }

@@ -26,7 +26,15 @@ pub(super) type Offer = [u8; 64];
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Grant {
     Contact { public: PublicKey, offer: Offer },
-    Channel { name: String, secret: [u8; 32] },
+    Channel(ChannelGrant),
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct ChannelGrant {
+    pub name: String,
+    pub secret: [u8; 32],
+    /// Since when members have not been shown what is written under the secret before it, or 0.
+    pub rotated_ms: u64,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -51,6 +59,13 @@ impl Invite {
     pub fn new(grant: Grant, now_ms: u64) -> Self {
         let expires = now_ms.div_ceil(HOUR_MS).saturating_add(VALID_DAYS * 24);
         Self { expires: u32::try_from(expires).unwrap_or(u32::MAX), grant }
+    }
+
+    pub fn to_channel(name: &str, secret: [u8; 32], rotated_ms: u64, now_ms: u64) -> Self {
+        Self::new(
+            Grant::Channel(ChannelGrant { name: name.to_owned(), secret, rotated_ms }),
+            now_ms,
+        )
     }
 
     pub fn expires_ms(&self) -> u64 {
@@ -83,8 +98,9 @@ impl Invite {
             Grant::Contact { public, offer } => {
                 [&[CONTACT][..], &expires, &public.to_bytes(), offer].concat()
             }
-            Grant::Channel { name, secret } => {
-                [&[CHANNEL][..], &expires, secret, name.as_bytes()].concat()
+            Grant::Channel(ChannelGrant { name, secret, rotated_ms }) => {
+                [&[CHANNEL][..], &expires, secret, &rotated_ms.to_le_bytes(), name.as_bytes()]
+                    .concat()
             }
         }
     }
@@ -98,8 +114,11 @@ impl Invite {
                 keys.map(|(public, offer)| Grant::Contact { public, offer })
             }
             CHANNEL => {
+                let rotated_ms = reader.read()?;
                 let name = str::from_utf8(reader.rest()).ok().filter(|name| is_channel(name));
-                name.map(|name| Grant::Channel { name: name.to_owned(), secret: key })
+                name.map(|name| {
+                    Grant::Channel(ChannelGrant { name: name.to_owned(), secret: key, rotated_ms })
+                })
             }
             _ => None,
         };

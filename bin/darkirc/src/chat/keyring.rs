@@ -255,6 +255,14 @@ impl Keyring {
         }
     }
 
+    /// Whether `text` has one of the secret keys, as a config writes it.
+    pub(super) fn has_secret_in(&self, text: &str) -> bool {
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+        let mut secrets =
+            words.filter(|word| (32..=44).contains(&word.len())).flat_map(str::parse::<SecretKey>);
+        secrets.any(|secret| self.keyed().any(|(_, keys, _)| keys.secret == secret))
+    }
+
     /// What names an invited contact.
     pub(super) fn pair(&self, name: &str) -> Option<Fingerprint> {
         match self.targets.get(&fold(name))?.key {

@@ -7,7 +7,6 @@ use rand::rngs::OsRng;
 use zeroize::Zeroizing;
 
 use super::keys::{PublicKey, SecretKey};
-use crate::delivery::{IdPrefix, id_prefix};
 
 const NONCE_BYTES: usize = 24;
 /// The rest of a nonce is its mark.
@@ -82,6 +81,9 @@ pub(super) fn field_bytes(field: &str, max_plain_bytes: usize) -> Option<Vec<u8>
 }
 
 /// Names one sealing, so that a copy is known.
-pub(super) fn seal_id(sealed: &[u8]) -> IdPrefix {
-    id_prefix(&blake3::derive_key("darkirc seal id", sealed.get(..NONCE_BYTES).unwrap_or(sealed)))
+pub(super) type SealId = [u8; 16];
+
+/// It depends on the key, so that nobody with an earlier one of the channel can take another's.
+pub(super) fn seal_id(key: &[u8; 32], sealed: &[u8]) -> SealId {
+    blake3::keyed_hash(key, sealed).as_bytes().first_chunk().copied().unwrap_or_default()
 }

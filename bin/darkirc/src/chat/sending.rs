@@ -68,9 +68,9 @@ pub enum SendError {
         "the config file gives this channel a secret that is not loaded yet. Load it with /quote REHASH"
     )]
     SecretNotLoaded,
-    /// It has an invite, and its channel is public.
+    /// It has an invite or one of the node's secret keys, and its channel is public.
     #[error(
-        "it has an invite, which anyone who reads this public channel could use. Pass it on in private"
+        "it has an invite or a secret key, which anyone who reads this public channel could use. Pass it on in private"
     )]
     InviteInPublic,
     /// It is a request that the readers' clients would answer.
@@ -106,7 +106,7 @@ pub(super) fn prepare(
         return Err(SendError::SecretGone);
     } else if !sealed && (guards.has_secret_on_disk)(line.target) {
         return Err(SendError::SecretNotLoaded);
-    } else if !sealed && invite::is_in(line.text) {
+    } else if !sealed && (invite::is_in(line.text) || keyring.has_secret_in(line.text)) {
         return Err(SendError::InviteInPublic);
     } else if speech.words.contains(CTCP) {
         return Err(SendError::Ctcp);

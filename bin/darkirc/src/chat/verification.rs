@@ -3,9 +3,9 @@
 use super::keys::PublicKey;
 
 /// For each key. A forger has to match one key's digits, and gains nothing by choosing both keys.
-const GROUPS: usize = 3;
+const GROUPS: usize = 4;
 
-/// The same from either end: six groups of five digits.
+/// The same from either end: eight groups of five digits.
 pub(super) fn code(ours: &PublicKey, theirs: &PublicKey) -> String {
     let mut halves = vec![digits(ours), digits(theirs)];
     halves.sort();

@@ -1,6 +1,6 @@
 //! What `KeyServ` says unasked.
 
-use super::invite::{Grant, Invite};
+use super::invite::Invite;
 use super::pairs::{NewSecret, News, Refusal};
 use crate::delivery::quote;
 
@@ -46,23 +46,25 @@ pub(super) fn news(name: &str, news: News) -> String {
     }
 }
 
-/// `rotated` is our name for the channel, if the secret has taken effect.
-pub(super) fn new_secret(
-    contact: &str,
-    new: &NewSecret,
-    rotated: Option<&str>,
-    now_ms: u64,
-) -> String {
-    if let Some(channel) = rotated {
-        return format!(
-            "{contact} has rotated the secret of {channel}. You have the new one, and keep the history."
-        );
-    }
-    let (channel, secret) = (&new.channel, new.secret);
-    let word = Invite::new(Grant::Channel { name: channel.clone(), secret }, now_ms).word();
+pub(super) fn rotated(contact: &str, channel: &str) -> String {
+    format!(
+        "{contact} has rotated the secret of {channel}. You have the new one, and keep the history."
+    )
+}
+
+pub(super) fn rotated_from_retired(contact: &str, channel: &str) -> String {
+    format!(
+        "{contact} has rotated an old secret of {channel}, which changes nothing here. Either they have \
+         been left out, or two members rotated at once. If they belong: ROTATE {channel} again, naming all."
+    )
+}
+
+pub(super) fn unknown_secret(contact: &str, new: &NewSecret, now_ms: u64) -> String {
+    let NewSecret { channel, secret, rotated_ms, .. } = new.clone();
+    let word = Invite::to_channel(&channel, secret, rotated_ms, now_ms).word();
     format!(
         "{contact} has sent you a secret for {channel}. It does not follow from one that you use, so \
-         nothing has changed. To use it:\n/msg KeyServ ACCEPT {word} {channel}"
+         nothing has changed. To use it:\n/msg KeyServ ACCEPT {word}"
     )
 }
 

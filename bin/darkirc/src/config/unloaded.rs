@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use toml::Value;
+use toml::Table;
 
 use super::file;
 use crate::chat::fold;
@@ -15,10 +15,8 @@ type Version = Option<(u64, u64, i64, i64)>;
 #[derive(Default)]
 struct Reading {
     version: Version,
-    /// The folded names of the channels that have a secret.
-    secret: Vec<String>,
-    /// If the file is broken: its lines that may begin a channel's table, folded.
-    headers: Vec<String>,
+    /// The bare names of the channels that have a secret.
+    names: Vec<String>,
 }
 
 pub(crate) struct SecretsOnDisk {
@@ -35,32 +33,42 @@ impl SecretsOnDisk {
     pub fn has(&self, channel: &str) -> bool {
         let version =
             self.path.metadata().ok().map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()));
-        let (mut last, channel) = (self.last.lock(), fold(channel));
+        let mut last = self.last.lock();
         if last.version != version {
-            *last = Reading { version, ..read(&self.path) };
+            *last = Reading { version, names: read(&self.path) };
         }
-        let names = |line: &String| {
-            line.split(|c| "[]\"'“”‘’= \t".contains(c))
-                .any(|word| word.strip_prefix("channel.").unwrap_or(word) == channel)
-        };
-        last.secret.contains(&channel) || last.headers.iter().any(names)
+        last.names.contains(&bare(channel))
     }
 }
 
-fn read(path: &Path) -> Reading {
-    let Ok(bytes) = file::read(path) else { return Reading::default() };
-    let Ok(table) = file::parse(path, &bytes) else {
-        let text = fold(&String::from_utf8_lossy(&bytes));
-        let is_header = |line: &&str| line.contains("chan") && !line.trim_start().starts_with('#');
-        return Reading {
-            headers: text.lines().filter(is_header).map(String::from).collect(),
-            ..Reading::default()
-        };
-    };
-    // A misspelt key is meant as a secret too.
-    let has_secret =
-        |table: &Value| table.as_table().is_some_and(|it| it.keys().any(|key| key != "topic"));
-    let channels = table.get("channel").and_then(Value::as_table).into_iter().flatten();
-    let secret = channels.filter(|(_, table)| has_secret(table)).map(|(name, _)| fold(name));
-    Reading { secret: secret.collect(), ..Reading::default() }
+/// A name without what is easily left out or changed.
+fn bare(name: &str) -> String {
+    fold(name.trim().trim_start_matches('#'))
+}
+
+fn read(path: &Path) -> Vec<String> {
+    let (Ok(bytes), mut names) = (file::read(path), Vec::new()) else { return Vec::new() };
+    if let Ok(table) = file::parse(path, &bytes) {
+        collect(&table, false, &mut names);
+        return names;
+    }
+    let text = fold(&String::from_utf8_lossy(&bytes));
+    for line in
+        text.lines().filter(|line| line.contains("chan") && !line.trim_start().starts_with('#'))
+    {
+        for word in line.split(|c| "[]\"'“”‘’= \t".contains(c)) {
+            names.extend([bare(word), bare(word.split_once('.').map_or(word, |(_, name)| name))]);
+        }
+    }
+    names
+}
+
+/// A table with a secret counts wherever it is, and a misspelt key in a channel's is meant as one.
+fn collect(table: &Table, is_of_channels: bool, names: &mut Vec<String>) {
+    for (name, inner) in table.iter().filter_map(|(name, value)| Some((name, value.as_table()?))) {
+        if inner.keys().any(|key| fold(key) == "secret" || (is_of_channels && key != "topic")) {
+            names.push(bare(name));
+        }
+        collect(inner, fold(name).starts_with("chan"), names);
+    }
 }

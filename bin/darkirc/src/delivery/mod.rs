@@ -40,4 +40,4 @@ pub(crate) use relation::{IdPrefix, Parent, Relation, id_prefix};
 pub use report::{FullReport, Report};
 pub use settings::{SendMode, Settings};
 pub use tracker::TREE;
-pub(crate) use wording::{clock_skew, quote, span};
+pub(crate) use wording::{clock_skew, count, quote, span};

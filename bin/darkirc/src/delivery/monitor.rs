@@ -128,6 +128,11 @@ impl Delivery {
         });
     }
 
+    /// Cancels every message under this key. Returns how many were not known to have arrived.
+    pub(crate) fn cancel_under(&self, key: Fingerprint) -> Result<u64, StoreError> {
+        self.input(|outbox, engine| outbox.cancel_under(engine, key))
+    }
+
     /// Whether a message under this key has yet to reach the graph.
     pub(crate) fn is_sending(&self, key: Fingerprint) -> bool {
         self.outbox.lock().is_sending(key)

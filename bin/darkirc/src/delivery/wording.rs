@@ -25,7 +25,7 @@ pub(crate) fn quote(text: &str, others: usize) -> String {
 }
 
 /// Such as "1 peer" or "3 peers".
-pub(super) fn count(number: u64, noun: &str) -> String {
+pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

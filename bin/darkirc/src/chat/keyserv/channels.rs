@@ -4,7 +4,7 @@ use darkirc_core::kvdb::Transaction;
 
 use super::command::{Command, KeyAnswer, Outcome, Refused, refuse};
 use crate::chat::composer::Errand;
-use crate::chat::invite::{Grant, Invite, VALID_DAYS};
+use crate::chat::invite::{ChannelGrant, Invite, VALID_DAYS};
 use crate::chat::keys::SecretKey;
 use crate::chat::names::{fold, is_channel};
 use crate::chat::pairs::NewSecret;
@@ -14,17 +14,16 @@ use crate::chat::sending::{Sender, Typed};
 impl Command<'_> {
     pub fn invite_to_channel(&mut self, name: &str) -> Outcome {
         let mut lines = Vec::new();
-        let secret = match self.keyring.keys(name) {
-            Some(keys) => keys.secret.to_bytes(),
+        let secret = match self.chat.secret_of(&self.keyring, name)? {
+            Some(secret) => secret,
             None => {
-                let secret = SecretKey::generate().to_bytes();
-                self.add_secret(Secret::new(name, secret, None))?;
+                let secret = Secret::new(name, SecretKey::generate().to_bytes(), None);
+                self.add_secret(&secret)?;
                 lines.push(format!("{name} is now a secret channel here. A public one of that name is another, and is no longer shown."));
                 secret
             }
         };
-        let name = self.keyring.spelling(name).unwrap_or(name).to_owned();
-        let word = Invite::new(Grant::Channel { name: name.clone(), secret }, self.now_ms).word();
+        let (name, word) = (secret.name.clone(), self.word_for(&secret));
         lines.push(format!(
             "Give each member this line, in private, within {VALID_DAYS} days. Whoever has it can read {name} until you ROTATE it:"
         ));
@@ -32,13 +31,9 @@ impl Command<'_> {
         Ok(KeyAnswer { lines, channel: Some(name) })
     }
 
-    pub fn accept_channel(
-        &mut self,
-        given: &str,
-        chosen: Option<&str>,
-        secret: [u8; 32],
-    ) -> Outcome {
-        let (name, fingerprint) = (chosen.unwrap_or(given), secrets::fingerprint(secret));
+    pub fn accept_channel(&mut self, grant: &ChannelGrant, chosen: Option<&str>) -> Outcome {
+        let (name, secret) = (chosen.unwrap_or(&grant.name), grant.secret);
+        let fingerprint = secrets::fingerprint(secret);
         let known = self.keyring.keyed().find(|(_, keys, _)| keys.fingerprint == fingerprint);
         match known.map(|(holder, _, retired)| (holder.to_owned(), retired)) {
             Some((holder, Some(_))) => {
@@ -53,9 +48,11 @@ impl Command<'_> {
             None => {}
         }
         match self.chat.secret_of(&self.keyring, name)? {
-            None => self.add_secret(Secret::new(name, secret, None))?,
+            None => self.add_secret(&Secret::new(name, secret, None))?,
             Some(mut earlier) if chosen.is_some() => {
-                earlier.rotate(secret, self.now_ms);
+                // So that the user is told of what they have written in vain since.
+                let rotated_ms = Some(grant.rotated_ms).filter(|&ms| ms > 0 && ms < self.now_ms);
+                earlier.rotate(secret, rotated_ms.unwrap_or(self.now_ms));
                 self.save(&earlier)?;
             }
             Some(_) => {
@@ -115,11 +112,7 @@ impl Command<'_> {
         let (chat, channel) = (self.chat, secret.name.clone());
         let Some(id) = self.keyring.pair(name) else {
             // A contact of the config may run darkirc 0.5.1, and gets an ordinary message.
-            let word = Invite::new(
-                Grant::Channel { name: channel.clone(), secret: secret.current },
-                self.now_ms,
-            )
-            .word();
+            let word = self.word_for(secret);
             let key = SecretKey::from_bytes(secret.current).to_base58();
             let text = format!(
                 "{channel} has a new secret. Use it with /msg KeyServ ACCEPT {word} {channel} or, on darkirc 0.5.1, set secret = \"{}\"",
@@ -142,7 +135,12 @@ impl Command<'_> {
         )?)
     }
 
-    fn add_secret(&mut self, secret: Secret) -> Result<(), Refused> {
+    fn word_for(&self, secret: &Secret) -> String {
+        let rotated_ms = secret.retired.first().map_or(0, |&(_, since_ms)| since_ms);
+        Invite::to_channel(&secret.name, secret.current, rotated_ms, self.now_ms).word()
+    }
+
+    fn add_secret(&mut self, secret: &Secret) -> Result<(), Refused> {
         if !is_channel(&secret.name) {
             return refuse("a channel's name is # and 1 to 23 ASCII characters");
         } else if (self.chat.guards.has_secret_on_disk)(&secret.name) {
@@ -153,7 +151,7 @@ impl Command<'_> {
         } else if secrets::load(&self.chat.store)?.len() >= MAX_SECRETS {
             return refuse(format!("you have {MAX_SECRETS} secret channels. FORGET one"));
         }
-        self.save(&secret)
+        self.save(secret)
     }
 
     fn save(&mut self, secret: &Secret) -> Result<(), Refused> {

@@ -55,7 +55,7 @@ impl Command<'_> {
             );
         };
         self.add_pair(name, Pair::accept(name, self.user, invite))?;
-        Ok([format!("Accepted. You will be told when the node of {name} has answered. What you write until then waits for it.")].into())
+        Ok([format!("Accepted. You will be told when the node of {name} has answered. You can write to them meanwhile.")].into())
     }
 
     pub fn receipts(&mut self, name: &str, switch: &str) -> Outcome {

@@ -12,7 +12,7 @@ use super::names::{fold, is_channel};
 use super::pairs::Standing;
 use super::service::Chat;
 use super::{secrets, verification};
-use crate::delivery::span;
+use crate::delivery::{count, span};
 
 const HELP: [&str; 10] = [
     "KeyServ makes private conversations. Pass an invite on by some way that you trust.",
@@ -81,7 +81,7 @@ impl Command<'_> {
             ));
         }
         match &invite.grant {
-            Grant::Channel { name: given, secret } => self.accept_channel(given, name, *secret),
+            Grant::Channel(grant) => self.accept_channel(grant, name),
             Grant::Contact { .. } => self.accept_contact(&invite, name),
         }
     }
@@ -115,7 +115,7 @@ impl Command<'_> {
                 Standing::Ready => "invited contact, ready".to_owned(),
             };
             for (applies, remark) in [
-                (!pair.gives_receipts, ", your receipts are off"),
+                (!pair.gives_receipts(), ", your receipts are off"),
                 (!pair.gets_receipts, ", their receipts are off"),
                 (
                     configured.spelling(&pair.name).is_some(),
@@ -151,20 +151,33 @@ impl Command<'_> {
     }
 
     fn forget(&mut self, name: &str) -> Outcome {
-        if let Some(id) = self.chat.keys.pairs.named(name) {
-            self.chat.remove_pair(self.state, id)?;
-        } else if self.keyring.configured().keys(name).is_some() {
+        let (chat, pair) = (self.chat, self.chat.keys.pairs.named(name));
+        if pair.is_none() && self.keyring.configured().keys(name).is_some() {
             return refuse(format!("{name} is in the config. Remove it there, and /quote REHASH"));
-        } else if let Some(keys) = self.keyring.keys(name) {
-            let conversation =
-                Conversation { name: fold(name), fingerprint: Some(keys.fingerprint) };
-            self.chat.discard_history(self.state, &conversation)?;
-            self.chat.store.commit(secrets::removing(name))?;
-            self.chat.follow_keys(self.state, &self.keyring)?;
-        } else {
-            return self.unknown(name);
         }
-        Ok([format!("Forgot {name}: its keys and its history are deleted. Nobody else is told.")]
-            .into())
+        let Some(key) = pair.or(self.keyring.keys(name).map(|keys| keys.fingerprint)) else {
+            return self.unknown(name);
+        };
+        let cancelled = chat.delivery.cancel_under(key)?;
+        if pair.is_some() {
+            chat.remove_pair(self.state, key)?;
+        } else {
+            chat.discard_history(
+                self.state,
+                &Conversation { name: fold(name), fingerprint: Some(key) },
+            )?;
+            chat.store.commit(secrets::removing(name))?;
+            chat.follow_keys(self.state, &self.keyring)?;
+        }
+        let mut lines = vec![format!(
+            "Forgot {name}: its keys and its history are deleted. Nobody else is told."
+        )];
+        if cancelled > 0 {
+            lines.push(format!(
+                "Cancelled {} that may not have arrived.",
+                count(cancelled, "message")
+            ));
+        }
+        Ok(KeyAnswer { lines, channel: None })
     }
 }

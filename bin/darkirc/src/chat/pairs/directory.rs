@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 
 use darkirc_core::codec::record;
 use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Transaction, Urgency};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use super::agenda::Sighting;
 use super::letter::Body;
 use super::packet::{Packet, Payload, Refusal, Sealed};
-use super::pair::{Pair, Received, Sighting, Standing};
+use super::pair::{Pair, Received, Standing};
 use crate::chat::keys::{PublicKey, SecretKey};
 use crate::chat::sealing::Sealer;
 use crate::delivery::{Fingerprint, Receipts};
@@ -98,6 +99,38 @@ impl Entry {
     }
 }
 
+/// A packet that has been opened, with the pairs locked.
+pub(in crate::chat) struct Reading<'a> {
+    entries: MutexGuard<'a, BTreeMap<Fingerprint, Entry>>,
+    id: Fingerprint,
+    sighting: Sighting,
+    /// The pair's bytes on disk.
+    before: Vec<u8>,
+    pub pair: Pair,
+    pub received: Received,
+}
+
+impl Reading<'_> {
+    /// A packet opens only once, so `commit` must store what it brought together with the change that
+    /// it is given. `is_news` says whether the user gets to see its body.
+    pub fn finish(
+        mut self,
+        is_news: bool,
+        commit: impl FnOnce(Transaction) -> Result<(), StoreError>,
+    ) -> Result<(Pair, Received), StoreError> {
+        if let Some(token) = self.received.token {
+            self.pair.note_taken(token, is_news, self.sighting);
+        }
+        let mut change = Transaction::default();
+        if record::encode(VERSION, &self.pair) != self.before {
+            change = saving(self.id, &self.pair, change);
+        }
+        commit(change)?;
+        self.entries.entry(self.id).and_modify(|entry| entry.follow(&self.pair));
+        Ok((self.pair, self.received))
+    }
+}
+
 impl Pairs {
     pub fn open(store: &StorePtr) -> Result<Self, StoreError> {
         let mut entries = BTreeMap::new();
@@ -174,26 +207,18 @@ impl Pairs {
         entries.iter().find_map(|(&id, entry)| entry.open(id, &sealed))
     }
 
-    /// A packet opens only once, so `commit` must store what it brought together with the change to
-    /// its pair that it is given.
-    pub fn receive(
+    /// Opens a packet. Nothing changes until the reading is finished.
+    pub fn read(
         &self,
         Incoming { id, packet, author }: Incoming,
         sighting: Sighting,
         now_ms: u64,
-        commit: impl FnOnce(&Pair, &Received, Transaction) -> Result<(), StoreError>,
-    ) -> Result<(Pair, Received), StoreError> {
-        let mut entries = self.entries.lock();
+    ) -> Result<Reading<'_>, StoreError> {
+        let entries = self.entries.lock();
         let mut pair = self.get(id)?;
         let before = record::encode(VERSION, &pair);
         let received = pair.receive(packet, author, sighting, now_ms);
-        let mut change = Transaction::default();
-        if record::encode(VERSION, &pair) != before {
-            change = saving(id, &pair, change);
-        }
-        commit(&pair, &received, change)?;
-        entries.entry(id).and_modify(|entry| entry.follow(&pair));
-        Ok((pair, received))
+        Ok(Reading { entries, id, sighting, before, pair, received })
     }
 
     /// The content of an event that is made at `made_ms`. It is `None` if the ratchet refuses.

@@ -3,9 +3,10 @@
 use bech32::{Bech32m, Hrp};
 use darkirc_core::event_graph::{EventId, Slot};
 
+use super::agenda::Sighting;
 use super::letter::Letter;
 use super::packet::Packet;
-use super::pair::{Pair, Sighting};
+use super::pair::Pair;
 use crate::chat::invite::Invite;
 
 /// Takes `bytes` as an invite, as a letter and as a packet. What decodes must encode to the same.

@@ -1,14 +1,11 @@
 //! What a node does about one invited contact. It has no clock, disk or network of its own.
-//!
-//! An answer shows that the node is running, and could show where. So what calls for one is only
-//! noted as a [`Prompt`], which counts once its event has spread, and is answered after a random delay.
 
 use bincode::{Decode, Encode};
-use darkirc_core::event_graph::{EventId, SLOT_MS, Slot};
-use rand::Rng;
+use darkirc_core::event_graph::{EventId, SLOT_MS};
 use zeroize::Zeroizing;
 
-use super::letter::{Body, Letter, MAX_RECEIPTS};
+use super::agenda::{Agenda, Chores, Need, QUIET_MS, Sighting};
+use super::letter::{Body, Letter};
 use super::packet::{Packet, Payload, Refusal};
 use super::runs::{Runs, Span};
 use super::sessions::Sessions;
@@ -19,13 +16,9 @@ use crate::chat::text::is_blank;
 const DAY_MS: u64 = 24 * SLOT_MS;
 /// For so long after an invite expires, a guest who accepted it in time may still be heard.
 const GRACE_MS: u64 = VALID_DAYS * DAY_MS;
-/// The user is not shown a repeat, so it is answered no more often than this. It is also the longest
-/// wait before a guest greets again.
-const QUIET_MS: u64 = 20 * SLOT_MS;
 /// They take about 30 days.
 const MAX_GREETINGS: u32 = 40;
 const MAX_NONCES: usize = 512;
-const MAX_PROMPTS: usize = 256;
 const MAX_STRANGERS: usize = 4;
 const MAX_REFUSALS: u8 = 3;
 
@@ -44,58 +37,6 @@ pub(in crate::chat) enum Standing {
     Ready,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Encode, Decode)]
-enum Need {
-    Receipt(u64),
-    /// The guest has just been let in.
-    Welcome,
-    /// The guest has not had our welcome.
-    WelcomeAgain,
-    /// A packet could not be read.
-    Offer,
-    /// There is a new session, so the other side may have missed what went on the last.
-    Resend,
-    Refuse([u8; 32], Refusal),
-}
-
-/// The event that brought a packet.
-#[derive(Clone, Copy, Encode, Decode)]
-pub(in crate::chat) struct Sighting {
-    slot_ms: u64,
-    event: [u8; 32],
-    pub stamp_ms: u64,
-}
-
-impl Sighting {
-    pub fn new(slot: Slot, event: EventId, stamp_ms: u64) -> Self {
-        Self { slot_ms: slot.start_ms(), event: event.0, stamp_ms }
-    }
-
-    pub fn slot(self) -> Slot {
-        Slot::at(self.slot_ms)
-    }
-
-    pub fn event(self) -> EventId {
-        EventId(self.event)
-    }
-}
-
-#[derive(Clone, Copy, Encode, Decode)]
-struct Prompt {
-    sighting: Sighting,
-    need: Need,
-}
-
-/// What is to be done once `due_ms` has come.
-#[derive(Clone, Default, Encode, Decode)]
-struct Agenda {
-    due_ms: Option<u64>,
-    must_write: bool,
-    must_offer: bool,
-    must_resend: bool,
-    refusals: Vec<([u8; 32], Refusal)>,
-}
-
 /// It is on disk as it stands here.
 #[derive(Clone, Encode, Decode)]
 pub(in crate::chat) struct Pair {
@@ -103,7 +44,6 @@ pub(in crate::chat) struct Pair {
     /// Who is told of it.
     pub user: String,
     pub standing: Standing,
-    pub gives_receipts: bool,
     pub gets_receipts: bool,
     /// When the letter was made that said so.
     gets_receipts_ms: u64,
@@ -115,14 +55,12 @@ pub(in crate::chat) struct Pair {
     /// Whoever else has used the invite, and how often they have been refused.
     strangers: Vec<([u8; 32], u8)>,
     pub(super) sessions: Sessions,
-    /// Those of the latest packets, oldest first.
-    nonces: Vec<u64>,
+    /// Those of the latest packets, with when each was made, oldest first.
+    nonces: Vec<(u64, u64)>,
+    /// When the latest was made of those that are no longer there.
+    forgotten_ms: u64,
     shown: Runs,
-    /// Those of the shown that a receipt may name.
-    receipts: Runs,
-    prompts: Vec<Prompt>,
     agenda: Agenda,
-    answered_ms: u64,
     renewal_told_ms: u64,
 }
 
@@ -144,17 +82,10 @@ pub(in crate::chat) enum News {
 pub(in crate::chat) struct Received {
     /// Unless it is a repeat.
     pub body: Option<Body>,
+    /// The token of that body, for [`Pair::note_taken`].
+    pub token: Option<u64>,
     pub receipts: Vec<Span>,
     pub news: Vec<News>,
-}
-
-/// What the node is to do now.
-#[derive(Default)]
-pub(in crate::chat) struct Chores {
-    pub must_resend: bool,
-    pub must_write: bool,
-    pub refusals: Vec<([u8; 32], Refusal)>,
-    pub news: Option<News>,
 }
 
 impl Pair {
@@ -192,7 +123,6 @@ impl Pair {
             name: name.to_owned(),
             user: user.to_owned(),
             standing,
-            gives_receipts: true,
             gets_receipts: true,
             gets_receipts_ms: 0,
             secret: secret.to_bytes(),
@@ -203,10 +133,8 @@ impl Pair {
             sessions,
             nonces: Vec::new(),
             shown: Runs::default(),
-            receipts: Runs::default(),
-            prompts: Vec::new(),
+            forgotten_ms: 0,
             agenda: Agenda::default(),
-            answered_ms: 0,
             renewal_told_ms: 0,
         }
     }
@@ -227,14 +155,12 @@ impl Pair {
         PublicKey::from_bytes(self.theirs?).ok()
     }
 
-    /// The contact is told at once, or they would go on sending their messages again.
+    pub fn gives_receipts(&self) -> bool {
+        !self.agenda.withholds_receipts
+    }
+
     pub fn switch_receipts(&mut self, is_on: bool, now_ms: u64) {
-        if !is_on {
-            self.receipts = Runs::default();
-        }
-        self.gives_receipts = is_on;
-        self.agenda.must_write = true;
-        self.be_due(now_ms);
+        self.agenda.switch_receipts(is_on, now_ms);
     }
 
     /// Takes a packet that `author` has sealed, as a `greeting` with the invite's box or not.
@@ -246,7 +172,8 @@ impl Pair {
         now_ms: u64,
     ) -> Received {
         let mut received = Received::default();
-        let is_copy = packet.made_ms != sighting.stamp_ms || self.nonces.contains(&nonce);
+        let is_copy =
+            packet.made_ms != sighting.stamp_ms || self.nonces.iter().any(|it| it.0 == nonce);
         if is_copy || packet.is_from_inviter == self.is_inviter() {
             return received;
         }
@@ -263,11 +190,16 @@ impl Pair {
         };
         let opened = self.sessions.decrypt(message, packet.epoch);
         let is_first = matches!(self.standing, Standing::Invited { .. });
-        if is_first && opened.is_none() {
+        // A clock that was ahead may have set it.
+        self.forgotten_ms = self.forgotten_ms.min(now_ms);
+        // An old one may be a copy of one that was read. If it is not, it will be sent again.
+        if opened.is_none() && (is_first || packet.made_ms <= self.forgotten_ms) {
             return received;
         }
-        self.nonces.push(nonce);
-        self.nonces.drain(..self.nonces.len().saturating_sub(MAX_NONCES));
+        self.nonces.push((nonce, packet.made_ms));
+        if self.nonces.len() > MAX_NONCES {
+            self.forgotten_ms = self.forgotten_ms.max(self.nonces.remove(0).1);
+        }
         if !matches!(self.standing, Standing::Ready) {
             (self.standing, self.theirs) = (Standing::Ready, Some(author));
             received.news.push(News::Ready);
@@ -291,7 +223,7 @@ impl Pair {
             received.news.push(News::Renewing);
         }
         if let Some(need) = need {
-            self.prompt(need, sighting);
+            self.agenda.prompt(need, sighting);
         }
         if let Some(Ok(letter)) = opened.map(|opened| Letter::decode(&opened.plain)) {
             self.read(letter, sighting, now_ms, &mut received);
@@ -318,13 +250,19 @@ impl Pair {
             Body::Text { relation: Some(relation), .. } if relation.kind.is_reaction() => None,
             _ => letter.token,
         };
-        if token.is_none_or(|token| !self.shown.contains(token)) {
-            received.body = Some(letter.body);
+        match token {
+            Some(token) if self.shown.contains(token) => self.note_taken(token, false, sighting),
+            _ => (received.body, received.token) = (Some(letter.body), token),
         }
-        if let Some(token) = token {
-            self.shown.insert(token);
-            self.prompt(Need::Receipt(token), sighting);
-        }
+    }
+
+    /// A body has been dealt with. Only one that `is_news` to the user gets a prompt receipt.
+    pub(super) fn note_taken(&mut self, token: u64, is_news: bool, sighting: Sighting) {
+        self.shown.insert(token);
+        self.agenda.prompt(
+            if is_news { Need::Receipt(token) } else { Need::ReceiptAgain(token) },
+            sighting,
+        );
     }
 
     fn refusal_for(&self, author: [u8; 32], now_ms: u64) -> Option<Refusal> {
@@ -344,48 +282,25 @@ impl Pair {
         let (_, refusals) = self.strangers.iter_mut().find(|(known, _)| *known == stranger)?;
         if *refusals < MAX_REFUSALS {
             *refusals = refusals.saturating_add(1);
-            self.prompt(Need::Refuse(stranger, why), sighting);
+            self.agenda.prompt(Need::Refuse(stranger, why), sighting);
         }
         is_new.then_some(News::TurnedAway(why))
     }
 
-    fn prompt(&mut self, need: Need, sighting: Sighting) {
-        self.prompts.push(Prompt { sighting, need });
-        self.prompts.drain(..self.prompts.len().saturating_sub(MAX_PROMPTS));
-    }
-
     /// The events that call for an answer once they have spread.
     pub fn sightings(&self) -> impl Iterator<Item = Sighting> {
-        self.prompts.iter().map(|prompt| prompt.sighting)
+        self.agenda.sightings()
     }
 
-    /// `may_answer` is `None` for an event that is gone. `delay_ms` is the longest delay.
+    /// See [`Agenda::poll`].
     pub fn poll(
         &mut self,
         may_answer: impl Fn(EventId) -> Option<bool>,
         now_ms: u64,
         delay_ms: u64,
-    ) -> Chores {
-        let soon_ms = now_ms.saturating_add(rand::thread_rng().gen_range(0..=delay_ms));
-        // A clock that was ahead may have set these.
-        self.answered_ms = self.answered_ms.min(now_ms);
-        let latest_ms = now_ms.saturating_add(QUIET_MS).saturating_add(delay_ms);
-        self.agenda.due_ms = self.agenda.due_ms.map(|ms| if ms > latest_ms { soon_ms } else { ms });
-        for prompt in std::mem::take(&mut self.prompts) {
-            match may_answer(prompt.sighting.event()) {
-                Some(true) => self.heed(prompt.need, soon_ms),
-                Some(false) => self.prompts.push(prompt),
-                None => {}
-            }
-        }
-        let mut chores = Chores { news: self.greet(now_ms), ..Chores::default() };
-        if self.agenda.due_ms.is_some_and(|due_ms| due_ms <= now_ms) {
-            chores.must_resend = std::mem::take(&mut self.agenda.must_resend);
-            chores.refusals = std::mem::take(&mut self.agenda.refusals);
-            chores.must_write = self.owes_a_letter();
-            self.rest_if_done();
-        }
-        chores
+    ) -> (Chores, Option<News>) {
+        let news = self.greet(now_ms);
+        (self.agenda.poll(may_answer, now_ms, delay_ms), news)
     }
 
     /// When [`Pair::poll`] has something to do, its prompts aside.
@@ -398,23 +313,6 @@ impl Pair {
         })
     }
 
-    fn heed(&mut self, need: Need, soon_ms: u64) {
-        let is_repeat = match need {
-            Need::Receipt(_) if !self.gives_receipts => return,
-            Need::Receipt(token) => self.receipts.contains(token),
-            need => need == Need::WelcomeAgain,
-        };
-        match need {
-            Need::Receipt(token) => self.receipts.insert(token),
-            Need::Welcome | Need::WelcomeAgain => self.agenda.must_write = true,
-            Need::Offer => self.agenda.must_offer = true,
-            Need::Resend => (self.agenda.must_resend, self.agenda.must_write) = (true, true),
-            Need::Refuse(stranger, why) => self.agenda.refusals.push((stranger, why)),
-        }
-        let rested_ms = if is_repeat { self.answered_ms.saturating_add(QUIET_MS) } else { 0 };
-        self.be_due(soon_ms.max(rested_ms));
-    }
-
     /// A guest writes until the inviter answers.
     fn greet(&mut self, now_ms: u64) -> Option<News> {
         let Standing::Accepted { greetings, greeted_ms } = self.standing else { return None };
@@ -423,42 +321,22 @@ impl Pair {
         }
         self.standing =
             Standing::Accepted { greetings: greetings.saturating_add(1), greeted_ms: now_ms };
-        self.agenda.must_write = true;
-        self.be_due(now_ms);
+        self.agenda.write_now(now_ms);
         (greetings == MAX_GREETINGS).then_some(News::Unanswered)
-    }
-
-    fn be_due(&mut self, by_ms: u64) {
-        self.agenda.due_ms = Some(self.agenda.due_ms.map_or(by_ms, |due_ms| due_ms.min(by_ms)));
-    }
-
-    fn owes_a_letter(&self) -> bool {
-        self.agenda.must_write || self.agenda.must_offer || self.receipts.is_owed()
-    }
-
-    fn rest_if_done(&mut self) {
-        if !self.owes_a_letter() && !self.agenda.must_resend && self.agenda.refusals.is_empty() {
-            self.agenda.due_ms = None;
-        }
     }
 
     /// A packet with `body`, and with whatever else the contact is owed.
     pub(super) fn write(&mut self, body: Body, token: Option<u64>, now_ms: u64) -> Option<Packet> {
-        if self.owes_a_letter() {
-            self.answered_ms = now_ms;
-        }
-        if std::mem::take(&mut self.agenda.must_offer) {
+        let (receipts, must_offer) = self.agenda.settle(now_ms);
+        if must_offer {
             self.sessions.make_offer()?;
         }
-        self.agenda.must_write = false;
-        let receipts = self.receipts.take(MAX_RECEIPTS);
-        self.rest_if_done();
-        let letter = Letter { gives_receipts: self.gives_receipts, receipts, token, body };
-        let message = self.sessions.encrypt(&Zeroizing::new(letter.encode()))?;
+        let letter = Letter { gives_receipts: self.gives_receipts(), receipts, token, body };
+        let (message, epoch) = self.sessions.encrypt(&Zeroizing::new(letter.encode()))?;
         Some(Packet {
             is_from_inviter: self.is_inviter(),
             made_ms: now_ms,
-            epoch: self.sessions.epoch(),
+            epoch,
             offer: self.sessions.offer(),
             payload: Payload::Olm(message),
         })

@@ -15,6 +15,8 @@ use crate::chat::invite::Offer;
 const MAX_SESSIONS: usize = 3;
 const MAX_OFFERS: usize = 3;
 const MAX_ANSWERED: usize = 8;
+/// Olm cannot open a first message that is 2,000 ahead, so a session without an answer is begun anew.
+const MAX_UNANSWERED: u64 = 1000;
 
 #[derive(Clone, Encode, Decode)]
 struct Stored {
@@ -56,7 +58,7 @@ impl Sessions {
         Self { is_inviter, sessions: Vec::new(), offers: Vec::new(), answered: Vec::new() }
     }
 
-    pub fn epoch(&self) -> u32 {
+    fn epoch(&self) -> u32 {
         self.sessions.first().map_or(0, |session| session.epoch)
     }
 
@@ -97,12 +99,20 @@ impl Sessions {
         true
     }
 
-    pub fn encrypt(&mut self, plain: &[u8]) -> Option<OlmMessage> {
+    /// Also returns the epoch of the session.
+    pub fn encrypt(&mut self, plain: &[u8]) -> Option<(OlmMessage, u32)> {
         let stored = self.sessions.first_mut()?;
         let mut session = unpickle(stored)?;
         let message = session.encrypt(plain).ok()?;
         stored.pickle = pickle(&session)?;
-        Some(message)
+        let epoch = stored.epoch;
+        if matches!(&message, OlmMessage::PreKey(it) if it.message().chain_index() >= MAX_UNANSWERED)
+            && !self.answered.is_empty()
+        {
+            let offer = self.answered.remove(0);
+            self.answer(offer, epoch);
+        }
+        Some((message, epoch))
     }
 
     pub fn decrypt(&mut self, message: &OlmMessage, epoch: u32) -> Option<Opened> {

@@ -12,7 +12,7 @@ use super::letter::Letter;
 use super::packet::{Packet, Payload};
 use super::runs::Runs;
 use super::*;
-use crate::chat::invite::{Grant, Invite, WordError};
+use crate::chat::invite::{ChannelGrant, Grant, Invite, WordError};
 use crate::chat::{Privmsg, SecretKey, verification};
 use crate::delivery::{Fingerprint, Parent, Relation, RelationKind};
 
@@ -62,11 +62,15 @@ impl Side {
         self.write(words(text, None), Some(token))
     }
 
-    fn hear(&self, (content, stamp_ms): &Sent) -> Received {
+    fn hear(&self, sent: &Sent) -> Received {
+        self.hear_as(sent, true)
+    }
+
+    fn hear_as(&self, (content, stamp_ms): &Sent, is_news: bool) -> Received {
         let Some(incoming) = self.pairs.recognise(content) else { return Received::default() };
         let sighting = Sighting::new(Slot::at(*stamp_ms), EventId(rand::random()), *stamp_ms);
-        let commit = |_: &Pair, _: &Received, change| self.store.commit(change).map(drop);
-        self.pairs.receive(incoming, sighting, self.now_ms, commit).unwrap().1
+        let reading = self.pairs.read(incoming, sighting, self.now_ms).unwrap();
+        reading.finish(is_news, |change| self.store.commit(change).map(drop)).unwrap().1
     }
 
     fn read(&self, sent: &Sent) -> Option<String> {
@@ -77,7 +81,7 @@ impl Side {
     }
 
     fn chores(&self, has_spread: bool) -> Chores {
-        self.pairs.edit(self.id, |pair| pair.poll(|_| Some(has_spread), self.now_ms, 0)).unwrap()
+        self.pairs.edit(self.id, |pair| pair.poll(|_| Some(has_spread), self.now_ms, 0)).unwrap().0
     }
 
     fn answer(&self) -> Option<Sent> {
@@ -213,7 +217,8 @@ fn only_a_text_that_is_shown_and_has_spread_draws_a_prompt_receipt() {
         assert!(bob.answer().is_none());
     }
     bob.hear(&alice.say("hello", 1));
-    assert!(bob.answer().is_none(), "a repeat waits");
+    bob.hear_as(&alice.say("hello", 9), false);
+    assert!(bob.answer().is_none(), "a repeat waits, under any token");
     bob.now_ms += DAY_MS;
     assert!(bob.answer().is_some() && bob.answer().is_none());
 }
@@ -306,11 +311,25 @@ fn what_a_contact_can_make_a_pair_keep_is_bounded() {
 
     let (alice, bob) = ready();
     let size = || bob.store.scan("darkirc_pairs", &[], 1).unwrap()[0].1.len();
+    let first = alice.say("x", 1);
+    bob.hear(&first);
     let sizes = [0, 600].map(|start| {
         (start..start + 600).for_each(|n| drop(bob.hear(&alice.say("x", (1 << 40) + 2 * n))));
         size()
     });
     assert!(sizes[1] < sizes[0] + 200, "{sizes:?}");
+    assert_eq!(bob.hear(&first).news, [], "a copy of a forgotten packet asks for no renewal");
+}
+
+#[test]
+fn a_guest_is_let_in_however_many_of_their_packets_were_lost() {
+    let alice = inviter();
+    let bob = alice.guest_of();
+    let mut pair = bob.pairs.get(bob.id).unwrap();
+    (0..2100).for_each(|_| drop(pair.sessions.encrypt(b"lost")));
+    bob.pairs.edit(bob.id, |stored| *stored = pair).unwrap();
+    assert!(alice.read(&bob.say("at last", 1)).is_some());
+    assert!(bob.read(&alice.say("welcome", 1)).is_some());
 }
 
 #[track_caller]
@@ -323,7 +342,7 @@ fn the_formats_have_the_bytes_of_their_specification() {
     let [alice, bob] = [1, 2].map(|n| SecretKey::from_bytes([n; 32]).public_key());
     for grant in [
         Grant::Contact { public: alice.clone(), offer: [3; 64] },
-        Grant::Channel { name: "#plans".into(), secret: [4; 32] },
+        Grant::Channel(ChannelGrant { name: "#plans".into(), secret: [4; 32], rotated_ms: 9 }),
     ] {
         let invite = Invite::new(grant, NOW_MS);
         assert_is_vector(&invite.word());

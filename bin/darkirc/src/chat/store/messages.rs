@@ -13,9 +13,10 @@ use super::rows::{Place, Row, Source, Speaker, Words};
 use super::tables::Tables;
 use crate::chat::keyring::{Author, Conversation};
 use crate::chat::message::{End, LATE_MS, MessageId, Page, Related, StoredMessage};
+use crate::chat::sealing::SealId;
 use crate::chat::settings::HistorySettings;
 use crate::chat::time::{SLACK_MS, Time, hour_of};
-use crate::delivery::{IdPrefix, MsgId, Parent, Relation};
+use crate::delivery::{MsgId, Parent, Relation};
 
 /// A message that has no place yet.
 pub(in crate::chat) struct NewMessage {
@@ -36,7 +37,7 @@ pub(in crate::chat) struct NewMessage {
     pub relation: Option<Relation>,
     /// How it spelt its channel, if it came in public.
     pub spelling: Option<String>,
-    pub seal: Option<IdPrefix>,
+    pub seal: Option<SealId>,
 }
 
 impl NewMessage {
@@ -86,7 +87,7 @@ impl MessageStore {
     pub fn add_once(&mut self, mut message: NewMessage) -> Result<(), StoreError> {
         let number = self.number_or_new(&message.conversation)?;
         if let Some(seal) = message.seal
-            && !self.tables.find(number, Parent::Event(seal))?.is_empty()
+            && self.tables.has_seal(number, seal)?
         {
             return Ok(());
         }

@@ -7,8 +7,9 @@ use bincode::{Decode, Encode};
 use darkirc_core::kvdb::{StoreError, StorePtr};
 
 use super::table::{Table, damaged};
+use crate::chat::sealing::SealId;
 use crate::chat::text::lines;
-use crate::delivery::{IdPrefix, Relation};
+use crate::delivery::Relation;
 
 /// sled spends memory on every entry, so it holds blocks of rows. Larger blocks would make pages
 /// so large that sled keeps each in a file of its own.
@@ -80,7 +81,7 @@ pub(in crate::chat) struct Row {
     /// The event that brought it, if that is another.
     pub alias: Option<[u8; 32]>,
     /// Names the sealing of a private one, so that a copy in another event is known.
-    pub seal: Option<IdPrefix>,
+    pub seal: Option<SealId>,
     pub order: u64,
     pub time_ms: u64,
     /// The time that a clock which was ahead had given it.

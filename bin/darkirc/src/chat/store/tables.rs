@@ -8,8 +8,9 @@ use super::index::{Index, IndexState};
 use super::log::{Log, Subject};
 use super::rows::{Place, Row, Rows};
 use super::table::{Table, damaged};
+use crate::chat::sealing::SealId;
 use crate::chat::time::Known;
-use crate::delivery::{IdPrefix, MsgId, Parent, id_prefix};
+use crate::delivery::{MsgId, Parent, id_prefix};
 
 const SUMMARY_TREE: &str = "darkirc_history";
 const SUMMARY_KEY: &[u8] = b"summary";
@@ -53,12 +54,11 @@ pub(in crate::chat) struct Tables {
     erasures: Vec<(&'static str, Urgency)>,
 }
 
-/// Every id by which a row can be asked for.
-fn ids(row: &Row) -> impl Iterator<Item = Parent> {
+/// Every id by which a row can be asked for. The kinds differ in length.
+fn ids(row: &Row) -> impl Iterator<Item = Vec<u8>> {
     let events = row.id.iter().chain(&row.alias).map(|id| Parent::Event(id_prefix(id)));
-    events
-        .chain(row.seal.map(Parent::Event))
-        .chain(row.typist().map(|typist| Parent::Local(MsgId(typist.msgid))))
+    let local = row.typist().map(|typist| Parent::Local(MsgId(typist.msgid)));
+    events.chain(local).map(Parent::to_bytes).chain(row.seal.map(Vec::from))
 }
 
 impl Tables {
@@ -138,8 +138,16 @@ impl Tables {
 
     /// The positions of the rows that have this id, oldest first.
     pub fn find(&mut self, number: u64, id: Parent) -> Result<Vec<u64>, StoreError> {
+        self.positions(number, &id.to_bytes())
+    }
+
+    pub fn has_seal(&mut self, number: u64, seal: SealId) -> Result<bool, StoreError> {
+        Ok(!self.positions(number, &seal)?.is_empty())
+    }
+
+    fn positions(&mut self, number: u64, id: &[u8]) -> Result<Vec<u64>, StoreError> {
         let (&Log { first, end, .. }, mut found) = (self.log(number)?, Vec::new());
-        for position in self.index.positions(number, &id.to_bytes())? {
+        for position in self.index.positions(number, id)? {
             if (first..end).contains(&position)
                 && ids(self.row((number, position))?).any(|it| it == id)
             {
@@ -154,7 +162,7 @@ impl Tables {
         let position = self.edit_log(number)?.end;
         row.order = self.summary.next_order;
         for id in ids(row) {
-            self.add_id(id, (number, position))?;
+            self.add_id(&id, (number, position))?;
         }
         self.rows(number)?.push((number, position), row.clone())?;
         let log = self.edit_log(number)?;
@@ -167,16 +175,16 @@ impl Tables {
     /// Gives a message of ours the id of its first event.
     pub fn name(&mut self, place: Place, id: [u8; 32]) -> Result<(), StoreError> {
         if self.row(place)?.id.is_none() {
-            self.add_id(Parent::Event(id_prefix(&id)), place)?;
+            self.add_id(&id_prefix(&id), place)?;
             self.edit_row(place)?.id = Some(id);
         }
         Ok(())
     }
 
     /// Notes how a message of ours was sealed.
-    pub fn add_seal(&mut self, place: Place, seal: IdPrefix) -> Result<(), StoreError> {
+    pub fn add_seal(&mut self, place: Place, seal: SealId) -> Result<(), StoreError> {
         if self.row(place)?.seal.is_none() {
-            self.add_id(Parent::Event(seal), place)?;
+            self.add_id(&seal, place)?;
             self.edit_row(place)?.seal = Some(seal);
         }
         Ok(())
@@ -232,8 +240,8 @@ impl Tables {
         Ok(())
     }
 
-    fn add_id(&mut self, id: Parent, place: Place) -> Result<(), StoreError> {
-        self.index.add(&id.to_bytes(), place, |(number, position)| {
+    fn add_id(&mut self, id: &[u8], place: Place) -> Result<(), StoreError> {
+        self.index.add(id, place, |(number, position)| {
             Ok(self.logs.get(&number.to_be_bytes())?.is_none_or(|log| position < log.first))
         })
     }

@@ -316,3 +316,12 @@ fn a_tagged_message_opens_as_its_specification_says_and_as_0_5_1_would_open_it()
         assert_eq!((channel.unwrap().len(), text.unwrap()), (24, b"hi".to_vec()));
     }
 }
+
+#[test]
+fn our_nick_field_does_not_make_a_0_5_1_contacts_words_our_own() {
+    let ours = recipient().compose(draft("ally", "hi")).unwrap();
+    assert_eq!(
+        recipient().open(&content([DIRECT_FIELDS[0], fields(&ours)[1], DIRECT_FIELDS[2]])),
+        None
+    );
+}

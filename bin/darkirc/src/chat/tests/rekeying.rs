@@ -111,8 +111,13 @@ fn forgetting_deletes_the_keys_and_the_history_and_nothing_then_leaves_in_the_cl
     let keyring = rig.chat.keyring();
     rig.receive(rig.sealed(&keyring, "#plans", "unread words"), rig.net.now_ms());
     assert!(rig.stores("unread words") && rig.ask_keys("LIST").contains("#plans"));
-    rig.ask_keys("FORGET #plans");
-    assert!(!rig.stores("unread words") && !rig.ask_keys("LIST").contains("#plans"));
+    rig.say("#plans", "unsent words");
+    assert!(rig.ask_keys("FORGET #plans").contains("Cancelled 1 message"));
+    assert!(
+        !rig.stores("unsent words")
+            && !rig.stores("unread words")
+            && !rig.ask_keys("LIST").contains("#plans")
+    );
     assert!(rig.is_to_be_erased_now("darkirc_secrets_by_name"));
     let line = Typed { target: "#plans", text: "oops", ..Typed::default() };
     assert_eq!(
@@ -165,4 +170,24 @@ fn a_command_that_cannot_be_carried_out_says_why_and_quotes_no_invite() {
     rig.jump(8 * DAY_MS as i64);
     assert!(rig.ask_keys(&format!("ACCEPT {second} dave")).contains("expired"));
     assert_ne!(word(&rig, "bob"), own);
+}
+
+#[test]
+fn a_member_who_was_left_out_cannot_hide_a_message_by_taking_its_nonce() {
+    use crypto_box::aead::Aead;
+
+    let rig = Rig::new();
+    rig.ask_keys("ROTATE #vault");
+    let target = rig.sealed(&rig.chat.keyring(), "#vault", "the target");
+    let sealed = bs58::decode(Privmsg::decode(&target).unwrap().text).into_vec().unwrap();
+    let (nonce, old) = (*sealed.first_chunk::<24>().unwrap(), SecretKey::from_bytes([1; 32]));
+    let old_box = crypto_box::ChaChaBox::new(&old.public_key().0, &old.for_box());
+    let [channel, nick, text] = [&[0; 24][..], b"carol", b"ok"].map(|plain| {
+        bs58::encode([&nonce[..], &old_box.encrypt(&nonce.into(), plain).unwrap()].concat())
+            .into_string()
+    });
+    let forged = Privmsg { channel: &channel, nick: &nick, text: &text, trailer: None };
+    rig.receive(forged.encode(), rig.net.now_ms() - 1);
+    rig.receive(target, rig.net.now_ms());
+    assert_eq!(rig.texts("#vault"), ["ok", "the target"]);
 }

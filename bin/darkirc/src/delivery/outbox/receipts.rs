@@ -1,13 +1,13 @@
 //! The outbox's part in readers' receipts.
 
-use darkirc_core::kvdb::StoreError;
+use darkirc_core::kvdb::{StoreError, Transaction, Urgency};
 
 use super::{Graph, Outbox};
 use crate::delivery::message::is_same_user;
 use crate::delivery::receipt::{Receipt, Wait};
 use crate::delivery::record::{Record, State};
 use crate::delivery::selection::Selection;
-use crate::delivery::{Fingerprint, SubmitError};
+use crate::delivery::{Fingerprint, SubmitError, TREE};
 
 impl Outbox {
     /// The node of `reader` has the messages whose tokens `is_named` picks.
@@ -51,6 +51,33 @@ impl Outbox {
         let awaited = self.ledger.awaited.iter();
         let made = awaited.filter(|&(msgid, it)| it.reader == reader && has_event(msgid));
         self.resender.hurry(made.map(|(&msgid, _)| msgid));
+    }
+
+    /// Cancels every message under this key whose words are still kept. Returns how many were not known
+    /// to have arrived.
+    pub(in crate::delivery) fn cancel_under(
+        &mut self,
+        graph: &mut dyn Graph,
+        key: Fingerprint,
+    ) -> Result<u64, StoreError> {
+        let (mut msgids, mut count) = (Vec::new(), 0);
+        self.ledger.tracker.for_each(|record| {
+            if record.fingerprint == Some(key) && record.kept_words().is_some() {
+                msgids.push(record.key.msgid);
+                count += u64::from(
+                    !record.is_quiet()
+                        && (record.state() != State::Delivered || record.expects_receipt()),
+                );
+            }
+        })?;
+        // Newest first, or each would have those built on it made again.
+        for msgid in msgids.into_iter().rev() {
+            if let Some(record) = self.ledger.tracker.current(msgid)? {
+                self.cancel(graph, &record)?;
+            }
+        }
+        self.ledger.tracker.0.commit(Transaction::default().erasing(TREE, Urgency::Now))?;
+        Ok(count)
     }
 
     /// Whether a message under this key has yet to reach the graph.

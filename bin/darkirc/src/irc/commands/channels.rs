@@ -56,7 +56,11 @@ pub(super) fn join(context: &mut Context<'_>, line: &Line) {
     let mut keys = line.param(1).split(',');
     for name in line.param(0).split(',') {
         match keys.next().filter(|key| !key.is_empty()) {
-            Some(_) => context.numeric(475, &[name], KEY_REFUSAL),
+            Some(_) => {
+                context.numeric(475, &[name], KEY_REFUSAL);
+                // irssi shows its own words for the numeric.
+                context.notice(KEY_REFUSAL);
+            }
             None => join_one(context, name),
         }
     }

@@ -258,3 +258,35 @@ fn a_member_who_wrote_before_the_new_secret_came_is_told_to_write_again() {
     let _bridge = Node::spawn(Config::default().peer(&relay).peer(&island));
     bob.expect("Your message \"unaware\" went to #plans under its old secret");
 }
+
+#[test]
+fn a_member_who_takes_the_new_secret_by_invite_is_told_of_what_they_wrote_in_vain() {
+    let mut here = Node::spawn(Config::default());
+    let mut there = Node::spawn(Config::default());
+    let (alice, bob) = (here.irc("alice"), there.irc("bob"));
+    key_serv(&bob, &format!("ACCEPT {}", invite(&alice, "#plans")));
+    key_serv(&alice, "ROTATE #plans");
+    let word = invite(&alice, "#plans");
+    here.kill();
+    let _peer = Node::spawn(Config::default().peer(&there));
+    bob.send("PRIVMSG #plans :unaware");
+    wait_until("it has left", || there.delivery_states() == ["delivered"]);
+    there.restart();
+    let bob = there.irc("bob");
+    assert!(key_serv(&bob, &format!("ACCEPT {word}")).contains("another secret here"));
+    key_serv(&bob, &format!("ACCEPT {word} #plans"));
+    bob.expect("Your message \"unaware\" went to #plans under its old secret");
+}
+
+#[test]
+fn a_contact_who_was_left_out_cannot_rotate_the_channel() {
+    let relay = plain_node();
+    let [here, there] = contacts(&relay);
+    let (alice, bob) = (here.irc("alice"), there.irc("bob"));
+    key_serv(&bob, &format!("ACCEPT {}", invite(&alice, "#plans")));
+    key_serv(&alice, "ROTATE #plans");
+    let code = key_serv(&alice, "VERIFY #plans");
+    key_serv(&bob, "ROTATE #plans alice");
+    assert!(!alice.expect("bob has rotated an old secret of #plans").contains("ACCEPT"));
+    assert_eq!(key_serv(&alice, "VERIFY #plans"), code);
+}

@@ -19,12 +19,13 @@ fn joining_says_who_can_read_and_a_key_is_refused() {
 }
 
 #[test]
-fn an_invite_stays_out_of_public_channels_however_it_is_written() {
-    let node = Node::spawn(Config::with(secret_table("#vault", &SecretKey::generate())));
+fn an_invite_or_a_secret_stays_out_of_public_channels_however_it_is_written() {
+    let table = secret_table("#vault", &SecretKey::generate());
+    let node = Node::spawn(Config::with(&table));
     let alice = node.irc("alice").join("#dev").join("#vault");
     let word = invite(&alice, "bob");
     let (long, cut) = (format!("{}{word}", "x".repeat(400)), word.split_at(40).0.to_owned());
-    for text in [format!("\x01ACTION has <{word}>\x01"), word.to_uppercase(), long, cut] {
+    for text in [format!("\x01ACTION has <{word}>\x01"), word.to_uppercase(), long, cut, table] {
         assert_eq!(verbs(&alice, format!("PRIVMSG #dev :{text}")), "404");
     }
     ask(&alice, format!("NOTICE #dev :{word}"));
@@ -44,6 +45,8 @@ fn nothing_leaves_in_the_clear_once_the_file_has_a_secret_even_if_that_is_broken
         "[channel.\"#Vault\"]\nsecret = 'KEY'",
         "[channel.\"#vault\"]\nsecert = 'KEY'",
         "[channel.#vault]\nsecret = KEY",
+        "[channel.vault]\nsecret = 'KEY'",
+        "[channels.'#vault']\nsecret = 'KEY'",
     ] {
         fs::write(node.config_path(), format!("{config}\n{}", table.replace("KEY", &secret)))
             .unwrap();
@@ -54,7 +57,7 @@ fn nothing_leaves_in_the_clear_once_the_file_has_a_secret_even_if_that_is_broken
         );
     }
     assert!(alice.expect(" 404 ").contains("REHASH"));
-    assert_eq!(node.delivery_states().len(), 4);
+    assert_eq!(node.delivery_states().len(), 6);
 }
 
 #[test]
