@@ -49,12 +49,16 @@ impl Chat {
         incoming: Incoming,
     ) -> Result<(), StoreError> {
         let (id, now, keyring) = (incoming.id, state.messages.time.now, self.keyring());
-        let reading = self.keys.pairs.read(incoming, sighting, now.wall_ms)?;
-        let (contact, fresh) = (&reading.pair.name, state.messages.fresh.len());
-        let (rotated, notice) = match reading.received.body.clone() {
+        let mut reading = self.keys.pairs.read(&incoming, sighting, now.wall_ms)?;
+        let (mut rotated, mut is_news, mut has_skipped) = (None, false, false);
+        match reading.received.body.clone() {
             Some(Body::Text { first, written_ms, relation, text }) => {
+                let fresh = state.messages.fresh.len();
                 state.messages.add_once(NewMessage {
-                    conversation: Conversation { name: fold(contact), fingerprint: Some(id) },
+                    conversation: Conversation {
+                        name: fold(&reading.pair.name),
+                        fingerprint: Some(id),
+                    },
                     id: Some(first.map_or(sighting.event(), EventId)),
                     event: Some(sighting.event()),
                     written_ms: written_ms.min(sighting.stamp_ms),
@@ -68,12 +72,26 @@ impl Chat {
                     spelling: None,
                     seal: None,
                 })?;
-                (None, None)
+                is_news = state.messages.fresh.len() > fresh;
             }
-            Some(Body::Secret(new)) => self.weigh_secret(&keyring, contact, &new)?,
-            Some(Body::Nothing) | None => (None, None),
-        };
-        let is_news = notice.is_some() || state.messages.fresh.len() > fresh;
+            Some(Body::Secret(new)) => {
+                // The notice may be the only copy of the secret, so it is stored first. That takes a
+                // lock which comes before the pairs'.
+                let pair = reading.abandon();
+                let notice;
+                (rotated, notice) = self.weigh_secret(&keyring, &pair.name, &new)?;
+                has_skipped = new
+                    .replaces
+                    .first()
+                    .is_none_or(|&last| keyring.holder_of(last, &new.channel).is_none());
+                if let Some(notice) = notice {
+                    self.tell(&pair.user, notice)?;
+                    is_news = true;
+                }
+                reading = self.keys.pairs.read(&incoming, sighting, now.wall_ms)?;
+            }
+            Some(Body::Nothing) | None => {}
+        }
         let (pair, Received { receipts, news, .. }) = reading.finish(is_news, |mut change| {
             if let Some(secret) = &rotated {
                 change = secret.saving(change);
@@ -82,9 +100,6 @@ impl Chat {
         })?;
         state.schedule.note_packet(id, now.mono_ms, self.store.progress().written);
 
-        if let Some(notice) = notice {
-            self.tell(&pair.user, notice)?;
-        }
         for &news in &news {
             self.tell(&pair.user, wording::news(&pair.name, news))?;
             match news {
@@ -94,7 +109,10 @@ impl Chat {
             }
         }
         if rotated.is_some() || news.contains(&News::Ready) {
-            self.follow_keys(state, &keyring)?;
+            let replaced = self.follow_keys(state, &keyring)?;
+            if has_skipped {
+                self.doubt_last_lines(state, &replaced)?;
+            }
         }
         let is_named =
             |token| receipts.iter().any(|&(first, last)| (first..=last).contains(&token));
@@ -255,7 +273,8 @@ impl Chat {
         receipts: Option<Receipts>,
     ) -> Result<(), SubmitError> {
         let (user, nick, target) = (user.into(), KEY_SERV.into(), target.into());
-        let terms = Terms { relation: None, receipts, errand: Some(errand.into()) };
+        let terms =
+            Terms { relation: None, receipts, errand: Some(errand.into()), steps_ratchet: true };
         self.delivery
             .submit_on(vec![Submission { user, nick, target, text, sealed: true }], terms)
             .map(drop)

@@ -23,7 +23,8 @@ pub(super) enum Errand {
     Answer,
     /// A pair turns the guest with this key away.
     Refusal(Fingerprint, [u8; 32], Refusal),
-    Secret(NewSecret),
+    /// The channel's secret with this fingerprint, which is looked up so that no record has a copy.
+    Secret(Fingerprint),
     /// The text goes under this retired secret.
     Warning(Fingerprint),
 }
@@ -75,7 +76,9 @@ impl CurrentKeys {
         let body =
             match record::decode(ERRAND_VERSION, errand).map_err(|error| error.to_string())? {
                 Errand::Answer => Body::Nothing,
-                Errand::Secret(secret) => Body::Secret(secret),
+                Errand::Secret(key) => Body::Secret(
+                    new_secret(&keyring, key).ok_or("the channel no longer has that secret")?,
+                ),
                 Errand::Refusal(id, guest, why) => {
                     return self.pairs.refuse(id, guest, why, made_ms).ok_or_else(gone);
                 }
@@ -90,6 +93,19 @@ impl CurrentKeys {
         let name = holder(&keyring, &message.target, particulars.fingerprint.ok_or_else(gone)?)?;
         self.write_to_pair(keyring.pair(name).ok_or_else(gone)?, body, particulars)
     }
+}
+
+fn new_secret(keyring: &Keyring, key: Fingerprint) -> Option<NewSecret> {
+    let (channel, ..) = keyring.keyed().find(|(_, keys, _)| keys.fingerprint == key)?;
+    let mut secrets = keyring.secrets_of(channel).skip_while(|(keys, _)| keys.fingerprint != key);
+    let secret = secrets.next()?.0.secret.to_bytes();
+    let earlier: Vec<_> = secrets.filter_map(|(_, retired)| retired).collect();
+    Some(NewSecret {
+        channel: channel.to_owned(),
+        secret,
+        rotated_ms: earlier.first()?.since_ms,
+        replaces: earlier.iter().map(|retired| retired.fingerprint).collect(),
+    })
 }
 
 /// The name under which `keyring` has the key that a message to `target` is tied to.

@@ -77,25 +77,27 @@ impl Intake {
     }
 
     /// Starts again from the oldest event for the names whose key is new, other or gone. A channel
-    /// keeps its history through a change of secret.
+    /// keeps its history through a change of secret. Returns the channels that have had one.
     pub fn follow(
         &mut self,
         messages: &mut MessageStore,
         keyring: &Keyring,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Vec<String>, StoreError> {
         // An invited contact has sent nothing before their first packet.
         let boxed = keyring.conversations().filter(|it| keyring.pair(&it.name).is_none());
         let now: Vec<_> = boxed.filter_map(|it| Some((it.name, it.fingerprint?))).collect();
         if self.keys.get(KEYS_KEY)?.map_or(now.is_empty(), |keys| keys.known == now) {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let Keys { known, changed, last_secrets } =
             self.keys.edit(KEYS_KEY)?.get_or_insert_default();
         let channels = || now.iter().filter(|(name, _)| is_channel(name));
         let secrets: Vec<_> = channels().map(|&(_, secret)| secret).collect();
+        let mut replaced = Vec::new();
         for (name, secret) in channels() {
             if let Some(old) = last_secrets.get(name).filter(|old| !secrets.contains(old)) {
                 messages.carry_over(*old, *secret)?;
+                replaced.push(name.clone());
             }
             last_secrets.insert(name.clone(), *secret);
         }
@@ -107,7 +109,7 @@ impl Intake {
         changed.dedup();
         (*known, self.progress.seq) = (now, 0);
         self.unread.clear();
-        Ok(())
+        Ok(replaced)
     }
 
     /// Reads some of the journal, which ends at `last_seq`. It stops at the first [`Finding`].
@@ -218,7 +220,7 @@ impl Intake {
         if !is_new && !self.is_wanted_again(messages, &message)? {
             return Ok(None);
         }
-        let stale = retired.filter(|retired| stamp_ms > retired.since_ms);
+        let stale = retired.filter(|it| it.hides(stamp_ms, messages.time.now.wall_ms));
         match (&message.source, stale) {
             (_, Some(retired)) if is_new || retired.is_latest => {
                 return Ok(Some(Finding::Stale { message: message.into(), retired, sighting }));
@@ -304,7 +306,7 @@ pub(crate) fn rescue_expiring(
         for arrival in arrivals.into_iter().filter(|it| it.slot < floor) {
             if !earlier::is_repeat(&**store, arrival.seq)
                 && let Some((message, retired)) = open(keyring, &arrival, None)
-                && retired.is_none_or(|it| arrival.event.header.timestamp <= it.since_ms)
+                && retired.is_none_or(|it| !it.hides(arrival.event.header.timestamp, now.wall_ms))
                 && message.conversation.fingerprint.is_some()
                 && matches!(message.source, Source::Network { .. })
             {

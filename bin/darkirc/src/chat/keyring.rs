@@ -7,6 +7,7 @@ use super::boxed::Keys;
 use super::keys::{PublicKey, SecretKey};
 use super::names::{fold, is_channel, is_contact_name};
 use super::secrets::Secret;
+use super::time::SLACK_MS;
 use crate::delivery::Fingerprint;
 
 /// A `[channel]` table of the config.
@@ -81,6 +82,14 @@ pub(super) struct Retired {
     pub since_ms: u64,
     /// The present secret took its place.
     pub is_latest: bool,
+}
+
+impl Retired {
+    /// Whether an event with this timestamp is too late. A rotation that is dated in the future was
+    /// made by a wrong clock, and has happened all the same.
+    pub fn hides(self, stamp_ms: u64, now_ms: u64) -> bool {
+        stamp_ms > self.since_ms || self.since_ms > now_ms.saturating_add(SLACK_MS)
+    }
 }
 
 #[derive(Clone)]
@@ -261,6 +270,17 @@ impl Keyring {
         let mut secrets =
             words.filter(|word| (32..=44).contains(&word.len())).flat_map(str::parse::<SecretKey>);
         secrets.any(|secret| self.keyed().any(|(_, keys, _)| keys.secret == secret))
+    }
+
+    /// The keys of one channel: the present ones, and then the retired, the latest first.
+    pub(super) fn secrets_of(
+        &self,
+        channel: &str,
+    ) -> impl Iterator<Item = (&Keys, Option<Retired>)> {
+        let own = self
+            .keyed()
+            .filter(move |(name, ..)| is_channel(name) && name.eq_ignore_ascii_case(channel));
+        own.map(|(_, keys, retired)| (keys, retired))
     }
 
     /// What names an invited contact.

@@ -1,15 +1,22 @@
 //! Keeps the keyring, the history and delivery in step when keys change.
 
+use std::collections::BTreeMap;
+
 use darkirc_core::kvdb::StoreError;
 use log::warn;
 
 use super::history::State;
 use super::keyring::{Conversation, Keyring};
+use super::message::End;
 use super::names::{fold, is_channel};
 use super::secrets::{self, Secret};
 use super::service::Chat;
+use super::store::rows::Source;
+use super::wording;
 use crate::delivery::{ANYBODY, Fingerprint};
 
+/// How many of a channel's last messages are searched for this node's.
+const DOUBTED: usize = 1000;
 /// How many messages are deleted in one write.
 const DISCARDED_AT_ONCE: usize = 1024;
 
@@ -25,18 +32,20 @@ impl Chat {
                 self.tell(ANYBODY, format!("The config has another secret for {name}, which has replaced the one from KeyServ."))?;
             }
         }
-        self.follow_keys(state, &configured)
+        let replaced = self.follow_keys(state, &configured)?;
+        self.doubt_last_lines(state, &replaced)
     }
 
-    /// Puts together the config's part of `keyring` and the keys that are stored now.
+    /// Puts together the config's part of `keyring` and the keys that are stored now. Returns the
+    /// channels whose secret has been replaced.
     pub(super) fn follow_keys(
         &self,
         state: &mut State,
         keyring: &Keyring,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Vec<String>, StoreError> {
         let keyring =
             keyring.with_invited(&secrets::load(&self.store)?, self.keys.pairs.contacts());
-        state.intake.follow(&mut state.messages, &keyring)?;
+        let replaced = state.intake.follow(&mut state.messages, &keyring)?;
         (state.is_complete, state.keys_version) = (false, state.keys_version.wrapping_add(1));
         if let Err(error) = self.guards.lost_secrets.note(&keyring) {
             warn!("Cannot record which channels have a secret: {error}");
@@ -44,6 +53,30 @@ impl Chat {
         self.keys.set(keyring);
         self.delivery.wake();
         self.history.touched.notify(1);
+        Ok(replaced)
+    }
+
+    /// Other members may have left these channels' old secrets at any time before now, and their warning
+    /// may never be read here. So each user who has written there lately is told.
+    pub(super) fn doubt_last_lines(
+        &self,
+        state: &mut State,
+        channels: &[String],
+    ) -> Result<(), StoreError> {
+        for channel in channels.iter().filter_map(|name| self.keyring().conversation(name)) {
+            let mut last_ms = BTreeMap::new();
+            for message in
+                state.messages.page(&channel, 0..u64::MAX, End::Newest, DOUBTED)?.messages
+            {
+                if let Source::Typed(typist) = message.source {
+                    last_ms.insert(typist.user, message.written_ms);
+                }
+            }
+            for (user, written_ms) in last_ms {
+                let ago_ms = state.messages.time.now.wall_ms.saturating_sub(written_ms);
+                self.tell(&user, wording::maybe_stale(&channel.name, ago_ms))?;
+            }
+        }
         Ok(())
     }
 

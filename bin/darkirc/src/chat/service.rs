@@ -234,8 +234,10 @@ impl Chat {
         let receipts = pair
             .filter(|_| !is_reaction)
             .and_then(|id| self.keys.pairs.receipts_for(id, parts.len()));
-        let mut accepted =
-            self.delivery.submit_on(parts.clone(), Terms { relation, receipts, errand: None })?;
+        let mut accepted = self.delivery.submit_on(
+            parts.clone(),
+            Terms { relation, receipts, errand: None, steps_ratchet: pair.is_some() },
+        )?;
         let mut messages = Vec::new();
         for (msgid, part) in accepted.msgids.into_iter().zip(parts) {
             let typist = Typist {

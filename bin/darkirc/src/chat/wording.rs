@@ -2,7 +2,7 @@
 
 use super::invite::Invite;
 use super::pairs::{NewSecret, News, Refusal};
-use crate::delivery::quote;
+use crate::delivery::{quote, span};
 
 /// Goes to whoever writes under a retired secret. darkirc 0.5.1 shows it too.
 pub(super) const WARNING: &str = "You are writing with this channel's old secret. It was rotated, and \
@@ -76,8 +76,16 @@ pub(super) fn own_stale(channel: &str, text: &str) -> String {
     )
 }
 
+pub(super) fn maybe_stale(channel: &str, ago_ms: u64) -> String {
+    format!(
+        "{channel} has a new secret here. If others changed theirs earlier, they have not seen what you \
+         wrote since then. You last wrote there {} ago.",
+        span(ago_ms)
+    )
+}
+
 pub(super) fn others_stale(channel: &str) -> String {
     format!(
-        "Someone has written to {channel} with an old secret. It is not shown, and they have been told."
+        "Someone has written to {channel} with an old secret. It is not shown, and a warning goes back under that secret."
     )
 }

@@ -14,8 +14,9 @@ use smol::future::{or, yield_now};
 
 use super::tracker::Tracker;
 use super::{
-    Accepted, Composer, Fate, Fingerprint, FullReport, MsgId, Notice, Outbound, Outbox, ProofJob,
-    RateLimiter, Report, SendMode, Settings, Submission, SubmitError, Terms, Undelivered, wording,
+    Accepted, Composer, Errand, Fate, Fingerprint, FullReport, MsgId, Notice, Outbound, Outbox,
+    ProofJob, RateLimiter, Report, SendMode, Settings, Submission, SubmitError, Terms, Undelivered,
+    wording,
 };
 
 /// How far a subscriber may fall behind.
@@ -128,9 +129,14 @@ impl Delivery {
         });
     }
 
-    /// Cancels every message under this key. Returns how many were not known to have arrived.
-    pub(crate) fn cancel_under(&self, key: Fingerprint) -> Result<u64, StoreError> {
-        self.input(|outbox, engine| outbox.cancel_under(engine, key))
+    /// See [`Outbox::cancel_under`].
+    pub(crate) fn cancel_under(
+        &self,
+        user: &str,
+        keys: &[Fingerprint],
+        errands: &[Errand],
+    ) -> Result<u64, StoreError> {
+        self.input(|outbox, engine| outbox.cancel_under(engine, user, keys, errands))
     }
 
     /// Whether a message under this key has yet to reach the graph.

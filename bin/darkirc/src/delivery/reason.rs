@@ -41,11 +41,27 @@ pub(super) enum Doubt {
 
 /// What a notice says. One that quotes a `text` also covers the `others` that follow it.
 pub(super) enum News {
-    Pending { text: String, others: usize, reason: Reason },
-    Delivered { text: String, others: usize },
-    DeliveredAfterAll { text: String },
+    Pending {
+        text: String,
+        others: usize,
+        reason: Reason,
+    },
+    Delivered {
+        text: String,
+        others: usize,
+    },
+    DeliveredAfterAll {
+        text: String,
+    },
     LeftBeforeCancel(MsgId),
-    Failed { msgid: MsgId, text: String, others: usize, reason: Reason },
+    Failed {
+        msgid: MsgId,
+        text: String,
+        others: usize,
+        reason: Reason,
+    },
+    /// So many messages were cancelled.
+    KeyForgotten(u64),
     Unconfirmed(Doubt),
     ConfirmedAgain,
 }

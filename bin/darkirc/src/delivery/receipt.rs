@@ -13,6 +13,8 @@ pub(crate) struct Terms {
     pub relation: Option<Relation>,
     pub receipts: Option<Receipts>,
     pub errand: Option<Errand>,
+    /// It waits for an `fsync`, since a power cut could otherwise have its key used twice.
+    pub steps_ratchet: bool,
 }
 
 /// The reader's receipts name a message by its token.
@@ -25,19 +27,12 @@ pub(crate) struct Receipts {
 }
 
 /// A message that the node itself writes. It is never in the history.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Errand {
-    /// What the composer is to make.
+    /// What the composer is to make. They hold no secret.
     pub bytes: Vec<u8>,
     /// No user is shown it, or told what becomes of it.
     pub is_quiet: bool,
-}
-
-/// Leaves out its bytes, which may hold a secret.
-impl std::fmt::Debug for Errand {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Errand").finish_non_exhaustive()
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

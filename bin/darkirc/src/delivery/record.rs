@@ -310,6 +310,8 @@ impl Record {
             {
                 Fate::Underway { nick: words.nick.clone(), text: words.text.clone() }
             }
+            // Only the sending again was cancelled.
+            Stage::Cancelled { .. } if was_sent_before && self.token.is_some() => Fate::Sent,
             Stage::Failed { .. } | Stage::Cancelled { .. } => Fate::Withdrawn,
             _ => Fate::Sent,
         };

@@ -63,6 +63,10 @@ pub(super) fn news(news: &News) -> String {
             let (quote, why) = (quote(text, *others), reason(why));
             format!("Failed: {quote} ({why}). To try again: /msg DeliveryServ RETRY {which}")
         }
+        News::KeyForgotten(messages) => format!(
+            "Cancelled {} that may not have arrived: another user of this node has had KeyServ forget the key.",
+            count(*messages, "message")
+        ),
         News::Unconfirmed(cause) => format!(
             "Your messages reach a peer, but are not confirmed to go further: {}. They are kept, \
              and offered to new peers. You will be told when that changes.",

@@ -7,7 +7,6 @@ use crate::chat::composer::Errand;
 use crate::chat::invite::{ChannelGrant, Invite, VALID_DAYS};
 use crate::chat::keys::SecretKey;
 use crate::chat::names::{fold, is_channel};
-use crate::chat::pairs::NewSecret;
 use crate::chat::secrets::{self, MAX_SECRETS, Secret};
 use crate::chat::sending::{Sender, Typed};
 
@@ -53,7 +52,8 @@ impl Command<'_> {
                 // So that the user is told of what they have written in vain since.
                 let rotated_ms = Some(grant.rotated_ms).filter(|&ms| ms > 0 && ms < self.now_ms);
                 earlier.rotate(secret, rotated_ms.unwrap_or(self.now_ms));
-                self.save(&earlier)?;
+                let replaced = self.save(&earlier)?;
+                self.chat.doubt_last_lines(self.state, &replaced)?;
             }
             Some(_) => {
                 return refuse(format!(
@@ -123,14 +123,12 @@ impl Command<'_> {
                 .accept_in(self.state, &Sender::new(self.user, "anon"), &line)
                 .map(drop)?);
         };
-        let replaces = secret.retired.iter().map(|&(old, _)| secrets::fingerprint(old)).collect();
         let text = format!("new secret of {channel}");
-        let new = NewSecret { channel, secret: secret.current, rotated_ms: self.now_ms, replaces };
         Ok(chat.submit_errand(
             self.user,
             name,
             text,
-            Errand::Secret(new),
+            Errand::Secret(secrets::fingerprint(secret.current)),
             chat.keys.pairs.receipts_for(id, 1),
         )?)
     }
@@ -151,10 +149,11 @@ impl Command<'_> {
         } else if secrets::load(&self.chat.store)?.len() >= MAX_SECRETS {
             return refuse(format!("you have {MAX_SECRETS} secret channels. FORGET one"));
         }
-        self.save(secret)
+        let replaced = self.save(secret)?;
+        Ok(self.chat.doubt_last_lines(self.state, &replaced)?)
     }
 
-    fn save(&mut self, secret: &Secret) -> Result<(), Refused> {
+    fn save(&mut self, secret: &Secret) -> Result<Vec<String>, Refused> {
         self.chat.store.commit(secret.saving(Transaction::default()))?;
         Ok(self.chat.follow_keys(self.state, &self.keyring)?)
     }

@@ -6,6 +6,7 @@ mod contacts;
 
 pub use self::command::KeyAnswer;
 use self::command::{Command, Outcome, Refused, refuse};
+use super::composer::Errand;
 use super::invite::{Grant, Invite};
 use super::keyring::Conversation;
 use super::names::{fold, is_channel};
@@ -158,7 +159,10 @@ impl Command<'_> {
         let Some(key) = pair.or(self.keyring.keys(name).map(|keys| keys.fingerprint)) else {
             return self.unknown(name);
         };
-        let cancelled = chat.delivery.cancel_under(key)?;
+        let earlier = self.keyring.secrets_of(name).map(|(keys, _)| keys.fingerprint);
+        let keys: Vec<_> = earlier.chain([key]).collect();
+        let errands: Vec<_> = keys.iter().map(|&key| Errand::Secret(key).into()).collect();
+        let cancelled = chat.delivery.cancel_under(self.user, &keys, &errands)?;
         if pair.is_some() {
             chat.remove_pair(self.state, key)?;
         } else {
@@ -170,7 +174,7 @@ impl Command<'_> {
             chat.follow_keys(self.state, &self.keyring)?;
         }
         let mut lines = vec![format!(
-            "Forgot {name}: its keys and its history are deleted. Nobody else is told."
+            "Forgot {name}: its keys and its history are deleted. No other node is told."
         )];
         if cancelled > 0 {
             lines.push(format!(

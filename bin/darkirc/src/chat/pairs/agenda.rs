@@ -29,6 +29,8 @@ pub(super) enum Need {
     Offer,
     /// There is a new session, so the other side may have missed what went on the last.
     Resend,
+    /// The contact has switched receipts off, so nothing will be sent again after this.
+    LastResend,
     Refuse([u8; 32], Refusal),
 }
 
@@ -155,6 +157,7 @@ impl Agenda {
             Need::Welcome | Need::WelcomeAgain => self.must_write = true,
             Need::Offer => self.must_offer = true,
             Need::Resend => (self.must_resend, self.must_write) = (true, true),
+            Need::LastResend => self.must_resend = true,
             Need::Refuse(stranger, why) => self.refusals.push((stranger, why)),
         }
         let is_unseen = matches!(need, Need::ReceiptAgain(_) | Need::WelcomeAgain);

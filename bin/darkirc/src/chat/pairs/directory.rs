@@ -111,6 +111,11 @@ pub(in crate::chat) struct Reading<'a> {
 }
 
 impl Reading<'_> {
+    /// Unlocks the pairs, and changes nothing.
+    pub fn abandon(self) -> Pair {
+        self.pair
+    }
+
     /// A packet opens only once, so `commit` must store what it brought together with the change that
     /// it is given. `is_news` says whether the user gets to see its body.
     pub fn finish(
@@ -210,14 +215,14 @@ impl Pairs {
     /// Opens a packet. Nothing changes until the reading is finished.
     pub fn read(
         &self,
-        Incoming { id, packet, author }: Incoming,
+        &Incoming { id, ref packet, author }: &Incoming,
         sighting: Sighting,
         now_ms: u64,
     ) -> Result<Reading<'_>, StoreError> {
         let entries = self.entries.lock();
         let mut pair = self.get(id)?;
         let before = record::encode(VERSION, &pair);
-        let received = pair.receive(packet, author, sighting, now_ms);
+        let received = pair.receive(packet.clone(), author, sighting, now_ms);
         Ok(Reading { entries, id, sighting, before, pair, received })
     }
 

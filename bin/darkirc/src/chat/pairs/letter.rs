@@ -32,7 +32,7 @@ pub(in crate::chat) enum Body {
 }
 
 /// A channel has been rotated.
-#[derive(Clone, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+#[derive(Clone, PartialEq, Eq)]
 pub(in crate::chat) struct NewSecret {
     pub channel: String,
     pub secret: [u8; 32],

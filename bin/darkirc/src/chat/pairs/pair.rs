@@ -242,6 +242,9 @@ impl Pair {
                 != letter.gives_receipts
             {
                 received.news.push(News::Receipts(letter.gives_receipts));
+                if !letter.gives_receipts {
+                    self.agenda.prompt(Need::LastResend, sighting);
+                }
             }
         }
         let token = match &letter.body {

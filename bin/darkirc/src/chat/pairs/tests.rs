@@ -69,7 +69,7 @@ impl Side {
     fn hear_as(&self, (content, stamp_ms): &Sent, is_news: bool) -> Received {
         let Some(incoming) = self.pairs.recognise(content) else { return Received::default() };
         let sighting = Sighting::new(Slot::at(*stamp_ms), EventId(rand::random()), *stamp_ms);
-        let reading = self.pairs.read(incoming, sighting, self.now_ms).unwrap();
+        let reading = self.pairs.read(&incoming, sighting, self.now_ms).unwrap();
         reading.finish(is_news, |change| self.store.commit(change).map(drop)).unwrap().1
     }
 
@@ -240,6 +240,7 @@ fn with_receipts_off_nothing_answers_a_text() {
     let (alice, bob) = ready();
     bob.pairs.edit(bob.id, |pair| pair.switch_receipts(false, NOW_MS)).unwrap();
     assert_eq!(alice.hear(&bob.answer().unwrap()).news, [News::Receipts(false)]);
+    assert!(alice.chores(true).must_resend, "what he lacks goes once more");
     assert!(bob.read(&alice.say("hello", 1)).is_some() && bob.answer().is_none());
     assert_eq!(alice.hear(&bob.say("hi", 1)).receipts, []);
 }

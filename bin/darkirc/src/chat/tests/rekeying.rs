@@ -191,3 +191,48 @@ fn a_member_who_was_left_out_cannot_hide_a_message_by_taking_its_nonce() {
     rig.receive(target, rig.net.now_ms());
     assert_eq!(rig.texts("#vault"), ["ok", "the target"]);
 }
+
+#[test]
+fn who_wrote_under_a_secret_that_the_config_replaces_is_told_that_it_may_have_been_in_vain() {
+    let rig = Rig::new();
+    let told = |user| {
+        rig.chat
+            .delivery()
+            .notices(user)
+            .iter()
+            .any(|it| it.text.contains("have not seen what you wrote"))
+    };
+    rig.say("#vault", "unaware");
+    rig.ask_keys("ROTATE #vault");
+    assert!(!told("alice"), "she knows when that was");
+    rig.set_keyring(vault(5));
+    assert_eq!([told("alice"), told("eve")], [true, false]);
+}
+
+#[test]
+fn a_rotation_by_a_clock_that_was_ahead_holds_once_that_is_right() {
+    let rig = Rig::new();
+    rig.jump(3 * DAY_MS as i64);
+    rig.ask_keys("ROTATE #vault");
+    rig.jump(-3 * DAY_MS as i64);
+    rig.hear_under(&vault(1), "left out");
+    assert_eq!(rig.texts("#vault"), [""; 0]);
+}
+
+#[test]
+fn forgetting_a_channel_stops_its_secret_and_tells_other_users_of_their_messages() {
+    let (rig, other) = (Rig::new(), Rig::new());
+    let invite = other.ask_keys("INVITE alice");
+    rig.ask_keys(&format!(
+        "ACCEPT {} bob",
+        invite.split(' ').find(|it| it.starts_with("darkirc1")).unwrap()
+    ));
+    rig.ask_keys("INVITE #plans");
+    rig.ask_keys("ROTATE #plans bob");
+    rig.say("#plans", "hers");
+    assert_eq!(rig.chat.delivery().undelivered().unwrap().len(), 2);
+    rig.chat.ask_keys("eve", "FORGET #plans");
+    assert_eq!(rig.chat.delivery().undelivered().unwrap().len(), 0);
+    let notices = rig.chat.delivery().notices("alice");
+    assert_eq!(notices.iter().filter(|it| it.text.starts_with("Cancelled 1 message")).count(), 2);
+}

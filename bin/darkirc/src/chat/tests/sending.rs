@@ -154,3 +154,22 @@ fn a_waiting_message_follows_its_key_to_another_name_and_says_when_it_was_writte
     );
     assert_eq!(rig.texts("alison").len(), 1);
 }
+
+#[test]
+fn cancelling_a_resend_leaves_the_delivered_message_in_the_history() {
+    let (mut rig, other) = (Rig::new(), Rig::new());
+    let invite = other.chat.ask_keys("bob", "INVITE alice").lines.concat();
+    let word = invite.split(' ').find(|it| it.starts_with("darkirc1")).unwrap();
+    rig.chat.ask_keys("alice", &format!("ACCEPT {word} bob"));
+    rig.meet_peer();
+    rig.say("bob", "delivered once");
+    rig.deliver_until(&[State::Delivered]);
+    rig.chat.ask_delivery("alice", "RETRY LAST");
+    wait_until("it is being sent again", || {
+        rig.net.clock.advance(1000);
+        rig.chat.run_once().unwrap();
+        rig.chat.delivery().list().unwrap().len() == 2
+    });
+    assert!(rig.chat.ask_delivery("alice", "CANCEL LAST")[0].starts_with("Cancelled 1"));
+    assert_eq!(rig.texts("bob"), ["delivered once"]);
+}

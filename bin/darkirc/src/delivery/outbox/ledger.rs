@@ -190,7 +190,7 @@ impl Ledger {
         news: &News,
         change: Transaction,
     ) -> Result<(), StoreError> {
-        let is_failure = matches!(news, News::Failed { .. });
+        let is_failure = matches!(news, News::Failed { .. } | News::KeyForgotten(_));
         self.add_notice(conversation.clone(), wording::news(news), is_failure, change)
     }
 

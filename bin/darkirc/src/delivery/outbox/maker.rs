@@ -58,6 +58,7 @@ impl Maker {
         ledger: &mut Ledger,
         engine: &mut Engine,
         mut records: Vec<Record>,
+        needs_sync: bool,
     ) -> Result<Ticket, StoreError> {
         let Some(conversation) = records.first().map(|record| record.conversation.clone()) else {
             return Ok(Ticket::default());
@@ -81,7 +82,7 @@ impl Maker {
             record.was_echoed_as_event = true;
             after = record.link();
         }
-        ledger.commit_new(engine, records, false)
+        ledger.commit_new(engine, records, needs_sync)
     }
 
     /// Makes events for the oldest queued messages, and returns when to come back.
@@ -227,7 +228,10 @@ impl Maker {
             Refusal::Unavailable(_) => PARKED_RETRY_MS,
         };
         if self.parking.as_ref().is_none_or(|parking| parking.refusal != refusal) {
-            ledger.notifier.repeat(ledger.lanes.values().flat_map(|lane| lane.queued.values()));
+            let queued = ledger.lanes.values().flat_map(|lane| lane.queued.values());
+            ledger
+                .notifier
+                .repeat(queued.filter(|id| ledger.unsent.get(id).is_some_and(|it| !it.is_quiet())));
         }
         let retry_ms = now.mono_ms + wait_ms.clamp(1, PARKED_RETRY_MS);
         self.parking = Some(Parking { refusal, retry_ms });

@@ -142,7 +142,7 @@ impl Outbox {
         parts: Vec<Submission>,
         terms: Terms,
     ) -> Result<Accepted, SubmitError> {
-        let Terms { mut relation, receipts, errand } = terms;
+        let Terms { mut relation, receipts, errand, steps_ratchet } = terms;
         self.check_room(parts.len())?;
         let most_kept = MAX_KEPT.max(self.settings.max_queued);
         if self.ledger.failed.len() >= most_kept {
@@ -163,7 +163,7 @@ impl Outbox {
             records.push(record);
         }
         let msgids = records.iter().map(|record| record.key.msgid).collect();
-        Ok(Accepted { msgids, ticket: self.maker.accept(ledger, engine, records)? })
+        Ok(Accepted { msgids, ticket: self.maker.accept(ledger, engine, records, steps_ratchet)? })
     }
 
     /// Keys or identities have changed: tries parked messages again, and checks every key.

@@ -1,11 +1,14 @@
 //! The outbox's part in readers' receipts.
 
+use std::collections::BTreeMap;
+
 use darkirc_core::kvdb::{StoreError, Transaction, Urgency};
 
 use super::{Graph, Outbox};
 use crate::delivery::message::is_same_user;
-use crate::delivery::receipt::{Receipt, Wait};
-use crate::delivery::record::{Record, State};
+use crate::delivery::reason::News;
+use crate::delivery::receipt::{Errand, Receipt, Wait};
+use crate::delivery::record::{Conversation, Record, State};
 use crate::delivery::selection::Selection;
 use crate::delivery::{Fingerprint, SubmitError, TREE};
 
@@ -30,7 +33,7 @@ impl Outbox {
         failed.iter().try_for_each(|record| self.retry(graph, record))
     }
 
-    /// `reader` has switched receipts off.
+    /// `reader` has switched receipts off. What they may not have is kept for a day, to go once more.
     pub(in crate::delivery) fn stop_expecting(
         &mut self,
         graph: &mut dyn Graph,
@@ -39,7 +42,7 @@ impl Outbox {
         let mut records = self.awaited_from(reader, |_| true)?;
         for record in &mut records {
             if let Receipt::Awaited(_, wait) = &mut record.receipt {
-                *wait = Wait { is_expected: false, ..*wait };
+                *wait = Wait::new(false, graph.engine().now().wall_ms);
             }
         }
         self.ledger.commit(graph.engine(), records).map(drop)
@@ -53,23 +56,39 @@ impl Outbox {
         self.resender.hurry(made.map(|(&msgid, _)| msgid));
     }
 
-    /// Cancels every message under this key whose words are still kept. Returns how many were not known
-    /// to have arrived.
+    /// `user` has forgotten these `keys`, so every message under one is cancelled, as are the `errands`.
+    /// Other users are told of theirs. Returns how many of `user`'s may not have arrived.
     pub(in crate::delivery) fn cancel_under(
         &mut self,
         graph: &mut dyn Graph,
-        key: Fingerprint,
+        user: &str,
+        keys: &[Fingerprint],
+        errands: &[Errand],
     ) -> Result<u64, StoreError> {
-        let (mut msgids, mut count) = (Vec::new(), 0);
+        let (mut msgids, mut unsure) = (Vec::new(), BTreeMap::<Conversation, u64>::new());
         self.ledger.tracker.for_each(|record| {
-            if record.fingerprint == Some(key) && record.kept_words().is_some() {
+            let is_affected = record.fingerprint.is_some_and(|key| keys.contains(&key))
+                || record.errand.as_ref().is_some_and(|errand| errands.contains(errand));
+            if is_affected && record.kept_words().is_some() {
                 msgids.push(record.key.msgid);
-                count += u64::from(
-                    !record.is_quiet()
-                        && (record.state() != State::Delivered || record.expects_receipt()),
-                );
+                if !record.is_quiet()
+                    && (record.state() != State::Delivered || record.expects_receipt())
+                {
+                    *unsure.entry(record.conversation).or_default() += 1;
+                }
             }
         })?;
+        let mut own = 0;
+        for (conversation, count) in unsure {
+            match is_same_user(&conversation.user, user) {
+                true => own += count,
+                false => self.ledger.tell(
+                    &conversation,
+                    &News::KeyForgotten(count),
+                    Transaction::default(),
+                )?,
+            }
+        }
         // Newest first, or each would have those built on it made again.
         for msgid in msgids.into_iter().rev() {
             if let Some(record) = self.ledger.tracker.current(msgid)? {
@@ -77,7 +96,7 @@ impl Outbox {
             }
         }
         self.ledger.tracker.0.commit(Transaction::default().erasing(TREE, Urgency::Now))?;
-        Ok(count)
+        Ok(own)
     }
 
     /// Whether a message under this key has yet to reach the graph.

@@ -274,7 +274,8 @@ fn a_member_who_takes_the_new_secret_by_invite_is_told_of_what_they_wrote_in_vai
     there.restart();
     let bob = there.irc("bob");
     assert!(key_serv(&bob, &format!("ACCEPT {word}")).contains("another secret here"));
-    key_serv(&bob, &format!("ACCEPT {word} #plans"));
+    bob.send(format!("PRIVMSG KeyServ :ACCEPT {word} #plans"));
+    bob.expect("they have not seen what you wrote since then");
     bob.expect("Your message \"unaware\" went to #plans under its old secret");
 }
 
