@@ -291,3 +291,17 @@ fn a_contact_who_was_left_out_cannot_rotate_the_channel() {
     assert!(!alice.expect("bob has rotated an old secret of #plans").contains("ACCEPT"));
     assert_eq!(key_serv(&alice, "VERIFY #plans"), code);
 }
+
+#[test]
+fn a_member_who_gets_the_new_secret_days_late_is_told_that_their_lines_may_have_been_hidden() {
+    let mut relay = Node::spawn(Config { clock: Some("-3d".into()), ..Config::default() });
+    let [mut here, mut there] = contacts(&relay);
+    let (alice, bob) = (here.irc("alice"), there.irc("bob"));
+    key_serv(&bob, &format!("ACCEPT {}", invite(&alice, "#plans")));
+    ask(&bob, "PRIVMSG #plans :meet at six");
+    alice.expect(":meet at six");
+    there.kill();
+    key_serv(&alice, "ROTATE #plans bob");
+    return_to_the_present([&mut relay, &mut here, &mut there], [true; 3]);
+    there.irc("bob").expect("You last wrote there 3 days ago");
+}
