@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use darkirc_core::event_graph::{EventId, SLOT_MS, Slot};
+use darkirc_core::event_graph::{EventId, SLOT_MS};
 use darkirc_core::kvdb::StoreError;
 use log::warn;
 use rand::Rng;
@@ -50,7 +50,7 @@ impl Chat {
     ) -> Result<(), StoreError> {
         let (id, now, keyring) = (incoming.id, state.messages.time.now, self.keyring());
         let mut reading = self.keys.pairs.read(&incoming, sighting, now.wall_ms)?;
-        let (mut rotated, mut is_news, mut is_timely) = (None, false, false);
+        let (mut rotated, mut is_news) = (None, false);
         match reading.received.body.clone() {
             Some(Body::Text { first, written_ms, relation, text }) => {
                 let fresh = state.messages.fresh.len();
@@ -80,12 +80,6 @@ impl Chat {
                 let pair = reading.abandon();
                 let notice;
                 (rotated, notice) = self.weigh_secret(&keyring, &pair.name, &new)?;
-                // Only then does the journal surely show which of our own lines came too late.
-                let is_next = new
-                    .replaces
-                    .first()
-                    .is_some_and(|&last| keyring.holder_of(last, &new.channel).is_some());
-                is_timely = is_next && Slot::at(new.rotated_ms) == Slot::at(now.wall_ms);
                 if let Some(notice) = notice {
                     self.tell(&pair.user, notice)?;
                     is_news = true;
@@ -111,10 +105,7 @@ impl Chat {
             }
         }
         if rotated.is_some() || news.contains(&News::Ready) {
-            let replaced = self.follow_keys(state, &keyring)?;
-            if !is_timely {
-                self.doubt_last_lines(state, &replaced)?;
-            }
+            self.follow_keys(state, &keyring)?;
         }
         let is_named =
             |token| receipts.iter().any(|&(first, last)| (first..=last).contains(&token));

@@ -32,17 +32,15 @@ impl Chat {
                 self.tell(ANYBODY, format!("The config has another secret for {name}, which has replaced the one from KeyServ."))?;
             }
         }
-        let replaced = self.follow_keys(state, &configured)?;
-        self.doubt_last_lines(state, &replaced)
+        self.follow_keys(state, &configured)
     }
 
-    /// Puts together the config's part of `keyring` and the keys that are stored now. Returns the
-    /// channels whose secret has been replaced.
+    /// Puts together the config's part of `keyring` and the keys that are stored now.
     pub(super) fn follow_keys(
         &self,
         state: &mut State,
         keyring: &Keyring,
-    ) -> Result<Vec<String>, StoreError> {
+    ) -> Result<(), StoreError> {
         let keyring =
             keyring.with_invited(&secrets::load(&self.store)?, self.keys.pairs.contacts());
         let replaced = state.intake.follow(&mut state.messages, &keyring)?;
@@ -53,16 +51,12 @@ impl Chat {
         self.keys.set(keyring);
         self.delivery.wake();
         self.history.touched.notify(1);
-        Ok(replaced)
+        self.doubt_last_lines(state, &replaced)
     }
 
     /// Other members may have left these channels' old secrets at any time before now, and their warning
     /// may never be read here. So each user who has written there lately is told.
-    pub(super) fn doubt_last_lines(
-        &self,
-        state: &mut State,
-        channels: &[String],
-    ) -> Result<(), StoreError> {
+    fn doubt_last_lines(&self, state: &mut State, channels: &[String]) -> Result<(), StoreError> {
         for channel in channels.iter().filter_map(|name| self.keyring().conversation(name)) {
             let mut last_ms = BTreeMap::new();
             for message in

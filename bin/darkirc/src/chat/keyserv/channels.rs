@@ -52,8 +52,7 @@ impl Command<'_> {
                 // So that the user is told of what they have written in vain since.
                 let rotated_ms = Some(grant.rotated_ms).filter(|&ms| ms > 0 && ms < self.now_ms);
                 earlier.rotate(secret, rotated_ms.unwrap_or(self.now_ms));
-                let replaced = self.save(&earlier)?;
-                self.chat.doubt_last_lines(self.state, &replaced)?;
+                self.save(&earlier)?;
             }
             Some(_) => {
                 return refuse(format!(
@@ -149,11 +148,10 @@ impl Command<'_> {
         } else if secrets::load(&self.chat.store)?.len() >= MAX_SECRETS {
             return refuse(format!("you have {MAX_SECRETS} secret channels. FORGET one"));
         }
-        let replaced = self.save(secret)?;
-        Ok(self.chat.doubt_last_lines(self.state, &replaced)?)
+        self.save(secret)
     }
 
-    fn save(&mut self, secret: &Secret) -> Result<Vec<String>, Refused> {
+    fn save(&mut self, secret: &Secret) -> Result<(), Refused> {
         self.chat.store.commit(secret.saving(Transaction::default()))?;
         Ok(self.chat.follow_keys(self.state, &self.keyring)?)
     }

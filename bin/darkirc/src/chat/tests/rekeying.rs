@@ -193,20 +193,21 @@ fn a_member_who_was_left_out_cannot_hide_a_message_by_taking_its_nonce() {
 }
 
 #[test]
-fn who_wrote_under_a_secret_that_the_config_replaces_is_told_that_it_may_have_been_in_vain() {
+fn whoever_wrote_under_a_secret_that_is_replaced_is_told_that_it_may_have_been_in_vain() {
     let rig = Rig::new();
     let told = |user| {
         rig.chat
             .delivery()
             .notices(user)
             .iter()
-            .any(|it| it.text.contains("have not seen what you wrote"))
+            .filter(|it| it.text.contains("have not seen what you wrote"))
+            .count()
     };
     rig.say("#vault", "unaware");
     rig.ask_keys("ROTATE #vault");
-    assert!(!told("alice"), "she knows when that was");
+    assert_eq!(told("alice"), 1);
     rig.set_keyring(vault(5));
-    assert_eq!([told("alice"), told("eve")], [true, false]);
+    assert_eq!([told("alice"), told("eve")], [2, 0]);
 }
 
 #[test]
