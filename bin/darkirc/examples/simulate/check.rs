@@ -188,7 +188,7 @@ fn check_author(
         };
         let reader_with =
             |wrong: fn(usize) -> bool| readers.iter().map(times).find(|&(_, times)| wrong(times));
-        let is_owed = !has_failed && typed.cancellation.is_none();
+        let is_owed = !has_failed && typed.cancellation.is_none() && !typed.is_withdrawn;
         let never_left =
             typed.cancellation.as_ref().is_some_and(|cancellation| cancellation.never_left);
         if let Some((reader, _)) = reader_with(|times| times > 1) {
@@ -203,7 +203,7 @@ fn check_author(
             tally.problem(Count::Unresolved, name.clone());
         }
         // The user was told that a failed message had lost its place, even if it turned up later.
-        if is_owed && !is_told && !typed.is_withdrawn {
+        if is_owed && !is_told {
             // One that was delivered and then made anew belongs to the hour that the reader missed.
             let held = generations.iter().rev().skip(1).find(|full| full.report.holders > 0);
             let first_slot = held.map(|full| Slot::at(full.report.created_ms));

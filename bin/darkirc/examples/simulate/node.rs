@@ -25,7 +25,7 @@ pub struct Typed {
     ticket: Option<Ticket>,
     pub cancellation: Option<Cancellation>,
     /// The user cancelled it when a spare's host held it and it had not come back. That withdraws
-    /// its event, so later messages no longer descend from it.
+    /// its event, so later messages no longer descend from it, and it is lost if that host lied.
     pub is_withdrawn: bool,
 }
 

@@ -55,7 +55,7 @@ pub(super) fn rotated(contact: &str, channel: &str) -> String {
 pub(super) fn rotated_from_retired(contact: &str, channel: &str) -> String {
     format!(
         "{contact} has rotated an old secret of {channel}, which changes nothing here. Either they have \
-         been left out, or two members rotated at once. If they belong, give them an invite: INVITE {channel}"
+         been left out, or two members rotated at once. If they belong, one of you gives the other an invite: INVITE {channel}"
     )
 }
 
