@@ -1,5 +1,5 @@
-//! Ten real nodes through 48 rotations: memory, disk and file descriptors must level off.
-//! `SOAK_HOURS` makes it longer.
+//! Ten real nodes through 240 rotations: memory, disk and file descriptors must level off.
+//! `SOAK_HOURS` makes it longer. It cannot be much shorter, since the index of ids fills for 131.
 
 #![allow(clippy::restriction, reason = "a panic here is a failed test")]
 
@@ -15,6 +15,11 @@ use support::{Config, Node, wait_until};
 const NODES: usize = 10;
 
 const MESSAGES_AN_HOUR_EACH: usize = 50;
+
+/// A clock that keeps jumping is never proven, so the message store deletes nothing by age. Its size
+/// limit stands in for that.
+const SETTINGS: &str =
+    "event_graph.flood_limit = 1000000\ndelivery.retry_secs = 1\nhistory.max_mib = 1";
 
 /// The largest among the nodes: resident KiB, disk KiB, open files.
 fn usage(nodes: &[Node]) -> [u64; 3] {
@@ -51,14 +56,14 @@ fn resources_level_off() {
         ["faketime", "-m", "-f", "+0", "env", "-u", "FAKETIME", "FAKETIME_NO_CACHE=1", &file];
     let mut nodes = Vec::<Node>::new();
     for _ in 0..NODES {
-        let config = Config::with("event_graph.flood_limit = 1000000\ndelivery.retry_secs = 1");
+        let config = Config::with(SETTINGS);
         let config = Config { wrapper: wrapper.map(String::from).into(), ..config };
         nodes.push(Node::spawn(nodes.iter().rev().take(2).fold(config, Config::peer)));
     }
 
     println!("hour  resident KiB  disk KiB  files");
     let mut history = Vec::new();
-    let hours = std::env::var("SOAK_HOURS").map_or(48, |hours| hours.parse().unwrap());
+    let hours = std::env::var("SOAK_HOURS").map_or(240, |hours| hours.parse().unwrap());
     for hour in 0..=hours {
         set_clock(hour);
         let clients: Vec<_> = nodes
@@ -78,8 +83,8 @@ fn resources_level_off() {
         history.push([resident, disk, files]);
     }
 
-    // The first day fills the history. Without pruning the last twelve hours would add half as
-    // much again; they may add a sixth, since sled grows by half a MiB at a time.
+    // The first day fills the history. The last twelve hours may add a sixth as much, since sled
+    // grows by half a MiB at a time.
     let peak =
         |until: usize, at: usize| history[..=until].iter().map(|usage| usage[at]).max().unwrap();
     for (at, name) in ["memory", "disk", "files"].into_iter().enumerate() {
