@@ -30,6 +30,13 @@ pub enum InsertError {
     Store(#[from] StoreError),
 }
 
+/// The most that one DAG holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Capacity {
+    pub events: usize,
+    pub bytes: usize,
+}
+
 pub(super) struct Graph {
     dags: BTreeMap<DagId, Dag>,
     pub journal: Journal,
@@ -103,9 +110,10 @@ impl Graph {
         let kept = self.dags.split_off(&oldest.into());
         let expired = std::mem::replace(&mut self.dags, kept);
         if !self.settings.archive_mode {
-            let removed = self.journal.remove(expired.values().flat_map(Dag::seqs));
-            if let Err(error) = removed {
-                warn!("Cannot remove expired events: {error}");
+            for dag in expired.values() {
+                if let Err(error) = self.journal.remove_dag(dag.id, dag.seqs()) {
+                    warn!("Cannot remove expired events: {error}");
+                }
             }
         }
     }
@@ -154,7 +162,7 @@ impl Graph {
     pub fn load(&self, dag: &Dag, id: &EventId) -> Option<EventPut> {
         match dag.find(id)? {
             (0, _) => Some(EventPut { event: dag.id.genesis(), blob: Blob::default() }),
-            (_, node) => match self.journal.reader.entry(node.seq) {
+            (_, node) => match self.journal.reader.entry_in(dag.id, node.seq) {
                 Ok(entry) => entry.map(|entry| entry.put),
                 Err(error) => {
                     warn!("Cannot read an event from the datastore: {error}");
@@ -164,15 +172,19 @@ impl Graph {
         }
     }
 
-    /// Whether a DAG takes no more events from peers.
-    pub fn is_full(&self, id: DagId) -> bool {
+    /// How much a DAG may hold in all.
+    pub fn capacity(&self, id: DagId) -> Capacity {
         let Settings { max_slot_events, mut max_slot_mib, .. } = self.settings;
         if id == DagId::Static {
             max_slot_mib = max_slot_mib.min(STATIC_MIB);
         }
-        self.dag(id).is_some_and(|dag| {
-            dag.len() >= max_slot_events as usize || dag.bytes() >> 20 >= max_slot_mib as usize
-        })
+        Capacity { events: max_slot_events as usize, bytes: (max_slot_mib as usize) << 20 }
+    }
+
+    /// Whether a DAG takes no more events from peers.
+    pub fn is_full(&self, id: DagId) -> bool {
+        let Capacity { events, bytes } = self.capacity(id);
+        self.dag(id).is_some_and(|dag| dag.len() >= events || dag.bytes() >= bytes)
     }
 
     /// Stores an event that is not held yet, however full its DAG is.
