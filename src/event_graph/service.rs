@@ -124,7 +124,7 @@ impl EventGraph {
         self.signal_pub.subscribe()
     }
 
-    /// Fires when there are new arrivals, or the sync or the set of peers changes.
+    /// Fires when there are new arrivals, or the sync, the set of peers or the shortage changes.
     pub fn listen(&self) -> EventListener {
         self.changed.listen()
     }
@@ -172,6 +172,7 @@ impl EventGraph {
         state.engine.set_time(self.clock.now());
         let result = input(&mut state.engine);
         let mut changed = state.engine.last_seq() != last_seq;
+        changed |= state.engine.take_has_shortage_news();
         for action in state.engine.take_actions() {
             changed |= matches!(
                 action,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::dialect::Dialect;
 use super::rate::{MINUTE_MS, Window};
+use super::shortage::LeftOut;
 use crate::clock::Now;
 use crate::event_graph::dag::{Ancestry, Index, LARGE_BYTES};
 use crate::event_graph::proto::{EventPut, LIMIT_FEATURE, STATUS_FEATURE};
@@ -70,7 +71,7 @@ pub(super) struct Connection {
     pub dialect: &'static Dialect,
     pub identity: Identity,
     /// When its clock was compared with ours.
-    met: Now,
+    pub met: Now,
     /// We have asked for it to be closed.
     pub is_closing: bool,
     /// When one of its machines next has something to do.
@@ -95,6 +96,8 @@ pub(super) struct Connection {
     pub static_puts: Vec<EventId>,
     /// What we have sent it, with the ancestors, in the slots with watched events.
     pub given: BTreeMap<Slot, Ancestry>,
+    /// Where it has events that we had no room for.
+    pub left_out: LeftOut,
     /// The KiB that we have served it.
     pub served: Window,
     /// Our puts, against its limit. It counts those of the static DAG apart.
@@ -122,6 +125,7 @@ impl Connection {
             shown_closed: BTreeMap::new(),
             static_puts: Vec::new(),
             given: BTreeMap::new(),
+            left_out: LeftOut::default(),
             served: Window::default(),
             spent: Spent::default(),
             spent_static: Spent::default(),

@@ -12,6 +12,7 @@ use super::candidate::{Candidate, header_only};
 use super::connection::Connection;
 use super::own::OwnEvents;
 use super::rate::Window;
+use super::room::{Claim, Room, Way};
 use crate::clock::Now;
 use crate::event_graph::graph::{Graph, InsertError};
 use crate::event_graph::journal::Origin;
@@ -40,6 +41,10 @@ pub(super) enum News {
 pub(super) struct Shared {
     pub graph: Graph,
     pub own: OwnEvents,
+    pub room: Room,
+    /// Why writes no longer reach the disk, if so.
+    pub store_failure: Option<String>,
+    pub has_shortage_news: bool,
     pub admission: Option<AdmissionPtr>,
     pub now: Now,
     pub open: Slot,
@@ -66,6 +71,9 @@ impl Shared {
             own: OwnEvents::open(&graph.journal, open)?,
             synced: graph.settings.skip_dag_sync,
             graph,
+            room: Room::default(),
+            store_failure: None,
+            has_shortage_news: false,
             admission,
             now,
             open,
@@ -85,6 +93,7 @@ impl Shared {
         self.open = Slot::at(self.now.wall_ms);
         trace!("Slot {} is now open", self.open.start_ms());
         self.graph.open_slots(self.open);
+        self.room.prune(&self.graph);
         self.batches.retain(|&dag, _| self.graph.dag(dag).is_some());
         self.own.forget_before(self.oldest_slot());
     }
@@ -223,17 +232,38 @@ impl Context<'_> {
         Candidate::new(EventPut { event, blob: Blob::default() })
     }
 
+    /// Whether the peer's share of a DAG has room for this.
+    pub fn admits(&mut self, claim: Claim) -> bool {
+        let Shared { room, graph, now, .. } = &mut *self.shared;
+        room.admits(graph, self.conn, claim, *now)
+    }
+
     /// Stores an event that the peer holds and whose parents are here, unless it is here already.
+    /// An event of our own takes up that peer's share like any other that it might have put.
     pub fn store(&mut self, dag: DagId, new: &Candidate) -> Result<(), InsertError> {
-        let Shared { graph, own, refresh_servable_ms, now, .. } = &mut *self.shared;
-        let held = graph.dag(dag).and_then(|dag| dag.find(&new.id));
+        self.store_by(Way::Put, dag, new)
+    }
+
+    /// The same, for an event that may have been fetched.
+    pub fn store_by(&mut self, way: Way, dag: DagId, new: &Candidate) -> Result<(), InsertError> {
+        let held = self.shared.graph.dag(dag).and_then(|dag| dag.find(&new.id));
         if held.is_none_or(|(_, node)| node.header_only && !new.is_header_only()) {
+            let claim = Claim { dag, bytes: new.put.payload_bytes(), way };
+            if !self.admits(claim) {
+                self.leave_out(claim, None);
+                return Err(InsertError::Full);
+            }
+            let Shared { graph, own, room, refresh_servable_ms, now, .. } = &mut *self.shared;
             let label = own.label(dag, &new.id).filter(|_| !new.is_header_only());
             let origin = label.map_or(Origin::Foreign, |label| Origin::Local { label });
             if let Err(error) = graph.insert_if_room(dag, new.id, &new.put, &origin) {
                 debug!("Cannot store an event: {error}");
+                if let InsertError::Store(error) = &error {
+                    self.leave_out(claim, Some(error.clone()));
+                }
                 return Err(error);
             }
+            room.charge(graph, self.conn, claim, *now);
             if graph.dag(dag).is_some_and(|dag| dag.servable_is_stale) {
                 refresh_servable_ms.get_or_insert(now.mono_ms + REFRESH_SERVABLE_MS);
             }

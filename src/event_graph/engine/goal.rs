@@ -8,8 +8,8 @@ use crate::event_graph::{DagId, EventId, Slot};
 pub(super) enum Goal {
     /// Storing an event that the peer put.
     Put(Slot, Candidate),
-    /// Closing the gap below the put that heads its inbox.
-    Gap,
+    /// Closing the gap below the put that heads its inbox, which claims this layer.
+    Gap { layer: u64 },
     /// Holding all its tips.
     Tips(Comparison),
 }
@@ -18,6 +18,8 @@ pub(super) enum Goal {
 pub(super) struct Comparison {
     pub dag: DagId,
     pub tips: Vec<EventId>,
+    /// The highest layer that it claims for them.
+    pub top_layer: u64,
     /// How many events came without content, if this peer is to be asked for it. We have only
     /// another peer's word that they are too large.
     pub header_only_count: Option<usize>,
@@ -46,6 +48,8 @@ impl Comparison {
 pub(super) enum Outcome {
     Done,
     Failed,
+    /// The DAG is full, or the peer's share of it is.
+    NoRoom,
     /// The peer has been struck.
     Malformed,
     /// The admission refused the event that was put.

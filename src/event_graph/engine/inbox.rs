@@ -8,6 +8,7 @@ use super::candidate::Candidate;
 use super::context::{Context, News, Shared};
 use super::goal::Outcome;
 use super::rate::{MINUTE_MS, Window};
+use super::room::{Claim, Way};
 use super::transfer::Job;
 use crate::event_graph::dag::Unfit;
 use crate::event_graph::proto::NackReason::{Busy, Invalid, NotSynced, TooOld};
@@ -137,7 +138,7 @@ impl Inbox {
         }
         let Some(dag) = cx.shared.graph.dag(slot) else { return true };
         let fit = dag.check(&header, |_| None);
-        let top_layer = dag.top_layer();
+        let missing_layers = header.layer.saturating_sub(dag.top_layer());
         let ahead = header.timestamp > cx.now().wall_ms.saturating_add(MAX_DRIFT_MS);
         let candidate = match (cx.shared.examine(slot.into(), &incoming.put, incoming.skipped), fit)
         {
@@ -150,18 +151,20 @@ impl Inbox {
             (Ok(candidate), _) => candidate,
         };
         // Puts that queue up behind a fetch are likely to be orphans too.
-        let is_far_behind = header.layer > top_layer + DEEP_GAP_LAYERS || !self.waiting.is_empty();
+        let is_far_behind = missing_layers > DEEP_GAP_LAYERS || !self.waiting.is_empty();
         if ahead {
             self.reply(cx, id, Invalid.into());
         } else if fit.is_ok() && cx.shared.admission.is_none() {
             let outcome =
                 cx.store(slot.into(), &candidate).map_or(Outcome::Failed, |()| Outcome::Done);
             self.conclude(cx, slot, &candidate, outcome);
+        } else if fit.is_err() && !has_room_below(cx, slot, missing_layers) {
+            self.conclude(cx, slot, &candidate, Outcome::NoRoom);
         } else if job.is_some() {
             return false;
         } else if fit.is_err() && is_far_behind && !incoming.pulled {
             incoming.pulled = true;
-            *job = Some(Job::for_gap(cx, slot));
+            *job = Some(Job::for_gap(cx, slot, header.layer));
             return false;
         } else {
             *job = Some(Job::for_put(cx, slot, candidate, incoming.revealed_in));
@@ -197,7 +200,7 @@ impl Inbox {
             Outcome::Malformed => {}
             Outcome::Refused => self.reply(cx, put.id, Invalid.into()),
             Outcome::OtherSlot(other) => self.refuse_other_slot(cx, put.id, other),
-            Outcome::Done | Outcome::Failed | Outcome::Postponed => {
+            Outcome::Done | Outcome::Failed | Outcome::NoRoom | Outcome::Postponed => {
                 cx.compare_soon(slot);
                 self.reply(cx, put.id, Busy.into());
             }
@@ -233,6 +236,18 @@ impl Inbox {
             cx.send(GraphMessage::EventPutStatus(status));
         }
     }
+}
+
+/// Whether to fetch below an orphan that is this many layers above our tips. If not, the peer's
+/// events count as left out.
+fn has_room_below(cx: &mut Context<'_>, slot: Slot, layers: u64) -> bool {
+    let way = Way::Fetch { events_left: layers as usize };
+    let claim = Claim { dag: slot.into(), bytes: 0, way };
+    let has_room = cx.admits(claim);
+    if !has_room {
+        cx.leave_out(claim, None);
+    }
+    has_room
 }
 
 /// The slot of the first parent that we know, else the likeliest by the timestamp.

@@ -26,8 +26,10 @@ mod push;
 mod push_static;
 mod rate;
 mod repair;
+mod room;
 mod sending;
 mod serve;
+mod shortage;
 mod spare;
 mod transfer;
 
@@ -45,6 +47,7 @@ use self::peer::Peer;
 use self::published::Published;
 use self::sending::Pacer;
 pub use self::sending::{Link, Outgoing};
+pub use self::shortage::Shortage;
 use self::spare::Spares;
 use super::graph::{Graph, PRUNE_GRACE_MS};
 use super::import::import_legacy_trees;
@@ -208,6 +211,9 @@ impl Engine {
 
     /// The store has synced more writes, or failed.
     pub fn store_progressed(&mut self) {
+        let failure = self.shared.graph.journal.store().progress().failed;
+        self.shared.has_shortage_news |= failure != self.shared.store_failure;
+        self.shared.store_failure = failure;
         let waiting = self.peers.values().filter(|peer| peer.awaits_disk());
         for id in waiting.map(|peer| peer.conn.id).collect::<Vec<_>>() {
             self.poll_peer(id);

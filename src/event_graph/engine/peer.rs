@@ -150,6 +150,7 @@ impl Peer {
                 self.feed.on_tips(cx, &comparison);
             }
             self.handover.poll(cx, self.feed.is_stepping());
+            cx.retry_left_out();
             if !self.repair.poll(cx, self.job.is_some()) {
                 self.feed.poll(cx);
                 self.inbox.send_durable_replies(cx);
@@ -241,6 +242,7 @@ impl Peer {
     }
 
     pub fn close(self, shared: &mut Shared) {
+        shared.has_shortage_news |= !self.conn.left_out.is_empty();
         if self.is_active() {
             if let Some(job) = &self.job {
                 job.on_unanswered(shared);
@@ -281,7 +283,7 @@ impl Peer {
             match self.job.take().map(Job::into_goal) {
                 Some(Goal::Put(slot, put)) => self.inbox.conclude(cx, slot, &put, outcome),
                 Some(Goal::Tips(comparison)) => self.repair.conclude(cx, comparison, outcome),
-                Some(Goal::Gap) | None => {}
+                Some(Goal::Gap { .. }) | None => {}
             }
         }
     }

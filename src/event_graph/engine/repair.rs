@@ -219,6 +219,7 @@ impl Repair {
         let mut comparison = Comparison {
             dag: dag_id,
             tips: tips.ids().collect(),
+            top_layer: tips.0.iter().map(|&(layer, _)| layer).max().unwrap_or(0),
             header_only_count,
             asked_ms: sent_ms,
             was_closed,
@@ -241,9 +242,8 @@ impl Repair {
         let dag = comparison.dag;
         let needs_listing = comparison.needs_listing(cx.conn.dialect);
         self.pulls.remove(&dag);
-        if cx.shared.graph.is_full(dag) || !(has_news || needs_listing) {
-            let outcome = if needs_listing { Outcome::Failed } else { Outcome::Done };
-            self.conclude(cx, comparison, outcome);
+        if !has_news && !needs_listing {
+            self.conclude(cx, comparison, Outcome::Done);
             return;
         }
         for id in &comparison.tips {
@@ -296,8 +296,7 @@ impl Repair {
             if let Some(count) = header_only_count {
                 self.content_asked.insert(dag, count);
             }
-        } else if dag == cx.shared.open.into() && !cx.shared.synced && !cx.shared.graph.is_full(dag)
-        {
+        } else if dag == cx.shared.open.into() && !cx.shared.synced && outcome != Outcome::NoRoom {
             self.fail_full_sync(cx);
         }
         for id in tips {
@@ -307,6 +306,9 @@ impl Repair {
         let holds_tips = tips.iter().all(|id| cx.shared.graph.index_of(dag, id).is_some());
         if !holds_tips || (needs_listing && outcome != Outcome::Done) {
             return;
+        }
+        if outcome == Outcome::Done {
+            cx.note_caught_up(dag, asked_ms);
         }
         if let Some(slot) = dag.slot().filter(|_| !cx.conn.dialect.has_statuses) {
             cx.shared.signal(Signal::Compared { peer: cx.conn.id, slot, asked_ms });

@@ -54,7 +54,7 @@ fn a_peer_that_withholds_parents_fills_only_its_own_queue() {
 #[test]
 fn a_full_slot_refuses_peers_and_not_the_user() {
     let by_count = (Settings { max_slot_events: 2, ..synced() }, 1);
-    let by_size = (Settings { max_slot_mib: 1, ..synced() }, 600_000);
+    let by_size = (Settings { max_slot_mib: 1, flood_limit: u32::MAX, ..synced() }, 600_000);
     for (settings, bytes) in [by_count, by_size] {
         let mut rig = with_peer(settings);
         (0..3).for_each(|n| rig.put(PEER, &rig.genesis().child(START_MS + n, vec![1; bytes])));
@@ -103,7 +103,7 @@ fn large_events_neither_swamp_a_peer_nor_fill_the_static_dag() {
     for event in large(&DagId::Static.genesis(), 18) {
         rig.engine.receive(PEER, GraphMessage::StaticPut(StaticPut { put: put_of(&event) }.into()));
     }
-    assert_eq!(rig.engine.status().events, 16);
+    assert_eq!(rig.engine.status().events, 15);
     rig.meet(OTHER, legacy());
     assert_eq!(std::iter::from_fn(|| rig.take(OTHER, |_| true)).count(), 2);
 }

@@ -90,9 +90,9 @@ impl Job {
         job
     }
 
-    pub fn for_gap(cx: &Context<'_>, slot: Slot) -> Self {
+    pub fn for_gap(cx: &Context<'_>, slot: Slot, layer: u64) -> Self {
         let source = Source::Headers { frontier: BTreeMap::new(), more: true };
-        Self::new(cx, slot.into(), Goal::Gap, source)
+        Self::new(cx, slot.into(), Goal::Gap { layer }, source)
     }
 
     pub fn for_tips(cx: &Context<'_>, comparison: Comparison) -> Self {
@@ -186,6 +186,10 @@ impl Job {
         *more = headers.len() >= MAX_HEADERS;
         if *more && (frontier.len() > MAX_TIPS / 2 || *frontier == before) {
             self.source = Source::Range { next: Some((0, EventId::NULL)) };
+            // Puts wait behind a gap, and a walk closes it sooner than paging the whole slot.
+            if self.is_for_put() {
+                self.end(Outcome::Failed);
+            }
         }
         self.awaiting = None;
     }
@@ -381,6 +385,10 @@ impl Job {
                 return;
             }
         };
+        if let Some(outcome) = self.check_room(cx) {
+            self.end(outcome);
+            return;
+        }
         debug_assert!(self.awaiting.is_none(), "replies carry no id, so only one can be awaited");
         self.awaiting = Some(awaiting);
         self.asked_ms = cx.now_ms();

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::{Awaiting, Job};
+use super::{Awaiting, Job, Source};
 use crate::event_graph::dag::Unfit;
 use crate::event_graph::engine::action::Action;
 use crate::event_graph::engine::candidate::Candidate;
 use crate::event_graph::engine::context::{Context, News};
-use crate::event_graph::engine::goal::{Goal, Outcome};
-use crate::event_graph::{Fault, Route};
+use crate::event_graph::engine::goal::{Comparison, Goal, Outcome};
+use crate::event_graph::engine::room::{Claim, Way};
+use crate::event_graph::{Fault, InsertError, Route};
 
 impl Job {
     /// Takes from the pool the events whose ancestry is complete, to be judged or stored.
@@ -60,12 +61,18 @@ impl Job {
     pub(super) fn commit(
         &mut self,
         cx: &mut Context<'_>,
-        judged: impl Iterator<Item = (Candidate, bool)>,
+        judged: impl ExactSizeIterator<Item = (Candidate, bool)>,
     ) {
         let before = cx.shared.graph.journal.last_seq();
         let open = cx.shared.open;
         let is_limited = cx.shared.admission.is_some();
-        for (candidate, admitted) in judged {
+        let beyond = self.events_beyond();
+        for (left, (candidate, admitted)) in (1..=judged.len()).rev().zip(judged) {
+            let way = match beyond {
+                _ if self.is_the_put(&candidate.id) => Way::Put,
+                Some(beyond) => Way::Fetch { events_left: beyond.saturating_add(left) },
+                None => Way::Bulk,
+            };
             let is_fill = !candidate.is_header_only()
                 && !self.is_the_put(&candidate.id)
                 && cx
@@ -78,8 +85,13 @@ impl Job {
                 if matches!(self.goal, Goal::Put(..)) {
                     self.end(Outcome::Refused);
                 }
-            } else if cx.store(self.dag, &candidate).is_err() && !is_limited {
-                self.end(Outcome::Failed);
+            } else if let Err(error) = cx.store_by(way, self.dag, &candidate) {
+                match error {
+                    // The admission has refused an ancestor.
+                    InsertError::Unfit if is_limited => continue,
+                    InsertError::Full => self.end(Outcome::NoRoom),
+                    InsertError::Unfit | InsertError::Store(_) => self.end(Outcome::Failed),
+                }
                 break;
             } else if is_fill && cx.shared.graph.holds(open, &candidate.id) {
                 // Relay the content. Until peers have it too, only we can build on its descendants,
@@ -88,5 +100,29 @@ impl Job {
             }
         }
         self.has_stored |= cx.shared.graph.journal.last_seq() > before;
+    }
+
+    /// How the job ends if nothing that it asked for could be stored.
+    pub(super) fn check_room(&self, cx: &mut Context<'_>) -> Option<Outcome> {
+        let error = cx.shared.graph.journal.store().check_space().err();
+        if error.is_none() && !cx.shared.graph.is_full(self.dag) {
+            return None;
+        }
+        let outcome = if error.is_some() { Outcome::Failed } else { Outcome::NoRoom };
+        cx.leave_out(Claim { dag: self.dag, bytes: 0, way: Way::Put }, error);
+        Some(outcome)
+    }
+
+    /// The least number of events that are still to be fetched. `None` if nothing shows an end.
+    fn events_beyond(&self) -> Option<usize> {
+        let unlisted = match (&self.source, &self.goal) {
+            (Source::Range { next: Some(_) }, _) => return None,
+            (
+                Source::Headers { frontier, more: true },
+                Goal::Gap { layer: top_layer } | Goal::Tips(Comparison { top_layer, .. }),
+            ) => top_layer.checked_sub(*frontier.values().max()?).filter(|&layers| layers > 0)?,
+            _ => 0,
+        };
+        Some((unlisted as usize).saturating_add(self.wanted.len() + self.pool.len()))
     }
 }
