@@ -1,23 +1,22 @@
 //! Group commit: one thread makes all the writes that are waiting durable at once.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use event_listener::{Event, EventListener};
-use log::error;
+use event_listener::{Event, EventListener, Listener};
 use parking_lot::Mutex;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use super::redo::RedoLog;
-use super::{Progress, StoreError, Ticket, Transaction};
+use super::log_file::LogFile;
+use super::{Progress, StoreError, Ticket};
 
 /// The wait before a commit. It gathers a burst, and leaves the cores to the event being relayed.
 const GATHER: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
-/// A store that is never idle pauses its writers to empty a redo log of this size.
-const MAX_REDO_BYTES: u64 = 4 << 20;
+const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
+/// What is not synced stays in memory, so a writer that is this far ahead of the disk waits.
+const MAX_UNSYNCED_BYTES: usize = 4 << 20;
 
 struct Shared {
     state: Mutex<State>,
@@ -26,9 +25,14 @@ struct Shared {
     progressed: Event,
 }
 
+#[derive(Default)]
 struct State {
     progress: Progress,
-    redo: Option<RedoLog>,
+    /// Why the last commit failed. No write is taken until one has succeeded.
+    failure: Option<StoreError>,
+    /// The files that were written to since the last commit began, and how much.
+    unsynced: Vec<Arc<LogFile>>,
+    unsynced_bytes: usize,
     /// The alarm is set, or the thread is at work.
     busy: bool,
     closing: bool,
@@ -41,43 +45,52 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub fn start(db: sled::Db, path: &Path, redo: Option<RedoLog>) -> io::Result<Self> {
-        let mut files =
-            Files { log: File::open(path.join("db"))?, blobs: path.join("blobs"), next_blob: 0 };
-        files.sync()?;
-        File::open(path)?.sync_all()?;
-        let state =
-            Mutex::new(State { progress: Progress::default(), redo, busy: false, closing: false });
+    pub fn start() -> io::Result<Self> {
         let alarm =
             rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?.into();
-        let shared = Arc::new(Shared { state, alarm, progressed: Event::new() });
+        let shared = Arc::new(Shared { state: Mutex::default(), alarm, progressed: Event::new() });
         let own = shared.clone();
-        let thread =
-            thread::Builder::new().name("commit".into()).spawn(move || own.run(&db, files))?;
+        let thread = thread::Builder::new().name("commit".into()).spawn(move || own.run())?;
         Ok(Self { shared, thread: Some(thread) })
     }
 
-    /// Has `apply` make a write, and takes on making it durable.
-    pub fn write(
-        &self,
-        transaction: Transaction,
-        apply: impl FnOnce(Transaction) -> Result<(), StoreError>,
-    ) -> Result<Ticket, StoreError> {
-        let State { progress, redo, busy, .. } = &mut *self.shared.state.lock();
-        if !*busy {
-            self.shared.set_alarm()?;
-            *busy = true;
+    /// Fails while the disk does.
+    pub fn check(&self) -> Result<(), StoreError> {
+        self.shared.state.lock().failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Returns once the disk can take another write.
+    pub fn make_room(&self) -> Result<(), StoreError> {
+        let is_ahead = self.shared.state.lock().unsynced_bytes > MAX_UNSYNCED_BYTES;
+        if is_ahead { self.sync() } else { self.check() }
+    }
+
+    /// Takes on making durable the `bytes` that were just appended to `file`.
+    pub fn add(&self, file: &Arc<LogFile>, bytes: usize) -> Ticket {
+        let state = &mut *self.shared.state.lock();
+        if !state.busy {
+            state.busy = self.shared.set_alarm(GATHER).is_ok();
         }
-        match (&progress.failed, redo) {
-            (Some(why), _) => return Err(StoreError::Failed(why.clone())),
-            (None, Some(redo)) => {
-                redo.record(transaction, apply)?;
-                progress.flushed = Ticket(progress.written.0 + 1);
+        if !state.unsynced.iter().any(|known| Arc::ptr_eq(known, file)) {
+            state.unsynced.push(file.clone());
+        }
+        state.unsynced_bytes += bytes;
+        state.progress.written.0 += 1;
+        state.progress.flushed = state.progress.written;
+        state.progress.written
+    }
+
+    /// Blocks until every write so far would survive a power cut.
+    pub fn sync(&self) -> Result<(), StoreError> {
+        let ticket = self.progress().written;
+        loop {
+            let progressed = self.listen();
+            if self.progress().synced >= ticket {
+                return Ok(());
             }
-            (None, None) => apply(transaction)?,
+            self.check()?;
+            progressed.wait();
         }
-        progress.written.0 += 1;
-        Ok(progress.written)
     }
 
     pub fn progress(&self) -> Progress {
@@ -92,86 +105,46 @@ impl Committer {
 impl Drop for Committer {
     fn drop(&mut self) {
         self.shared.state.lock().closing = true;
-        if self.shared.set_alarm().is_ok() {
+        if self.shared.set_alarm(GATHER).is_ok() {
             self.thread.take().map(JoinHandle::join);
         }
     }
 }
 
 impl Shared {
-    fn set_alarm(&self) -> io::Result<()> {
-        let once = Itimerspec { it_value: GATHER, it_interval: Timespec { tv_sec: 0, tv_nsec: 0 } };
-        Ok(rustix::time::timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &once)
-            .map(drop)?)
-    }
-
-    fn run(&self, db: &sled::Db, mut files: Files) {
-        // A failure is final: after a failed `fsync` the kernel may have dropped the pages.
-        if let Err(error) = self.commit_until_closed(db, &mut files) {
-            error!("Cannot write to the datastore: {error}. Fix the cause and restart the node");
-            self.state.lock().progress.failed = Some(error.to_string());
-            self.progressed.notify(usize::MAX);
-        }
-    }
-
-    fn commit_until_closed(&self, db: &sled::Db, files: &mut Files) -> Result<(), StoreError> {
-        loop {
-            (&self.alarm).read_exact(&mut [0; 8])?;
-            self.commit(db, files)?;
-            self.progressed.notify(usize::MAX);
-            let mut state = self.state.lock();
-            state.busy = state.progress.synced < state.progress.written;
-            if state.busy {
-                self.set_alarm()?;
-            } else if state.closing {
-                return Ok(());
-            }
-        }
-    }
-
-    fn commit(&self, db: &sled::Db, files: &mut Files) -> Result<(), StoreError> {
-        let ticket = self.state.lock().progress.written;
-        db.flush()?;
-        files.sync()?;
-        let State { progress, redo, .. } = &mut *self.state.lock();
-        (progress.synced, progress.flushed) = (ticket, progress.flushed.max(ticket));
-        if let Some(redo) =
-            redo.as_mut().filter(|redo| ticket == progress.written || redo.len() > MAX_REDO_BYTES)
-        {
-            db.flush()?;
-            redo.clear()?;
-        }
+    fn set_alarm(&self, after: Timespec) -> io::Result<()> {
+        let once = Itimerspec { it_value: after, it_interval: Timespec { tv_sec: 0, tv_nsec: 0 } };
+        rustix::time::timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &once)?;
         Ok(())
     }
-}
 
-/// What sled writes but never syncs: its log, and a file for each large page.
-struct Files {
-    log: File,
-    blobs: PathBuf,
-    /// Blob files are named by a rising log position; those below this are synced.
-    next_blob: u64,
-}
-
-impl Files {
-    fn sync(&mut self) -> io::Result<()> {
-        let mut next_blob = self.next_blob;
-        for entry in fs::read_dir(&self.blobs)? {
-            let entry = entry?;
-            let position = entry.file_name().to_str().and_then(|name| name.parse::<u64>().ok());
-            if let Some(position) = position.filter(|&position| position >= self.next_blob) {
-                match File::open(entry.path()) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                    file => file?.sync_data()?,
-                }
-                next_blob = next_blob.max(position.saturating_add(1));
+    fn run(&self) {
+        while (&self.alarm).read_exact(&mut [0; 8]).is_ok() {
+            let wait = if self.commit().is_ok() { GATHER } else { RETRY };
+            self.progressed.notify(usize::MAX);
+            let mut state = self.state.lock();
+            let is_done = state.unsynced.is_empty();
+            if state.closing && (is_done || state.failure.is_some()) {
+                return;
             }
+            state.busy = !is_done && self.set_alarm(wait).is_ok();
         }
-        if next_blob > self.next_blob {
-            File::open(&self.blobs)?.sync_all()?;
-            // The newest may still be being written, so it is synced again next time.
-            self.next_blob = next_blob - 1;
+    }
+
+    fn commit(&self) -> Result<(), StoreError> {
+        let (ticket, mut files) = {
+            let state = &mut *self.state.lock();
+            state.unsynced_bytes = 0;
+            (state.progress.written, std::mem::take(&mut state.unsynced))
+        };
+        let outcome = files.iter().try_for_each(|file| file.sync()).map_err(StoreError::from);
+        let state = &mut *self.state.lock();
+        state.failure = outcome.clone().err();
+        state.progress.failed = state.failure.as_ref().map(StoreError::to_string);
+        match outcome {
+            Ok(()) => state.progress.synced = ticket,
+            Err(_) => state.unsynced.append(&mut files),
         }
-        self.log.sync_data()
+        outcome
     }
 }

@@ -8,22 +8,30 @@ use std::sync::Arc;
 use event_listener::EventListener;
 use log::info;
 
-use super::database::Database;
+use super::base;
+use super::damage::{Damage, DamageReport};
+use super::database::{Database, META_TREE, VERSION_KEY, parse_format};
 use super::eraser::{self, Eraser};
+use super::event_files::EventFiles;
 use super::key_file::{self, KeyFile};
+use super::recovery::Recovery;
 use super::sealed::Sealed;
 use super::{
-    Batch, ERASURE_TREE, Entry, Progress, Store, StoreError, Ticket, Transaction, Urgency, upgrade,
+    Batch, ERASURE_TREE, Entry, Progress, Store, StoreError, Ticket, Transaction, Urgency, redo,
+    upgrade,
 };
 use crate::private_file;
 
 /// The first format that has a key file.
 const FIRST_SEALED_FORMAT: u32 = 2;
+/// The first that has every tree in the redo log too.
+const FIRST_LOGGED_FORMAT: u32 = 3;
 
 /// A sealed sled database that only its owner can read.
 pub struct SledStore {
     eraser: Eraser,
-    sealed: Arc<Sealed>,
+    events: EventFiles,
+    pub(super) sealed: Arc<Sealed>,
     _lock: File,
 }
 
@@ -35,9 +43,7 @@ impl SledStore {
 
     /// Whether a node, or darkirc 0.5.1, has the store in `path` open.
     pub fn is_in_use(path: &Path) -> bool {
-        let is_locked =
-            |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-        File::open(path.join("db")).is_ok_and(is_locked)
+        base::is_in_use(path)
     }
 
     /// Whether the store in `path` has a passphrase.
@@ -59,7 +65,9 @@ impl SledStore {
     ) -> Result<Arc<Self>, StoreError> {
         let lock = lock_directory(path)?;
         let sealed = Arc::new(open_sealed(path, cache_bytes, passphrase)?);
-        let store = Self { eraser: Eraser::start(sealed.clone())?, sealed, _lock: lock };
+        let events = EventFiles::open(sealed.clone())?;
+        upgrade::move_events(&sealed, &events)?;
+        let store = Self { eraser: Eraser::start(sealed.clone())?, events, sealed, _lock: lock };
         if passphrase.is_some() && !store.sealed.keys.read().has_passphrase() {
             store.set_passphrase(passphrase)?;
             info!("Locked the datastore. From now on it needs its passphrase");
@@ -78,21 +86,21 @@ impl SledStore {
         self.sealed.commit(erasures)?;
         self.sealed.keys.write().set_passphrase(passphrase)?;
         let trees: Vec<_> = self.sealed.keys.read().trees.keys().cloned().collect();
-        for tree in trees {
-            eraser::erase(&self.sealed, &tree, || true).map_err(|why| {
-                StoreError::Failed(format!(
-                    "the passphrase is changed, but the old keys are replaced only later: {why}"
-                ))
-            })?;
-        }
-        Ok(())
+        let erase = |tree: &String| eraser::erase(&self.sealed, tree, || true).map(drop);
+        // The events' new keys must not be sealed under an old one.
+        trees.iter().try_for_each(erase).and_then(|()| self.events.renew_keys()).map_err(|why| {
+            StoreError::Failed(format!(
+                "the passphrase is changed, but the old keys are replaced only later: {why}"
+            ))
+        })
     }
 }
 
 /// Where the key file is, which an unfinished upgrade may not have moved yet.
 fn key_directory(path: &Path) -> Option<PathBuf> {
     let places = [path.join(upgrade::COPIED), path.join(upgrade::MOVING), path.to_owned()];
-    places.into_iter().find(|place| place.join(key_file::FILE_NAME).exists())
+    let names = [key_file::FILE_NAME, key_file::TWIN_NAME];
+    places.into_iter().find(|place| names.iter().any(|name| place.join(name).exists()))
 }
 
 fn lock_directory(path: &Path) -> Result<File, StoreError> {
@@ -115,24 +123,43 @@ fn open_sealed(
     // Before the database, which writes as it opens.
     let keys = KeyFile::read(path, passphrase)?;
     KeyFile::remove_drafts(path)?;
-    let database = Database::open(path, cache_bytes)?;
-    let is_sealed = database.format()? >= Some(FIRST_SEALED_FORMAT);
-    if !is_sealed && upgrade::is_needed(&database) {
-        upgrade::copy(database, path, cache_bytes, passphrase)?;
-        return open_sealed(path, cache_bytes, passphrase);
-    }
-    let keys = match keys {
+    let report = DamageReport::open(path);
+    let recovery = Recovery { path, cache_bytes, report: &report };
+    let recovered = if recovery.has_copies() {
+        recovery.run()?
+    } else {
+        let base = recovery.open_alone()?;
+        let format = parse_format(base.get(META_TREE, VERSION_KEY)?)?;
+        if format < Some(FIRST_SEALED_FORMAT) && upgrade::is_needed(&base) {
+            upgrade::copy(base, path, cache_bytes, passphrase)?;
+            return open_sealed(path, cache_bytes, passphrase);
+        }
+        let has_vanished = format.is_none() && keys.as_ref().is_some_and(|it| !it.trees.is_empty());
+        if has_vanished || format >= Some(FIRST_LOGGED_FORMAT) {
+            report.note(Damage::in_file(redo::FILE_NAME).losing(Some(0)));
+        }
+        recovery.start_log(base)?
+    };
+    let database = Database::start(recovered, path, cache_bytes, report)?;
+    let mut keys = match keys {
         Some(keys) => keys,
-        None if is_sealed => {
-            let name = key_file::FILE_NAME;
+        None if database.format()? >= Some(FIRST_SEALED_FORMAT) => {
+            let (name, twin) = (key_file::FILE_NAME, key_file::TWIN_NAME);
             return Err(StoreError::Failed(format!(
-                "its file {name} is missing, and nothing in it can be read without that"
+                "its file {name} is missing, as is {twin}, and nothing in it can be read without one"
             )));
         }
         None => KeyFile::create(path, passphrase)?,
     };
+    keys.mend(&database.copies().report)?;
     database.raise_format()?;
-    Ok(Sealed::new(database, keys))
+    let sealed = Sealed::new(database, keys);
+    if sealed.database.damage().is_some_and(|damage| damage.lost_since_ms.is_some()) {
+        let doubted_trees = sealed.keys.read().trees.keys().cloned().collect();
+        sealed.database.copies().report.note(Damage { doubted_trees, ..Damage::default() });
+        sealed.remove_unreadable()?;
+    }
+    Ok(sealed)
 }
 
 impl Store for SledStore {
@@ -171,5 +198,21 @@ impl Store for SledStore {
 
     fn listen(&self) -> EventListener {
         self.sealed.listen()
+    }
+
+    fn event_files(&self) -> Option<&EventFiles> {
+        Some(&self.events)
+    }
+
+    fn damage(&self) -> Option<Damage> {
+        self.sealed.database.damage()
+    }
+
+    fn note_damage_told(&self, told: &Damage) {
+        self.sealed.database.note_damage_told(told);
+    }
+
+    fn prepare_to_stop(&self) -> Result<(), StoreError> {
+        self.sealed.database.prepare_to_stop()
     }
 }

@@ -163,8 +163,8 @@ fn retire_previous_key(
         }
         from = next;
     }
-    // A power cut must not bring back a value that only the old key opens.
-    store.database.sync()?;
+    // Neither a power cut nor damage must bring back a value that only the old key opens.
+    store.database.copies().checkpoint()?;
     keys.previous = None;
     store.keys.write().set_keys(tree, keys)?;
     trace!("Erased what was removed from the tree {tree}");

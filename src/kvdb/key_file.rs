@@ -1,5 +1,5 @@
 //! The file with the keys that seal the datastore. It is small, and is replaced whole, so a key
-//! that is left out of it is destroyed.
+//! that is left out of it is destroyed. Nothing can be read without it, so it has a twin.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,12 +12,17 @@ use bincode::{Decode, Encode};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use zeroize::Zeroizing;
 
+use super::damage::{Damage, DamageReport};
 use super::{FORMAT_VERSION, StoreError};
-use crate::codec::record::{self, RecordError};
+use crate::codec::record;
 use crate::private_file;
 
 pub(super) const FILE_NAME: &str = "darkirc_keys";
+pub(super) const TWIN_NAME: &str = "darkirc_keys_twin";
+/// An earlier release reads this first, and so refuses the datastore before it has touched it.
 const VERSION: u8 = FORMAT_VERSION as u8;
+/// Of the file's parts. It was the file's own in format 2, which had no twin.
+const PART_VERSION: u8 = 2;
 const MAX_FILE_BYTES: u64 = 2 << 20;
 
 /// The second choice of RFC 9106: KiB of memory, passes and lanes.
@@ -36,7 +41,7 @@ impl Drop for Secret {
 }
 
 impl Secret {
-    fn random() -> Self {
+    pub fn random() -> Self {
         Self(rand::random())
     }
 
@@ -123,7 +128,20 @@ struct Stored {
 
 impl Stored {
     fn checksum(salt: Option<Salt>, sealed: &[u8]) -> [u8; 32] {
-        blake3::hash(&record::encode(VERSION, &(salt, sealed))).into()
+        blake3::hash(&record::encode(PART_VERSION, &(salt, sealed))).into()
+    }
+
+    /// The file in `directory`, or its twin if only that is whole.
+    fn read_either(directory: &Path) -> Result<Option<Self>, StoreError> {
+        let first = Self::read(&directory.join(FILE_NAME));
+        // A flipped bit can pass for a newer format, so the twin has a say in that too.
+        if matches!(first, Ok(Some(_))) {
+            return first;
+        }
+        match Self::read(&directory.join(TWIN_NAME)) {
+            Ok(None) => first,
+            twin => twin,
+        }
     }
 
     fn read(path: &Path) -> Result<Option<Self>, StoreError> {
@@ -132,11 +150,11 @@ impl Stored {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?,
         };
-        match record::decode::<Self>(VERSION, &bytes) {
-            Ok(file) if file.checksum == Self::checksum(file.salt, &file.sealed) => Ok(Some(file)),
-            Err(RecordError::Version(version)) if version > VERSION => {
-                Err(StoreError::NewerFormat(version.into()))
-            }
+        let Some(&version) = bytes.first() else { return Err(damaged()) };
+        match record::decode::<Self>(version, &bytes) {
+            Ok(file) if file.checksum != Self::checksum(file.salt, &file.sealed) => Err(damaged()),
+            Ok(file) if (PART_VERSION..=VERSION).contains(&version) => Ok(Some(file)),
+            _ if version > VERSION => Err(StoreError::NewerFormat(version.into())),
             _ => Err(damaged()),
         }
     }
@@ -144,13 +162,13 @@ impl Stored {
 
 fn damaged() -> StoreError {
     StoreError::Failed(format!(
-        "its file {FILE_NAME} is damaged: restore the datastore from a backup"
+        "its file {FILE_NAME} is damaged, and {TWIN_NAME} is not whole either: restore the datastore from a backup"
     ))
 }
 
 #[derive(Clone)]
 pub(super) struct KeyFile {
-    path: PathBuf,
+    directory: PathBuf,
     salt: Option<Salt>,
     lock: Secret,
     /// Disguises the keys of the trees that are kept by name.
@@ -161,7 +179,7 @@ pub(super) struct KeyFile {
 impl KeyFile {
     pub fn create(directory: &Path, passphrase: Option<&str>) -> Result<Self, StoreError> {
         let mut file = Self {
-            path: directory.join(FILE_NAME),
+            directory: directory.to_owned(),
             salt: None,
             lock: Secret([0; 32]),
             names: Secret::random(),
@@ -173,8 +191,9 @@ impl KeyFile {
 
     /// The file in `directory`, if there is one. This writes nothing.
     pub fn read(directory: &Path, passphrase: Option<&str>) -> Result<Option<Self>, StoreError> {
-        let path = directory.join(FILE_NAME);
-        let Some(Stored { salt, sealed, .. }) = Stored::read(&path)? else { return Ok(None) };
+        let Some(Stored { salt, sealed, .. }) = Stored::read_either(directory)? else {
+            return Ok(None);
+        };
         let lock = match (&salt, passphrase) {
             (None, _) => Secret([0; 32]),
             (Some(salt), Some(passphrase)) => Secret::from_passphrase(passphrase, salt)?,
@@ -182,12 +201,12 @@ impl KeyFile {
         };
         let wrong = || StoreError::Failed("the passphrase is wrong. Nothing was changed".into());
         let keys = Zeroizing::new(lock.open(&[], sealed).ok_or_else(wrong)?);
-        let (names, trees) = record::decode(VERSION, &keys).map_err(|_| damaged())?;
-        Ok(Some(Self { path, salt, lock, names, trees }))
+        let (names, trees) = record::decode(PART_VERSION, &keys).map_err(|_| damaged())?;
+        Ok(Some(Self { directory: directory.to_owned(), salt, lock, names, trees }))
     }
 
     pub fn needs_passphrase(directory: &Path) -> Result<bool, StoreError> {
-        Ok(Stored::read(&directory.join(FILE_NAME))?.is_some_and(|file| file.salt.is_some()))
+        Ok(Stored::read_either(directory)?.is_some_and(|file| file.salt.is_some()))
     }
 
     pub fn has_passphrase(&self) -> bool {
@@ -223,19 +242,37 @@ impl KeyFile {
 
     /// The disk comes first, so that nothing is ever sealed under a key that a crash would lose.
     fn replace_with(&mut self, changed: Self) -> Result<(), StoreError> {
-        let keys = record::encode(VERSION, &(&changed.names, &changed.trees));
+        let keys = record::encode(PART_VERSION, &(&changed.names, &changed.trees));
         let (salt, sealed) = (changed.salt, changed.lock.seal(&[], keys)?);
         let stored = Stored { checksum: Stored::checksum(salt, &sealed), salt, sealed };
-        let old = File::options().write(true).open(&self.path);
-        private_file::replace(&self.path, &record::encode(VERSION, &stored))?;
-        if let Some(directory) = self.path.parent() {
-            File::open(directory)?.sync_all()?;
+        let bytes = Zeroizing::new(record::encode(VERSION, &stored));
+        let mut replaced = Vec::new();
+        for path in [TWIN_NAME, FILE_NAME].map(|name| self.directory.join(name)) {
+            replaced.extend(File::options().write(true).open(&path));
+            private_file::replace(&path, &bytes)?;
         }
+        File::open(&self.directory)?.sync_all()?;
         *self = changed;
-        match old {
-            Ok(old) => Ok(private_file::wipe(&old)?),
-            Err(_) => Ok(()),
+        Ok(replaced.iter().try_for_each(private_file::wipe)?)
+    }
+
+    /// Writes both files again unless they are whole and alike. A damaged one is not kept aside,
+    /// where it would hold on to keys that are to be destroyed.
+    pub fn mend(&mut self, report: &DamageReport) -> Result<(), StoreError> {
+        let paths = [FILE_NAME, TWIN_NAME].map(|name| self.directory.join(name));
+        let [first, twin] = paths.map(|path| Zeroizing::new(fs::read(path).unwrap_or_default()));
+        if first == twin && first.first() == Some(&VERSION) {
+            return Ok(());
         }
+        // They also differ after a crash between the two, and format 2 had only the first.
+        let has_twin = first.first() != Some(&PART_VERSION) || !twin.is_empty();
+        for name in [FILE_NAME, TWIN_NAME] {
+            let is_whole = matches!(Stored::read(&self.directory.join(name)), Ok(Some(_)));
+            if !is_whole && has_twin && !self.trees.is_empty() {
+                report.note(Damage::in_file(name));
+            }
+        }
+        self.replace_with(self.clone())
     }
 
     /// Removes what a crash left of a replacement, which may hold keys that are to be destroyed.

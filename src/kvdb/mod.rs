@@ -4,18 +4,36 @@
 //! end of the process, and then *synced*, which survives a power cut. Writes reach each stage in
 //! the order they were made.
 //!
-//! On disk every value is sealed under a key of its tree. sled does not wipe what is removed, so to
-//! *erase* a tree's removed values is to seal the rest anew and destroy the old key.
+//! On disk every tree is there twice: in sled, and in a redo log with checksums. Each mends the other.
+//! Events are in files of their own, one for each DAG.
+//!
+//! Every value is sealed under a key of its tree. What is removed is not wiped, so to *erase* a tree's
+//! removed values is to seal the rest anew and destroy the old key.
 
+mod base;
+mod checkpoint;
 mod commit;
+mod copies;
+mod damage;
 mod database;
 mod disk;
 mod eraser;
+mod event_file;
+mod event_files;
+#[cfg(any(test, feature = "test-helpers"))]
+mod faulty;
+mod keeper;
 mod key_file;
+mod log_file;
+mod medium;
 mod memory;
 mod migration;
+mod recent;
+mod recovery;
 mod redo;
+mod replay;
 mod sealed;
+mod space;
 #[cfg(test)]
 mod tests;
 mod upgrade;
@@ -24,14 +42,19 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use base::catches_panic;
+pub use damage::{DAMAGED_DIRECTORY, Damage};
 pub use disk::SledStore;
+pub use event_files::EventFiles;
 use event_listener::EventListener;
+#[cfg(any(test, feature = "test-helpers"))]
+pub use faulty::{Fault, FaultyStore};
 #[allow(deprecated)]
 pub use memory::MemoryStore;
 pub use migration::Migration;
 
 /// The version of everything that this release keeps in the store.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 /// The keys of a tree whose name ends in this are sealed too. To scan such a tree is slow.
 pub const BY_NAME: &str = "_by_name";
@@ -52,7 +75,7 @@ pub struct Progress {
     pub flushed: Ticket,
     /// Survives a power cut.
     pub synced: Ticket,
-    /// Why no more writes will reach the disk, if so.
+    /// Why writes do not reach the disk, if so. It ends when they do again.
     pub failed: Option<String>,
 }
 
@@ -174,6 +197,25 @@ pub trait Store: Send + Sync {
 
     /// Fires when writes that were waiting are flushed or synced, or the store fails.
     fn listen(&self) -> EventListener;
+
+    /// Where the journal keeps its events. Without these it keeps them in a tree.
+    fn event_files(&self) -> Option<&EventFiles> {
+        None
+    }
+
+    /// The damage that this run has found, with any earlier that the user was never told of.
+    fn damage(&self) -> Option<Damage> {
+        None
+    }
+
+    /// Notes that the user knows of this damage, unless more has been found since.
+    fn note_damage_told(&self, _told: &Damage) {}
+
+    /// Blocks until the files are such that the next start is quick, and that damage to one of them
+    /// loses nothing. It is for when no more will be written.
+    fn prepare_to_stop(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 /// A shared [`Store`].

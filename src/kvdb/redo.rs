@@ -1,83 +1,45 @@
-//! A file of the writes that sled has not flushed yet, so that each survives `kill -9` at once.
-//!
-//! sled's own flush waits for the disk, which would be the largest part of a message's latency.
-//! This file is never synced. While the kernel keeps running it holds every write that sled has,
-//! so replaying it gives exactly the last state. After a reboot it may be behind sled, and is
-//! discarded.
+//! The redo log's entries: one transaction in each frame. Replaying them all gives every tree.
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::Path;
 
+use super::log_file::MAGIC;
 use super::{Batch, StoreError, Transaction};
 use crate::codec::{DecodeError, Encodable, Reader, VarInt, encode_bytes};
 
+pub(super) const FILE_NAME: &str = "darkirc_redo";
 /// In the place of a tree's name: the count that follows is of batches that belong together.
 const GROUP: &str = "";
 
-pub(super) struct RedoLog {
-    file: File,
-    /// Of the boot id, with which the file starts.
-    header_len: u64,
-    len: u64,
+pub(super) fn decode(payload: &[u8]) -> Result<Transaction, StoreError> {
+    read_entry(&mut Reader::new(payload)).map_err(|error| {
+        StoreError::Failed(format!("its file {FILE_NAME} has a bad entry: {error}"))
+    })
 }
 
-/// What names this run of the kernel. Without it there can be no log.
-pub(super) fn boot_id() -> Option<Vec<u8>> {
-    std::fs::read("/proc/sys/kernel/random/boot_id").ok().filter(|id| !id.is_empty())
+/// Whether the datastore in `path` has a redo log of this format.
+pub(super) fn exists(path: &Path) -> bool {
+    let mut magic = [0; MAGIC.len()];
+    File::open(path.join(FILE_NAME)).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == MAGIC
 }
 
-impl RedoLog {
-    /// Passes the writes of this boot to `replay`, which must flush them, and starts an empty log.
-    pub fn open(
-        path: &Path,
-        boot_id: &[u8],
-        replay: impl FnOnce(Vec<Transaction>) -> Result<(), StoreError>,
-    ) -> Result<Self, StoreError> {
-        let mut file =
-            File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes)?;
-        let mut reader = Reader::new(bytes.strip_prefix(boot_id).unwrap_or_default());
-        // The last entry may be cut short.
-        replay(std::iter::from_fn(|| read_entry(&mut reader).ok()).collect())?;
-        file.set_len(0)?;
-        file.write_all(boot_id)?;
-        let len = boot_id.len() as u64;
-        Ok(Self { file, header_len: len, len })
-    }
-
-    pub fn len(&self) -> u64 {
-        self.len
-    }
-
-    /// Logs a write and has `apply` make it. If either fails, the log is as it was.
-    pub fn record(
-        &mut self,
-        transaction: Transaction,
-        apply: impl FnOnce(Transaction) -> Result<(), StoreError>,
-    ) -> Result<(), StoreError> {
-        let entry = write_entry(&transaction)?;
-        let result =
-            self.file.write_all(&entry).map_err(Into::into).and_then(|()| apply(transaction));
-        match result {
-            Ok(()) => self.len = self.len.saturating_add(entry.len() as u64),
-            Err(_) => self.file.set_len(self.len)?,
-        }
-        result
-    }
-
-    /// Forgets the writes, once sled has flushed them all.
-    pub fn clear(&mut self) -> io::Result<()> {
-        self.file.set_len(self.header_len).map(|()| self.len = self.header_len)
-    }
+/// The writes that a release of format 1 or 2 had not got into sled when it was killed. Its file
+/// starts with the kernel's boot id, and was never synced, so it counts only until a reboot.
+pub(super) fn read_earlier(path: &Path) -> Vec<Transaction> {
+    let boot_id = fs::read("/proc/sys/kernel/random/boot_id").ok().filter(|id| !id.is_empty());
+    let bytes = fs::read(path.join(FILE_NAME)).unwrap_or_default();
+    let entries = boot_id.and_then(|id| bytes.strip_prefix(id.as_slice()));
+    let mut reader = Reader::new(entries.unwrap_or_default());
+    // The last entry may be cut short.
+    std::iter::from_fn(|| read_entry(&mut reader).ok()).collect()
 }
 
-fn write_entry(Transaction(batches): &Transaction) -> io::Result<Vec<u8>> {
-    let mut entry = Vec::with_capacity(1024);
+pub(super) fn encode(Transaction(batches): &Transaction) -> io::Result<Vec<u8>> {
+    let mut entry = Vec::with_capacity(512);
     if batches.len() != 1 {
         encode_bytes(GROUP.as_bytes(), &mut entry)?;
         VarInt(batches.len() as u64).encode(&mut entry)?;

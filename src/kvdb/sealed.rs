@@ -158,6 +158,21 @@ impl Sealed {
         Ok(next)
     }
 
+    /// Removes the values that no key opens, as when the write that sealed one anew was lost.
+    pub fn remove_unreadable(&self) -> Result<(), StoreError> {
+        let file = self.keys.read();
+        for name in self.database.tree_names() {
+            let Some(tree) = name.strip_prefix(PREFIX) else { continue };
+            (&self.database as &dyn Store).for_each(&name, |key, sealed| {
+                if open(&file, tree, key, sealed.to_vec()).is_err() {
+                    self.database.write(&name, Batch::default().remove(key))?;
+                }
+                Ok::<_, StoreError>(())
+            })?;
+        }
+        Ok(())
+    }
+
     /// Gives a tree a new key, and removes the `requests` for that from the tree `list`. No write
     /// comes in between, so none of a later removal's requests is lost.
     pub fn rotate(&self, tree: &str, list: &str, requests: Batch) -> Result<(), StoreError> {

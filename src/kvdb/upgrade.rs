@@ -1,6 +1,6 @@
-//! Turns a datastore of format 1, which is not sealed, into a sealed one.
+//! Brings a datastore of an earlier format up to date.
 //!
-//! sled keeps old values in its files, so the database is copied and the old files are destroyed.
+//! Format 1 is not sealed. sled keeps old values in its files, so the database is copied and the old files are destroyed.
 //! The name of the copy's directory says how far that has come, and a crash can be at any point.
 
 use std::fs::{self, File};
@@ -9,10 +9,14 @@ use std::path::Path;
 
 use log::info;
 
-use super::database::{Database, REDO_FILE};
+use super::base::{self, Base};
+use super::damage::DamageReport;
+use super::database::Database;
+use super::event_files::EventFiles;
 use super::key_file::KeyFile;
+use super::recovery::Recovery;
 use super::sealed::Sealed;
-use super::{Batch, Store, StoreError};
+use super::{Batch, Store, StoreError, Transaction, Urgency, redo};
 use crate::private_file;
 
 /// The copy is being made, and the old database is whole.
@@ -23,10 +27,12 @@ pub(super) const COPIED: &str = "darkirc_upgrade_copied";
 pub(super) const MOVING: &str = "darkirc_upgrade_moving";
 
 const PAGE_ENTRIES: usize = 256;
+/// Where formats 1 and 2 kept events, by their numbers in the journal.
+const EVENT_TREE: &str = "darkirc_events";
 
 /// Every tree of format 1 but that of the version. Any other is darkirc 0.5.1's, and stays as it is.
 const TREES: [&str; 14] = [
-    "darkirc_events",
+    EVENT_TREE,
     "darkirc_events_state",
     "darkirc_exposure",
     "darkirc_imported",
@@ -42,13 +48,13 @@ const TREES: [&str; 14] = [
     "darkirc_rln_slots",
 ];
 
-pub(super) fn is_needed(database: &Database) -> bool {
-    TREES.iter().any(|tree| database.has_tree(tree))
+pub(super) fn is_needed(old: &Base) -> bool {
+    old.tree_names().iter().any(|tree| TREES.contains(&tree.as_str()))
 }
 
 /// Makes the sealed copy, and closes both databases.
 pub(super) fn copy(
-    old: Database,
+    old: Base,
     path: &Path,
     cache_bytes: u64,
     passphrase: Option<&str>,
@@ -66,31 +72,63 @@ pub(super) fn copy(
     }
     drop(old);
     for directory in [path, &draft] {
-        // sled lets go of its files a moment after it is dropped.
-        File::open(directory.join("db"))?.lock()?;
+        base::await_release(directory)?;
     }
     Ok(advance(path, COPYING, COPIED)?)
 }
 
 fn fill(
     draft: &Path,
-    old: &Database,
+    old: &Base,
     cache_bytes: u64,
     passphrase: Option<&str>,
 ) -> Result<(), StoreError> {
     let keys = KeyFile::create(draft, passphrase)?;
-    let new = Sealed::new(Database::open(draft, cache_bytes)?, keys);
-    new.database.copy_from(old, &TREES)?;
-    for tree in TREES {
-        let mut from = Vec::new();
-        loop {
-            let page = old.scan(tree, &from, PAGE_ENTRIES)?;
-            let Some((last, _)) = page.last() else { break };
-            from = [last.as_slice(), &[0]].concat();
-            new.write(tree, page.into_iter().fold(Batch::default(), |it, (k, v)| it.put(k, v)))?;
+    let report = DamageReport::open(draft);
+    let recovery = Recovery { path: draft, cache_bytes, report: &report };
+    let recovered = recovery.start_log(recovery.open_alone()?)?;
+    let new = Sealed::new(Database::start(recovered, draft, cache_bytes, report)?, keys);
+    for tree in old.tree_names() {
+        let store: &dyn Store = if TREES.contains(&tree.as_str()) { &new } else { &new.database };
+        store.write(&tree, Batch::default())?;
+        for entry in old.range(&tree, &[]) {
+            let (key, value) = entry?;
+            store.write(&tree, Batch::default().put(key, value))?;
         }
     }
     new.database.raise_format()
+}
+
+/// Moves the events of formats 1 and 2 from their tree into files.
+pub(super) fn move_events(sealed: &Sealed, files: &EventFiles) -> Result<(), StoreError> {
+    let mut from = Vec::new();
+    loop {
+        let page = sealed.scan(EVENT_TREE, &from, PAGE_ENTRIES)?;
+        let Some((last, _)) = page.last() else { return Ok(()) };
+        from = [last.as_slice(), &[0]].concat();
+        let mut removal = Batch::default();
+        for (key, value) in page {
+            if let Some((dag, number)) = place_of(&key, &value)
+                && files.last_number(dag) < Some(number)
+            {
+                files.append(dag, number, value)?;
+            }
+            removal = removal.remove(key);
+        }
+        sealed.database.copies().committer.sync()?;
+        let removal = Transaction::default().with(EVENT_TREE, removal);
+        sealed.commit(removal.erasing(EVENT_TREE, Urgency::Now))?;
+    }
+}
+
+/// The DAG and the number of an event, whose record starts with a version and its hour, if it has one.
+fn place_of(key: &[u8], value: &[u8]) -> Option<(u64, u64)> {
+    let dag = match value {
+        [1, 0, hour @ ..] => bincode::decode_from_slice(hour, bincode::config::standard()).ok()?.0,
+        [1, 1, ..] => u64::MAX,
+        _ => return None,
+    };
+    Some((dag, u64::from_be_bytes(key.try_into().ok()?)))
 }
 
 /// Puts a whole copy in the place of the old database, if there is one.
@@ -118,19 +156,9 @@ fn advance(path: &Path, from: &str, to: &str) -> io::Result<()> {
 
 /// Other files in the directory, such as the host list, stay.
 fn destroy_database(path: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(path)? {
-        let entry = entry?;
-        match entry.file_name().to_str().unwrap_or_default() {
-            "blobs" => {
-                for blob in fs::read_dir(entry.path())? {
-                    private_file::shred(&blob?.path())?;
-                }
-                fs::remove_dir(entry.path())?;
-            }
-            "conf" | "db" | REDO_FILE => private_file::shred(&entry.path())?,
-            name if name.starts_with("snap.") => private_file::shred(&entry.path())?,
-            _ => {}
-        }
+    let redo = Some(path.join(redo::FILE_NAME)).filter(|file| file.exists());
+    for file in base::files(path)?.into_iter().chain(redo) {
+        private_file::shred(&file)?;
     }
     File::open(path)?.sync_all()
 }

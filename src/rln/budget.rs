@@ -11,10 +11,12 @@ use super::proof::{Proof, signal};
 use super::{Commitment, EPOCH_MS, Identity, Rln, epoch_at};
 use crate::codec::record;
 use crate::event_graph::{Blob, Event};
-use crate::kvdb::{Batch, StoreError, Ticket};
+use crate::kvdb::{Batch, Store, StoreError, Ticket};
 
 /// The [`UsedSlots`] of each commitment. It outlives the identity's removal.
 const TREE: &str = "darkirc_rln_slots";
+/// Under this key is the first epoch that is safe to use after the store has lost writes.
+const AFTER_DAMAGE_KEY: &[u8] = b"after damage";
 const RECORD_VERSION: u8 = 1;
 /// Two days of constant use.
 const MAX_EPOCHS: usize = 288;
@@ -60,6 +62,16 @@ pub struct Reservation {
     pub(super) slot: u16,
 }
 
+/// If the store may have lost the record of a used slot, gives up the rest of this epoch and the next,
+/// which a clock that was ahead may have begun.
+pub(super) fn allow_for_damage(store: &dyn Store, wall_ms: u64) -> Result<(), StoreError> {
+    if store.damage().is_some_and(|it| !it.is_told && it.doubted_trees.contains(TREE)) {
+        let safe_epoch = record::encode(RECORD_VERSION, &epoch_at(wall_ms).saturating_add(2));
+        store.write(TREE, Batch::default().put(AFTER_DAMAGE_KEY, safe_epoch))?;
+    }
+    Ok(())
+}
+
 impl Rln {
     /// The slots that `member` has used, or why it may not send.
     fn used_slots(
@@ -72,6 +84,11 @@ impl Rln {
             return Err(ReserveError::NotMember);
         } else if memory.slashed.contains_key(member) {
             return Err(ReserveError::Slashed);
+        }
+        let safe_epoch = self.store.get(TREE, AFTER_DAMAGE_KEY)?;
+        let safe_epoch = safe_epoch.and_then(|it| record::decode::<u64>(RECORD_VERSION, &it).ok());
+        if let Some(safe_epoch) = safe_epoch.filter(|&safe_epoch| epoch < safe_epoch) {
+            return Err(ReserveError::Exhausted { until_ms: safe_epoch.saturating_mul(EPOCH_MS) });
         }
         let stored = self.store.get(TREE, &to_bytes(&member.0))?;
         let used = stored.map(|bytes| record::decode(RECORD_VERSION, &bytes)).transpose();

@@ -61,6 +61,7 @@ impl Rln {
         store: StorePtr,
         clock: ClockPtr,
     ) -> Result<Arc<Self>, StoreError> {
+        budget::allow_for_damage(&*store, clock.now().wall_ms)?;
         let memory = Mutex::new(gate::Memory::new(slashes::load(&*store)?));
         Ok(Arc::new(Self {
             settings,

@@ -10,7 +10,7 @@ use crate::event_graph::test_helpers::{
     Harness, NodeOptions, START_MS, TestNode, put_of, wait_for,
 };
 use crate::event_graph::{Admission, DagId, Event, Outgoing, Route, SLOT_MS, Slot, Verdict};
-use crate::kvdb::MemoryStore;
+use crate::kvdb::{MemoryStore, SledStore};
 
 const LIMIT: u16 = 3;
 const MAGIC: [u8; 4] = *b"test";
@@ -248,4 +248,17 @@ fn the_root_of_a_prefix_is_the_root_of_the_shorter_file() {
         assert_eq!(members(&all).root_of_first(count), members(&all[..count]).root_of_first(count));
     }
     assert_eq!(members(&all).root_of_first(7), None);
+}
+
+#[test]
+fn no_slot_is_given_out_soon_after_the_record_of_used_ones_may_have_been_lost() {
+    let (harness, home) = (Harness::default(), tempfile::tempdir().unwrap());
+    let start = || open(&harness, SledStore::open(home.path(), 1 << 20).unwrap(), &[&ALICE]);
+    start().reserve(&ALICE, START_MS).unwrap();
+    for file in ["db", "darkirc_redo"] {
+        std::fs::remove_file(home.path().join(file)).unwrap();
+    }
+    let (rln, until_ms) = (start(), (epoch_at(START_MS) + 2) * EPOCH_MS);
+    assert_eq!(rln.budget(&ALICE, START_MS), Err(ReserveError::Exhausted { until_ms }));
+    assert_eq!(rln.budget(&ALICE, until_ms), Ok(LIMIT));
 }

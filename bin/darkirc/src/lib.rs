@@ -15,4 +15,6 @@ pub mod node;
 pub mod passphrase;
 mod reload;
 pub mod rpc;
+mod timestamp;
 pub mod tools;
+mod trouble;

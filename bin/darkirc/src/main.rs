@@ -9,6 +9,7 @@ use darkirc::cli::{Arguments, Command};
 use darkirc::config::{Config, Extensions, Source};
 use darkirc::node::{Node, StartError};
 use darkirc::{check, logging, passphrase, rpc, tools};
+use darkirc_core::kvdb;
 use log::{info, warn};
 use smol::stream::StreamExt;
 
@@ -78,8 +79,10 @@ async fn serve(config: Config, extensions: Extensions, source: Source) -> Result
 fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::exit(101);
+        if !kvdb::catches_panic() {
+            report(panic);
+            std::process::exit(101);
+        }
     }));
 }
 

@@ -204,6 +204,10 @@ impl Node {
         self.chat.stop();
         self.p2p.stop().await;
         self.graph.stop();
-        self.store.synced(self.store.progress().written).await
+        self.store.synced(self.store.progress().written).await?;
+        if let Err(error) = smol::unblock(move || self.store.prepare_to_stop()).await {
+            warn!("All is saved, but the next start will take longer: {error}");
+        }
+        Ok(())
     }
 }

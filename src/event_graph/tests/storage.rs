@@ -54,7 +54,7 @@ fn expired_slots_are_pruned_unless_archived_and_numbers_never_repeat() {
 
         let mut rig = Rig::open(settings, rig.store, rig.now.wall_ms);
         let new = publish(&mut rig, None);
-        assert_eq!(journal(&rig).last(), Some(&(2, new.id)));
+        assert!(journal(&rig).last().is_some_and(|&(seq, id)| seq > 1 && id == new.id));
     }
 }
 

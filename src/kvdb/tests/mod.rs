@@ -1,9 +1,15 @@
+mod damage;
+mod events;
+mod faults;
 mod sealing;
+mod space;
 
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
-use super::database::{META_TREE, REDO_FILE, VERSION_KEY};
-use super::redo::{RedoLog, boot_id};
+use super::base::Base;
+use super::database::{META_TREE, VERSION_KEY};
 use super::*;
 
 const CACHE: u64 = 1 << 20;
@@ -18,38 +24,105 @@ fn keys(store: &dyn Store, tree: &str) -> Vec<Vec<u8>> {
     keys
 }
 
-#[test]
-fn a_synced_write_is_in_the_files_while_the_store_is_still_open() {
-    let (home, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let store: StorePtr = SledStore::open(home.path(), CACHE).unwrap();
-    let put = |batch: Batch, n: u16| batch.put(n.to_be_bytes(), vec![1]);
-    store.write("tree", (0..600).fold(Batch::default(), put)).unwrap();
-    let ticket = store.write("tree", Batch::default().remove(0u16.to_be_bytes())).unwrap();
-    smol::block_on(store.synced(ticket)).unwrap();
-    assert_eq!(std::fs::read(home.path().join(REDO_FILE)).ok(), boot_id(), "no plaintext lingers");
+/// Every file under `directory`, with what it holds.
+fn files(directory: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut found = Vec::new();
+    for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
+        match path.is_dir() {
+            true => found.extend(files(&path)),
+            false => found.push((path.clone(), fs::read(path).unwrap())),
+        }
+    }
+    found.sort();
+    found
+}
 
+fn close<T>(store: T, path: &Path) {
+    drop(store);
+    for locked in [path, &path.join("db")] {
+        fs::File::open(locked).unwrap().lock().unwrap();
+    }
+}
+
+fn put(store: &dyn Store, tree: &str, key: &str, value: &str) {
+    store.write(tree, Batch::default().put(key, value.into())).unwrap();
+}
+
+fn value(store: &dyn Store, tree: &str, key: &str) -> Option<String> {
+    store.get(tree, key.as_bytes()).unwrap().map(|bytes| String::from_utf8(bytes).unwrap())
+}
+
+fn copy_of(path: &Path) -> tempfile::TempDir {
+    let copy = tempfile::tempdir().unwrap();
     let mut cp = std::process::Command::new("cp");
-    assert!(cp.arg("-r").arg(home.path().join(".")).arg(copy.path()).status().unwrap().success());
-    let expected: Vec<_> = (1..600u16).map(|n| n.to_be_bytes().to_vec()).collect();
-    assert_eq!(keys(&*SledStore::open(copy.path(), CACHE).unwrap(), "tree"), expected);
+    assert!(cp.arg("-r").arg(path.join(".")).arg(copy.path()).status().unwrap().success());
+    copy
+}
+
+/// What `kill -9` would leave now.
+fn killed(store: &SledStore) -> tempfile::TempDir {
+    let copies = store.sealed.database.copies();
+    let _frozen = (store.sealed.erasure_turn.lock(), copies.checkpoint.lock());
+    copy_of(&copies.path)
+}
+
+/// A database that sled alone keeps, as earlier formats did.
+fn sled_alone(path: &Path, writes: Transaction) -> Base {
+    let (base, mut changes) = (Base::open(path, CACHE).unwrap(), recent::Changes::default());
+    changes.add(writes);
+    base.apply(&changes).and_then(|_| base.sync()).unwrap();
+    base
 }
 
 #[test]
-fn writes_that_sled_never_got_are_replayed_unless_the_machine_has_rebooted() {
-    for (boot_id, expected) in
-        [(boot_id().unwrap(), vec![b"b".to_vec()]), (b"an earlier boot".to_vec(), vec![])]
-    {
+fn a_write_survives_a_kill_at_once() {
+    let home = tempfile::tempdir().unwrap();
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    let put = |batch: Batch, n: u16| batch.put(n.to_be_bytes(), vec![1]);
+    store.write("tree", (0..600).fold(Batch::default(), put)).unwrap();
+    store.write("tree", Batch::default().remove(0u16.to_be_bytes())).unwrap();
+    let copy = killed(&store);
+    let store = SledStore::open(copy.path(), CACHE).unwrap();
+    assert_eq!(keys(&*store, "tree"), Vec::from_iter((1..600u16).map(u16::to_be_bytes)));
+    assert_eq!(store.damage(), None);
+}
+
+#[test]
+fn reads_agree_with_a_map_wherever_the_checkpoints_fall() {
+    use rand::{Rng, SeedableRng};
+    let home = tempfile::tempdir().unwrap();
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    let (mut rng, mut model) =
+        (rand::rngs::StdRng::seed_from_u64(1), std::collections::BTreeMap::new());
+    for step in 0..3000_u32 {
+        let (key, from) = (vec![rng.gen_range(0..40)], vec![rng.gen_range(0..40)]);
+        let batch = match rng.r#gen() {
+            true => Batch::default().put(key.clone(), step.to_be_bytes().into()),
+            false => Batch::default().remove(key.clone()),
+        };
+        model.remove(&key);
+        model.extend(batch.0[0].1.clone().map(|value| (key, value)));
+        store.write("tree", batch).unwrap();
+        if step % 150 == 0 {
+            store.sealed.database.copies().checkpoint().unwrap();
+        }
+        let page = model.range(from.clone()..).take(5).map(|(k, v)| (k.clone(), v.clone()));
+        assert_eq!(store.scan("tree", &from, 5).unwrap(), page.collect::<Vec<_>>());
+        assert_eq!(store.get("tree", &from).unwrap().as_ref(), model.get(&from));
+    }
+}
+
+#[test]
+fn the_redo_file_of_an_earlier_format_is_replayed_unless_the_machine_has_rebooted() {
+    let this_boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap();
+    for (boot_id, expected) in [(this_boot, vec![b"a".to_vec()]), (b"another".to_vec(), vec![])] {
         let home = tempfile::tempdir().unwrap();
-        let path = home.path().join(REDO_FILE);
-        let mut redo = RedoLog::open(&path, &boot_id, |_| Ok(())).unwrap();
-        let mut log =
-            |batch, outcome| redo.record(Transaction::default().with("tree", batch), |_| outcome);
-        log(Batch::default().put(*b"a", vec![1]).put(*b"b", vec![]), Ok(())).unwrap();
-        log(Batch::default().put(*b"refused", vec![]), Err(StoreError::Full)).unwrap_err();
-        log(Batch::default().remove(*b"a"), Ok(())).unwrap();
-        log(Batch::default().remove(*b"b").put(*b"cut short", vec![1]), Ok(())).unwrap();
-        std::fs::File::options().write(true).open(&path).unwrap().set_len(redo.len() - 1).unwrap();
-        assert_eq!(keys(&*SledStore::open(home.path(), CACHE).unwrap(), "tree"), expected);
+        let entries = ["a", "cut short"].map(|key| redo::encode(&in_both_trees(key)).unwrap());
+        let mut bytes = [boot_id, entries.concat()].concat();
+        bytes.pop();
+        fs::write(home.path().join(redo::FILE_NAME), bytes).unwrap();
+        let store = SledStore::open(home.path(), CACHE).unwrap();
+        assert_eq!([keys(&*store, "left"), keys(&*store, "right")], [expected.clone(), expected]);
     }
 }
 
@@ -68,13 +141,13 @@ fn the_store_is_private_and_has_one_user() {
 fn a_newer_format_is_refused() {
     let home = tempfile::tempdir().unwrap();
     let store = SledStore::open(home.path(), CACHE).unwrap();
-    assert_eq!(store.get(META_TREE, VERSION_KEY), Ok(Some(vec![0, 0, 0, 2])));
-    store.write(META_TREE, Batch::default().put(VERSION_KEY, vec![0, 0, 0, 3])).unwrap();
+    assert_eq!(store.get(META_TREE, VERSION_KEY), Ok(Some(vec![0, 0, 0, 3])));
+    store.write(META_TREE, Batch::default().put(VERSION_KEY, vec![0, 0, 0, 4])).unwrap();
     drop(store);
     // sled lets go of its lock a moment after it is dropped.
     let reopen = std::iter::repeat_with(|| SledStore::open(home.path(), CACHE).err());
     let error = reopen.take(100_000).find(|error| !matches!(error, Some(StoreError::Locked(_))));
-    assert_eq!(error, Some(Some(StoreError::NewerFormat(3))));
+    assert_eq!(error, Some(Some(StoreError::NewerFormat(4))));
 }
 
 #[test]
@@ -92,19 +165,6 @@ fn a_crash_in_memory_keeps_a_prefix_of_the_writes() {
 fn in_both_trees(key: &str) -> Transaction {
     let batch = Batch::default().put(key, vec![1]);
     Transaction::default().with("left", batch.clone()).with("right", batch)
-}
-
-#[test]
-fn a_transaction_that_was_cut_short_changes_no_tree() {
-    let home = tempfile::tempdir().unwrap();
-    let path = home.path().join(REDO_FILE);
-    let mut redo = RedoLog::open(&path, &boot_id().unwrap(), |_| Ok(())).unwrap();
-    redo.record(in_both_trees("a"), |_| Ok(())).unwrap();
-    redo.record(in_both_trees("b"), |_| Ok(())).unwrap();
-    std::fs::File::options().write(true).open(&path).unwrap().set_len(redo.len() - 1).unwrap();
-    let store = SledStore::open(home.path(), CACHE).unwrap();
-    store.commit(in_both_trees("c")).unwrap();
-    assert_eq!([keys(&*store, "left"), keys(&*store, "right")], [[b"a", b"c"]; 2]);
 }
 
 #[test]

@@ -1,44 +1,12 @@
 //! What can be read from the files, by whom, and for how long.
 
-use std::fs;
-use std::path::Path;
-
 use super::*;
 use crate::event_graph::test_helpers::wait_until;
-use crate::kvdb::database::Database;
-use crate::kvdb::key_file::{FILE_NAME, KeyFile};
-
-/// Every file under `directory`, with what it holds.
-fn files(directory: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let mut found = Vec::new();
-    for path in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
-        match path.is_dir() {
-            true => found.extend(files(&path)),
-            false => found.push((path.clone(), fs::read(path).unwrap())),
-        }
-    }
-    found.sort();
-    found
-}
+use crate::kvdb::key_file::{FILE_NAME, KeyFile, TWIN_NAME};
 
 fn shows(directory: &Path, text: &str) -> bool {
     let has = |bytes: &[u8]| bytes.windows(text.len()).any(|window| window == text.as_bytes());
     files(directory).iter().any(|(_, bytes)| has(bytes))
-}
-
-fn close<T>(store: T, path: &Path) {
-    drop(store);
-    for locked in [path, &path.join("db")] {
-        fs::File::open(locked).unwrap().lock().unwrap();
-    }
-}
-
-fn put(store: &dyn Store, tree: &str, key: &str, value: &str) {
-    store.write(tree, Batch::default().put(key, value.into())).unwrap();
-}
-
-fn value(store: &dyn Store, tree: &str, key: &str) -> Option<String> {
-    store.get(tree, key.as_bytes()).unwrap().map(|bytes| String::from_utf8(bytes).unwrap())
 }
 
 #[test]
@@ -64,11 +32,9 @@ fn an_erasure_destroys_the_key_of_what_was_removed_and_keeps_the_rest() {
     let home = tempfile::tempdir().unwrap();
     let store = SledStore::open(home.path(), CACHE).unwrap();
     (0..300).for_each(|n| put(&*store, "tree", &n.to_string(), "words"));
-    close(store, home.path());
-    let database = Database::open(home.path(), CACHE).unwrap();
-    let mut left_in_sled = database.get("sealed tree", b"7").unwrap().unwrap();
+    let mut left_in_sled = store.sealed.database.get("sealed tree", b"7").unwrap().unwrap();
     left_in_sled.pop();
-    close(database, home.path());
+    close(store, home.path());
     let is_recoverable = || {
         // A read can meet the old file as it is wiped.
         let Ok(Some(file)) = KeyFile::read(home.path(), None) else { return true };
@@ -133,7 +99,7 @@ fn a_wrong_or_missing_passphrase_is_named_and_changes_nothing() {
 }
 
 #[test]
-fn a_key_file_that_is_damaged_or_missing_is_named_and_never_replaced() {
+fn a_key_file_that_is_lost_with_its_twin_is_named_and_never_replaced() {
     let home = tempfile::tempdir().unwrap();
     close(SledStore::open(home.path(), CACHE).unwrap(), home.path());
     let (path, error) = (home.path().join(FILE_NAME), || {
@@ -144,20 +110,22 @@ fn a_key_file_that_is_damaged_or_missing_is_named_and_never_replaced() {
     let mut bytes = fs::read(&path).unwrap();
     bytes[20] ^= 1;
     fs::write(&path, bytes).unwrap();
+    fs::remove_file(home.path().join(TWIN_NAME)).unwrap();
     assert!(error().contains("darkirc_keys is damaged"));
     fs::remove_file(&path).unwrap();
     assert!(error().contains("darkirc_keys is missing") && !path.exists());
 }
 
-fn format_1(path: &Path) -> Database {
-    let old = Database::open(path, CACHE).unwrap();
-    old.write(META_TREE, Batch::default().put(VERSION_KEY, vec![0, 0, 0, 1])).unwrap();
-    put(&old, "darkirc_outbound", "gone", "quartz, removed long ago");
-    old.write("darkirc_outbound", Batch::default().remove("gone")).unwrap();
-    put(&old, "darkirc_outbound", "large", &"quartz".repeat(50_000));
-    put(&old, "darkirc_rln_identities", "quartz", "kept");
-    put(&old, "static-dag", "id", "of 0.5.1");
-    old.sync().unwrap();
+fn format_1(path: &Path) -> Base {
+    let put = |key: &str, value: &str| Batch::default().put(key, value.into());
+    let first = Transaction::default()
+        .with(META_TREE, Batch::default().put(VERSION_KEY, vec![0, 0, 0, 1]))
+        .with("darkirc_outbound", put("gone", "quartz, removed long ago"))
+        .with("darkirc_rln_identities", put("quartz", "kept"))
+        .with("static-dag", put("id", "of 0.5.1"));
+    close(sled_alone(path, first), path);
+    let later = put("large", &"quartz".repeat(50_000)).remove("gone");
+    let old = sled_alone(path, Transaction::default().with("darkirc_outbound", later));
     fs::write(path.join("hosts"), "unrelated").unwrap();
     assert!(shows(path, "quartz"));
     old
@@ -214,13 +182,8 @@ fn a_tree_that_cannot_be_erased_holds_up_no_other() {
     put(&*store, "damaged", "key", "words");
     put(&*store, "whole", "key", "words");
     let erasure = Transaction::default().erasing("damaged", Urgency::Now);
+    put(&store.sealed.database, "sealed damaged", "key", "not a ciphertext");
     store.commit(erasure.erasing("whole", Urgency::Now)).unwrap();
-    close(store, home.path());
-    let database = Database::open(home.path(), CACHE).unwrap();
-    put(&database, "sealed damaged", "key", "not a ciphertext");
-    close(database, home.path());
-
-    let _store = SledStore::open(home.path(), CACHE).unwrap();
     wait_until("the whole tree has one new key", || {
         let Ok(Some(file)) = KeyFile::read(home.path(), None) else { return false };
         file.trees["whole"].number == 1 && file.trees["whole"].previous.is_none()

@@ -25,6 +25,7 @@ use crate::delivery::{Label, MsgId};
 const TREE: &str = "darkirc_history_intake";
 const PROGRESS_KEY: &[u8] = b"progress";
 const KEYS_KEY: &[u8] = b"keys";
+const EVERY_NAME: &str = "";
 /// How many events are read before other tasks get a turn.
 const STEP: usize = 256;
 
@@ -110,6 +111,14 @@ impl Intake {
         (*known, self.progress.seq) = (now, 0);
         self.unread.clear();
         Ok(replaced)
+    }
+
+    /// Starts again from the oldest event, for every name, since the history may have lost messages.
+    pub fn read_all_again(&mut self) -> Result<(), StoreError> {
+        self.keys.edit(KEYS_KEY)?.get_or_insert_default().changed.push(EVERY_NAME.into());
+        self.progress.seq = 0;
+        self.unread.clear();
+        Ok(())
     }
 
     /// Reads some of the journal, which ends at `last_seq`. It stops at the first [`Finding`].
@@ -238,7 +247,8 @@ impl Intake {
         message: &NewMessage,
     ) -> Result<bool, StoreError> {
         let name = &message.conversation.name;
-        if !self.keys.get(KEYS_KEY)?.is_some_and(|keys| keys.changed.contains(name)) {
+        let is_it = |changed: &String| changed == name || changed == EVERY_NAME;
+        if !self.keys.get(KEYS_KEY)?.is_some_and(|keys| keys.changed.iter().any(is_it)) {
             return Ok(false);
         }
         let Some(number) = messages.number(&message.conversation)? else { return Ok(true) };

@@ -6,47 +6,71 @@ use darkirc_core::kvdb::{Batch, StoreError, StorePtr};
 
 use super::keyring::Keyring;
 use super::names::fold;
+use super::secrets;
 
 /// Has a random mark for each such channel, and a copy for each user who has accepted the loss.
 const TREE: &str = "darkirc_irc_sealed";
 const VERSION: u8 = 1;
 
-pub(super) struct LostSecrets(pub StorePtr);
+/// The mark under this name stands for every channel: damage may have taken a secret with its mark.
+const ANY_CHANNEL: &str = "";
+
+pub(super) struct LostSecrets {
+    store: StorePtr,
+    any_mark: Vec<u8>,
+}
+
+fn new_mark() -> Vec<u8> {
+    record::encode(VERSION, &rand::random::<u64>())
+}
 
 fn key(user: Option<&str>, channel: &str) -> [u8; 32] {
     blake3::hash(&record::encode(VERSION, &(user, fold(channel)))).into()
 }
 
 impl LostSecrets {
+    pub fn open(store: &StorePtr) -> Result<Self, StoreError> {
+        let key = key(None, ANY_CHANNEL);
+        if store.damage().is_some_and(|it| !it.is_told && it.doubted_trees.contains(secrets::TREE))
+        {
+            store.write(TREE, Batch::default().put(key, new_mark()))?;
+        }
+        Ok(Self { store: store.clone(), any_mark: store.get(TREE, &key)?.unwrap_or_default() })
+    }
+
     /// A new mark voids what users accepted the last time that the secret was lost.
     pub fn note(&self, keyring: &Keyring) -> Result<(), StoreError> {
         let mut marks = Batch::default();
         for channel in
             keyring.conversations().filter(|it| it.is_channel() && it.fingerprint.is_some())
         {
-            marks = marks
-                .put(key(None, &channel.name), record::encode(VERSION, &rand::random::<u64>()));
+            marks = marks.put(key(None, &channel.name), new_mark());
         }
         if !marks.is_empty() {
-            self.0.write(TREE, marks)?;
+            self.store.write(TREE, marks)?;
         }
         Ok(())
     }
 
     /// Whether the user may still believe that this channel has a secret. In doubt, they may.
     pub fn is_expected(&self, user: &str, channel: &str) -> bool {
-        let mark = |user| self.0.get(TREE, &key(user, channel));
-        match mark(None) {
+        match self.mark(channel) {
             Ok(None) => false,
-            Ok(secret) => mark(Some(user)) != Ok(secret),
+            Ok(mark) => self.store.get(TREE, &key(Some(user), channel)) != Ok(mark),
             Err(_) => true,
         }
     }
 
     pub fn accept(&self, user: &str, channel: &str) {
-        if let Ok(Some(mark)) = self.0.get(TREE, &key(None, channel)) {
+        if let Ok(Some(mark)) = self.mark(channel) {
             // If this fails, their messages there are still refused.
-            let _ = self.0.write(TREE, Batch::default().put(key(Some(user), channel), mark));
+            let _ = self.store.write(TREE, Batch::default().put(key(Some(user), channel), mark));
         }
+    }
+
+    fn mark(&self, channel: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut mark = self.store.get(TREE, &key(None, channel))?.unwrap_or_default();
+        mark.extend(&self.any_mark);
+        Ok(Some(mark).filter(|mark| !mark.is_empty()))
     }
 }

@@ -9,6 +9,7 @@ mod answering;
 mod boxed;
 mod composer;
 mod content;
+mod damage;
 mod dedup;
 mod device;
 mod earlier;

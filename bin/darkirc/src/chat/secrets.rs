@@ -8,7 +8,7 @@ use super::keys::SecretKey;
 use super::names::fold;
 use crate::delivery::Fingerprint;
 
-const TREE: &str = "darkirc_secrets_by_name";
+pub(super) const TREE: &str = "darkirc_secrets_by_name";
 const VERSION: u8 = 1;
 /// Every key is tried on every private event.
 pub(super) const MAX_SECRETS: usize = 256;

@@ -25,12 +25,14 @@ use super::settings::{DEFAULT_RECEIPT_DELAY, HistorySettings};
 use super::store::rows::{Source, Typist};
 use super::store::{MessageStore, NewMessage};
 use crate::delivery::{self, Delivery, FullReport, RateLimiter, Relation, SubmitError, Terms};
+use crate::trouble;
 
 /// How far a subscriber may fall behind.
 const SUBSCRIBER_BACKLOG: usize = 4096;
 /// With this many changed records, nothing more is read until they are saved.
 const MAX_UNSAVED: usize = 1024;
 const RETRY_MS: u64 = 1000;
+const WATCH_MS: u64 = 2000;
 /// The longest sleep, so that history expires on a node that hears nothing.
 const IDLE_MS: u64 = 10 * 60_000;
 
@@ -88,7 +90,7 @@ pub struct Chat {
     pub(super) answer_delay_ms: u64,
     subscribers: Publisher<Arc<StoredMessage>>,
     changed: Event,
-    task: Mutex<Option<Task<()>>>,
+    tasks: Mutex<Vec<Task<()>>>,
 }
 
 impl Chat {
@@ -117,7 +119,7 @@ impl Chat {
         })?;
         let chat = Self {
             keys,
-            guards: Guards { lost_secrets: LostSecrets(store.clone()), has_secret_on_disk },
+            guards: Guards { lost_secrets: LostSecrets::open(&store)?, has_secret_on_disk },
             answer_delay_ms: receipt_delay.as_millis().try_into().unwrap_or(u64::MAX),
             history: History::open(store.clone(), clock.clone(), history, graph.last_seq())?,
             reports: delivery.subscribe_in_full(),
@@ -127,7 +129,7 @@ impl Chat {
             clock,
             subscribers: Publisher::new(SUBSCRIBER_BACKLOG),
             changed: Event::new(),
-            task: Mutex::default(),
+            tasks: Mutex::default(),
         };
         chat.set_keyring(keyring)?;
         for id in chat.keys.pairs.ids() {
@@ -140,7 +142,8 @@ impl Chat {
     pub fn start(self: &Arc<Self>) {
         self.delivery.set_attended(false);
         self.delivery.start();
-        *self.task.lock() = Some(smol::spawn(self.clone().run()));
+        *self.tasks.lock() =
+            vec![smol::spawn(self.clone().run()), smol::spawn(self.clone().watch())];
     }
 
     /// Does all that is due now. It is for a simulator, which calls this in place of [`Chat::start`].
@@ -152,7 +155,7 @@ impl Chat {
 
     /// Ends its tasks. What is undelivered is taken up at the next start.
     pub fn stop(&self) {
-        *self.task.lock() = None;
+        self.tasks.lock().clear();
         self.delivery.stop();
         if let Err(error) = self.history.lock().save() {
             warn!("Cannot save the history, so the next start reads some events again: {error}");
@@ -357,6 +360,18 @@ impl Chat {
         }
     }
 
+    /// Logs trouble, and its end. Nothing announces damage or the return of space, so it looks.
+    async fn watch(self: Arc<Self>) {
+        let mut logged = trouble::Logged::default();
+        loop {
+            logged.update(&self.graph, &*self.store);
+            if self.store.damage().is_some_and(|damage| !damage.is_told) {
+                self.history.touched.notify(1);
+            }
+            self.clock.sleep_until(self.clock.now().mono_ms.saturating_add(WATCH_MS)).await;
+        }
+    }
+
     /// Does some work, and returns when there is more, unless that is at once.
     pub(super) fn turn(&self) -> Result<Option<u64>, StoreError> {
         let state = &mut *self.history.lock();
@@ -397,6 +412,9 @@ impl Chat {
         if !state.is_complete && !is_behind {
             state.is_complete = true;
             self.changed.notify(usize::MAX);
+        }
+        if state.is_complete {
+            self.tell_of_damage(state)?;
         }
         let is_sweeping = state.expiry.step(&mut state.messages)?;
         if state.messages.tables.changed_count() > 0 {

@@ -239,6 +239,10 @@ impl Delivery {
         Ok(record.map_or_else(|| msgid.to_string(), |record| record.full_report().echoed_id()))
     }
 
+    pub(crate) fn store(&self) -> &StorePtr {
+        &self.store
+    }
+
     fn with_outbox<T>(&self, work: impl FnOnce(&mut Outbox, &mut Engine) -> T) -> T {
         let mut outbox = self.outbox.lock();
         let result = self.graph.with_engine(|engine| work(&mut outbox, engine));

@@ -16,9 +16,9 @@ use super::monitor::Monitor;
 use super::multiline::Multiline;
 use super::render::{Viewer, notices};
 use super::silence::Silence;
-use super::timestamp::format_time;
 use crate::chat::{Chat, Conversation, Device, MessageId};
 use crate::delivery::MsgId;
+use crate::timestamp::format_time;
 
 /// With this much unsent, the client's own commands wait.
 const PAUSE_BYTES: usize = 1 << 20;

@@ -32,6 +32,8 @@ pub(super) struct Hub {
     pub password: Option<PasswordHash>,
     pub autojoin: Vec<String>,
     pub condition: Condition,
+    /// Why the node is not taking in all that others say, as clients were last told.
+    pub shortage: Option<String>,
 }
 
 /// Clients may share a nick, so others are told of a nick's coming and going, not a connection's.

@@ -35,7 +35,6 @@ mod shared;
 mod silence;
 mod status;
 mod text;
-mod timestamp;
 mod watchdog;
 mod wildcard;
 

@@ -8,9 +8,9 @@ use super::multiline::{BATCH_TYPE, CONCAT_TAG};
 use super::service::service_mask;
 use super::silence::Silence;
 use super::text::{Piece, safe_nick, safe_pieces, visible};
-use super::timestamp::{format_minute, format_time};
 use crate::chat::{Author, MessageId, Related, Speech, StoredMessage, split};
 use crate::delivery::{MsgId, RelationKind, span};
+use crate::timestamp::{format_minute, format_time};
 
 const REMOTE_SUFFIX: &str = "|remote";
 /// Follows a message's id in the id of the notice before it.

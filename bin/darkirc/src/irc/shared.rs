@@ -16,8 +16,9 @@ use super::monitor;
 use super::service::{DeliveryServ, KeyServ, Service};
 use super::settings::{Reloaded, Settings, Setup};
 use super::status::Condition;
-use super::timestamp::format_minute;
 use crate::chat::{Chat, PasswordHash};
+use crate::timestamp::format_minute;
+use crate::trouble;
 
 /// Passwords are checked one at a time, and a wrong one holds up the next this long.
 const WRONG_PASSWORD_DELAY: Duration = Duration::from_secs(1);
@@ -51,6 +52,7 @@ impl Shared {
             password: setup.password.take(),
             autojoin: std::mem::take(&mut setup.autojoin),
             condition: Condition::default().next(&setup.graph.status(), &setup.trouble),
+            shortage: None,
         };
         Self {
             hub: Mutex::new(hub),
@@ -175,6 +177,11 @@ impl Shared {
         if condition != hub.condition {
             hub.announce(&condition.describe(), self.now_ms());
             hub.condition = condition;
+        }
+        let shortage = trouble::shortage(&self.setup.graph, &*self.setup.store);
+        if shortage != hub.shortage {
+            hub.announce(shortage.as_deref().unwrap_or(trouble::OVER), self.now_ms());
+            hub.shortage = shortage;
         }
     }
 

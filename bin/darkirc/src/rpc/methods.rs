@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use super::request::{Request, RpcError};
 use super::status::{NodeStatus, STATUS};
 use crate::delivery::Delivery;
+use crate::trouble;
 
 pub(super) const SUBSCRIBE: &str = "delivery.subscribe";
 pub(super) const LIST: &str = "delivery.list";
@@ -79,6 +80,13 @@ impl Methods {
         })
     }
 
+    fn trouble(&self) -> Option<String> {
+        let store = &**self.delivery.store();
+        let damage = store.damage().map(|damage| trouble::damage(&damage));
+        let all = [self.p2p.trouble(), trouble::shortage(&self.graph, store), damage];
+        all.into_iter().flatten().reduce(|a, b| format!("{}. {b}", a.trim_end_matches('.')))
+    }
+
     fn status(&self) -> Result<NodeStatus<Value>, StoreError> {
         let (graph, mut undelivered) = (self.graph.status(), Vec::new());
         for message in self.delivery.undelivered()? {
@@ -98,7 +106,7 @@ impl Methods {
             slots_to_sync: graph.slots_to_sync,
             events: graph.events,
             clock_skew_ms: graph.clock_skew_ms,
-            trouble: self.p2p.trouble(),
+            trouble: self.trouble(),
             undelivered,
         })
     }

@@ -111,7 +111,7 @@ fn every_echoed_message_arrives_once_through_a_hundred_kills() {
 }
 
 /// A 32 MiB file system, mounted in a namespace that lasts as long as the process does.
-fn small_disk(node: &Node) -> (KillOnDrop, PathBuf) {
+pub fn small_disk(node: &Node) -> (KillOnDrop, PathBuf) {
     let mount_point = node.home().join("disk");
     fs::create_dir(&mount_point).unwrap();
     let script = r#"mount -t tmpfs -o size=32m tmpfs "$0" && echo mounted && exec sleep 600"#;

@@ -14,3 +14,4 @@ mod network;
 mod rln;
 mod rpc;
 mod startup;
+mod trouble;

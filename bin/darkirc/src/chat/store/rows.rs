@@ -94,6 +94,21 @@ pub(in crate::chat) struct Row {
     pub words: Option<Words>,
 }
 
+/// Stands for a row that damage to the datastore has taken. It reads as a withdrawn message.
+static LOST: Row = Row {
+    id: None,
+    alias: None,
+    seal: None,
+    order: 0,
+    time_ms: 0,
+    stale_ms: None,
+    written_ms: 0,
+    arrived_ms: 0,
+    begins_misdated_run: false,
+    source: Source::Network { seq: 0 },
+    words: None,
+};
+
 impl Row {
     pub fn bytes(&self) -> u64 {
         let nick = match self.words.as_ref().map(|words| &words.speaker) {
@@ -124,7 +139,11 @@ impl Row {
 pub(super) type Place = (u64, u64);
 
 /// The rows of one tree.
-pub(super) struct Rows(pub Table<Vec<Option<Row>>>);
+pub(super) struct Rows {
+    pub blocks: Table<Vec<Option<Row>>>,
+    /// The user has been told of damage. Otherwise a missing row is an error.
+    pub may_have_gaps: bool,
+}
 
 fn locate((number, position): Place) -> (Vec<u8>, usize) {
     let key = [number.to_be_bytes(), (position / BLOCK_ROWS).to_be_bytes()].concat();
@@ -132,36 +151,39 @@ fn locate((number, position): Place) -> (Vec<u8>, usize) {
 }
 
 impl Rows {
-    pub fn new(store: &StorePtr, tree: &'static str) -> Self {
-        Self(Table::new(store, tree, CACHED_BLOCKS))
+    pub fn new(store: &StorePtr, tree: &'static str, may_have_gaps: bool) -> Self {
+        Self { blocks: Table::new(store, tree, CACHED_BLOCKS), may_have_gaps }
     }
 
     pub fn get(&mut self, place: Place) -> Result<&Row, StoreError> {
-        let ((key, index), tree) = (locate(place), self.0.tree);
-        let row = self.0.get(&key)?.and_then(|block| block.get(index)?.as_ref());
-        row.ok_or_else(|| damaged(tree))
+        let ((key, index), tree) = (locate(place), self.blocks.tree);
+        let row = self.blocks.get(&key)?.and_then(|block| block.get(index)?.as_ref());
+        row.or(self.may_have_gaps.then_some(&LOST)).ok_or_else(|| damaged(tree))
     }
 
     pub fn edit(&mut self, place: Place) -> Result<&mut Row, StoreError> {
-        let ((key, index), tree) = (locate(place), self.0.tree);
-        let row = self.0.edit(&key)?.as_mut().and_then(|block| block.get_mut(index)?.as_mut());
-        row.ok_or_else(|| damaged(tree))
+        self.get(place)?;
+        let ((key, index), tree) = (locate(place), self.blocks.tree);
+        let block = self.blocks.edit(&key)?.get_or_insert_default();
+        block.resize(block.len().max(index.saturating_add(1)), None);
+        Ok(block.get_mut(index).ok_or_else(|| damaged(tree))?.get_or_insert_with(|| LOST.clone()))
     }
 
     /// Stores a conversation's newest row.
     pub fn push(&mut self, place: Place, row: Row) -> Result<(), StoreError> {
         let (key, index) = locate(place);
-        let block = self.0.edit(&key)?.get_or_insert_default();
+        let block = self.blocks.edit(&key)?.get_or_insert_default();
         block.resize(index, None);
         block.push(Some(row));
         Ok(())
     }
 
-    pub fn take(&mut self, place: Place) -> Result<Option<Row>, StoreError> {
+    pub fn take(&mut self, place: Place) -> Result<Row, StoreError> {
+        self.get(place)?;
         let (key, index) = locate(place);
-        let block = self.0.edit(&key)?;
+        let block = self.blocks.edit(&key)?;
         let row = block.as_mut().and_then(|rows| rows.get_mut(index)?.take());
         block.take_if(|rows| rows.iter().all(Option::is_none));
-        Ok(row)
+        Ok(row.unwrap_or_else(|| LOST.clone()))
     }
 }

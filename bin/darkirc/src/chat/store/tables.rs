@@ -2,7 +2,7 @@
 
 use bincode::{Decode, Encode};
 use darkirc_core::codec::record;
-use darkirc_core::kvdb::{StoreError, StorePtr, Transaction, Urgency};
+use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Transaction, Urgency};
 
 use super::index::{Index, IndexState};
 use super::log::{Log, Subject};
@@ -14,6 +14,8 @@ use crate::delivery::{MsgId, Parent, id_prefix};
 
 const SUMMARY_TREE: &str = "darkirc_history";
 const SUMMARY_KEY: &[u8] = b"summary";
+/// Is there once damage may have taken rows.
+const GAPS_KEY: &[u8] = b"gaps";
 const NUMBER_TREE: &str = "darkirc_history_by_name";
 const LOG_TREE: &str = "darkirc_history_logs";
 /// Apart, since an erasure rewrites a whole tree, and the public one is the larger.
@@ -65,17 +67,25 @@ impl Tables {
     pub fn open(store: &StorePtr) -> Result<Self, StoreError> {
         let mut summaries = Table::<Summary>::new(store, SUMMARY_TREE, 1);
         let summary = summaries.get(SUMMARY_KEY)?.cloned().unwrap_or_default();
+        let may_have_gaps = store.get(SUMMARY_TREE, GAPS_KEY)?.is_some()
+            || store.damage().is_some_and(|damage| damage.lost_since_ms.is_some());
         Ok(Self {
             store: store.clone(),
             numbers: Table::new(store, NUMBER_TREE, CACHED_LOGS),
             logs: Table::new(store, LOG_TREE, CACHED_LOGS),
-            public: Rows::new(store, PUBLIC_TREE),
-            private: Rows::new(store, PRIVATE_TREE),
+            public: Rows::new(store, PUBLIC_TREE, may_have_gaps),
+            private: Rows::new(store, PRIVATE_TREE, may_have_gaps),
             index: Index::open(store, summary.index)?,
             erasures: Vec::new(),
             summaries,
             summary,
         })
+    }
+
+    /// From now on a missing row reads as a withdrawn message.
+    pub fn allow_gaps(&mut self) -> Result<(), StoreError> {
+        (self.public.may_have_gaps, self.private.may_have_gaps) = (true, true);
+        self.store.write(SUMMARY_TREE, Batch::default().put(GAPS_KEY, Vec::new())).map(drop)
     }
 
     pub fn number(&mut self, subject: &Subject) -> Result<Option<u64>, StoreError> {
@@ -202,8 +212,7 @@ impl Tables {
         let log = self.edit_log(number)?;
         let urgency = if log.is_private() { Urgency::Now } else { Urgency::Daily };
         let place = (number, log.first);
-        let tree = self.rows(number)?.0.tree;
-        let row = self.rows(number)?.take(place)?.ok_or_else(|| damaged(tree))?;
+        let row = self.rows(number)?.take(place)?;
         let log = self.edit_log(number)?;
         (log.first, log.dropped_ms) = (log.first.saturating_add(1), row.time_ms);
         debug_assert!(!log.is_private() || log.first <= log.read, "an unread message was dropped");
@@ -212,7 +221,7 @@ impl Tables {
 
     /// How many records wait to be saved.
     pub fn changed_count(&self) -> usize {
-        let rows = [&self.public, &self.private].map(|rows| rows.0.changed_count());
+        let rows = [&self.public, &self.private].map(|rows| rows.blocks.changed_count());
         rows.iter().chain(&[self.logs.changed_count(), self.index.changed_count()]).sum()
     }
 
@@ -223,8 +232,8 @@ impl Tables {
         transaction = self.summaries.add_changes(transaction);
         transaction = self.numbers.add_changes(transaction);
         transaction = self.logs.add_changes(transaction);
-        transaction = self.public.0.add_changes(transaction);
-        transaction = self.private.0.add_changes(transaction);
+        transaction = self.public.blocks.add_changes(transaction);
+        transaction = self.private.blocks.add_changes(transaction);
         transaction = self.index.add_changes(transaction);
         for &(tree, urgency) in &self.erasures {
             transaction = transaction.erasing(tree, urgency);
@@ -233,8 +242,8 @@ impl Tables {
         self.summaries.mark_saved();
         self.numbers.mark_saved();
         self.logs.mark_saved();
-        self.public.0.mark_saved();
-        self.private.0.mark_saved();
+        self.public.blocks.mark_saved();
+        self.private.blocks.mark_saved();
         self.index.mark_saved();
         self.erasures.clear();
         Ok(())
@@ -254,7 +263,7 @@ impl Tables {
         let log = self.edit_log(number)?;
         log.bytes = log.bytes.saturating_sub(bytes);
         self.summary.bytes = self.summary.bytes.saturating_sub(bytes);
-        let tree = self.rows(number)?.0.tree;
+        let tree = self.rows(number)?.blocks.tree;
         self.erase(tree, urgency);
         Ok(())
     }

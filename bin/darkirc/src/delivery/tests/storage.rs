@@ -100,7 +100,8 @@ fn format_1() -> Vec<(String, Batch)> {
         let entries = store.scan(&tree, &[], usize::MAX).unwrap().into_iter();
         (tree, entries.fold(Batch::default(), |batch, (key, value)| batch.put(key, value)))
     };
-    store.tree_names().into_iter().map(copy).collect()
+    let events = ("darkirc_events".into(), store.event_files().unwrap().as_tree().unwrap());
+    store.tree_names().into_iter().map(copy).chain([events]).collect()
 }
 
 #[test]

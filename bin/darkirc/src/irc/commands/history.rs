@@ -13,7 +13,7 @@ use crate::chat::{Conversation, End, History, Page};
 use crate::irc::limits::MAX_PAGE_LINES;
 use crate::irc::line::Line;
 use crate::irc::render::{Timed, Viewer, parse_msgid};
-use crate::irc::timestamp::{format_time, parse_timestamp};
+use crate::timestamp::{format_time, parse_timestamp};
 
 /// How many messages are read at once.
 const STEP: usize = 32;

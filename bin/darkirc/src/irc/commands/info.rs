@@ -8,7 +8,7 @@ use crate::irc::caps::Cap;
 use crate::irc::limits;
 use crate::irc::line::{Line, mask};
 use crate::irc::shared::Rehashed;
-use crate::irc::timestamp::format_time;
+use crate::timestamp::format_time;
 
 const VERSION: &str = concat!("darkirc-", env!("CARGO_PKG_VERSION"));
 const MAX_TOKENS_PER_LINE: usize = 13;
@@ -45,7 +45,7 @@ pub(super) fn welcome(context: &mut Context<'_>) {
     motd(context);
     context.shared.update_condition(context.hub);
     context.notice(&context.hub.condition.describe());
-    if let Some(warning) = context.shared.limit_warning() {
+    for warning in context.hub.shortage.clone().into_iter().chain(context.shared.limit_warning()) {
         context.notice(&warning);
     }
 }

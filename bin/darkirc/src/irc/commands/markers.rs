@@ -5,7 +5,7 @@ use super::lookup::{conversation, spelling};
 use crate::chat::Conversation;
 use crate::irc::caps::Cap;
 use crate::irc::line::Line;
-use crate::irc::timestamp::{format_time, parse_timestamp};
+use crate::timestamp::{format_time, parse_timestamp};
 
 /// A marker that cannot be read counts as none.
 pub(super) fn read_marker(context: &Context<'_>, name: &str, conversation: &Conversation) -> Line {

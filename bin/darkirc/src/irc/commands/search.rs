@@ -7,7 +7,7 @@ use super::lookup::{conversation, spelling};
 use crate::chat::{Author, Conversation, Query, Speech, is_channel};
 use crate::irc::caps::Cap;
 use crate::irc::line::{Line, parse_tags};
-use crate::irc::timestamp::{format_minute, parse_time};
+use crate::timestamp::{format_minute, parse_time};
 
 const MAX_MATCHES: usize = 100;
 const PLAIN_MATCHES: usize = 20;

@@ -1,0 +1,213 @@
+//! The sled database, which has every tree as of the last checkpoint.
+//!
+//! On damaged files sled may panic, or silently drop writes. So a panic is caught here, and the files
+//! are checked against a digest before they are trusted.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufRead, BufReader};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use parking_lot::RwLock;
+
+use super::damage::{Damage, DamageReport};
+use super::recent::Changes;
+use super::{Entry, StoreError};
+
+const LOG_FILE: &str = "db";
+const BLOB_DIRECTORY: &str = "blobs";
+
+thread_local! {
+    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the store would catch a panic on this thread, and treat it as damage. It is for a panic
+/// hook that ends the process.
+pub fn catches_panic() -> bool {
+    IS_GUARDED.get()
+}
+
+fn guarded<T>(work: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
+    let was_guarded = IS_GUARDED.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    IS_GUARDED.set(was_guarded);
+    outcome.unwrap_or_else(|_| Err(StoreError::Failed("its database is damaged".into())))
+}
+
+impl From<sled::Error> for StoreError {
+    fn from(error: sled::Error) -> Self {
+        match error {
+            sled::Error::Io(error) => error.into(),
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}
+
+pub(super) struct Base {
+    trees: RwLock<BTreeMap<String, sled::Tree>>,
+    db: sled::Db,
+    path: PathBuf,
+}
+
+impl Base {
+    /// Opens or creates the database in the directory `path`.
+    pub fn open(path: &Path, cache_bytes: u64) -> Result<Self, StoreError> {
+        guarded(|| {
+            let config = sled::Config::new().path(path).cache_capacity(cache_bytes);
+            let db = config.flush_every_ms(None).open().map_err(|error| match error {
+                sled::Error::Io(io) if io.to_string().contains("could not acquire lock") => {
+                    StoreError::Locked(path.to_owned())
+                }
+                other => other.into(),
+            })?;
+            let mut trees = BTreeMap::new();
+            for name in db.tree_names() {
+                if let Ok(text) = str::from_utf8(&name) {
+                    trees.insert(text.to_owned(), db.open_tree(&name)?);
+                }
+            }
+            Ok(Self { trees: RwLock::new(trees), db, path: path.to_owned() })
+        })
+    }
+
+    pub fn tree_names(&self) -> Vec<String> {
+        self.trees.read().keys().cloned().collect()
+    }
+
+    pub fn get(&self, tree: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        let trees = self.trees.read();
+        let Some(tree) = trees.get(tree) else { return Ok(None) };
+        guarded(|| Ok(tree.get(key)?.map(|value| value.to_vec())))
+    }
+
+    /// A tree's entries from the key `from` on.
+    pub fn range(
+        &self,
+        tree: &str,
+        from: &[u8],
+    ) -> impl Iterator<Item = Result<Entry, StoreError>> + use<> {
+        let mut entries = self.trees.read().get(tree).map(|tree| tree.range(from..));
+        std::iter::from_fn(move || {
+            let entries = entries.as_mut()?;
+            let entry = guarded(|| Ok(entries.next().transpose()?)).transpose()?;
+            Some(entry.map(|(key, value)| (key.to_vec(), value.to_vec())))
+        })
+    }
+
+    /// Applies `changes`, which a crash may leave half done. Returns by how many bytes the trees grew.
+    pub fn apply(&self, changes: &Changes) -> Result<i64, StoreError> {
+        guarded(|| {
+            let mut growth = 0;
+            for (name, entries) in changes.trees() {
+                let tree = self.created(name)?;
+                for (key, value) in entries {
+                    let old = match value {
+                        Some(value) => tree.insert(key.as_slice(), value.as_slice())?,
+                        None => tree.remove(key)?,
+                    };
+                    let size = |value: Option<&[u8]>| value.map_or(0, |it| key.len() + it.len());
+                    growth += size(value.as_deref()) as i64 - size(old.as_deref()) as i64;
+                }
+            }
+            Ok(growth)
+        })
+    }
+
+    /// sled's own flush is no `fsync`, and leaves out the file that it makes for each large page.
+    pub fn sync(&self) -> Result<(), StoreError> {
+        guarded(|| Ok(self.db.flush()?))?;
+        let directories = [self.path.join(BLOB_DIRECTORY), self.path.clone()];
+        for path in files(&self.path)?.iter().chain(&directories) {
+            match File::open(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                file => file?.sync_data()?,
+            }
+        }
+        Ok(())
+    }
+
+    fn created(&self, name: &str) -> Result<sled::Tree, StoreError> {
+        if let Some(tree) = self.trees.read().get(name) {
+            return Ok(tree.clone());
+        }
+        let tree = self.db.open_tree(name)?;
+        self.trees.write().insert(name.to_owned(), tree.clone());
+        Ok(tree)
+    }
+}
+
+/// Whether some process has the database in `path` open.
+pub(super) fn is_in_use(path: &Path) -> bool {
+    let is_locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+    File::open(path.join(LOG_FILE)).is_ok_and(is_locked)
+}
+
+/// sled lets go of its files a moment after it is dropped.
+pub(super) fn await_release(path: &Path) -> io::Result<()> {
+    File::open(path.join(LOG_FILE))?.lock()
+}
+
+/// The database's files in the directory `path`, in order.
+pub(super) fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        match entry.file_name().to_str().unwrap_or_default() {
+            BLOB_DIRECTORY => {
+                for blob in fs::read_dir(entry.path())? {
+                    files.push(blob?.path());
+                }
+            }
+            "conf" | LOG_FILE => files.push(entry.path()),
+            name if name.starts_with("snap.") => files.push(entry.path()),
+            _ => {}
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+pub(super) fn exists(path: &Path) -> bool {
+    path.join(LOG_FILE).exists()
+}
+
+pub(super) fn size(path: &Path) -> io::Result<u64> {
+    Ok(files(path)?.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum())
+}
+
+/// Checksums of the database's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
+pub(super) struct Digest {
+    pub files: u32,
+    /// Apart, because sled removes old blobs at times of its own, so a change here may be no damage.
+    pub blobs: u32,
+}
+
+pub(super) fn digest(path: &Path) -> io::Result<Digest> {
+    let (mut plain, mut blobs) = (crc32fast::Hasher::new(), crc32fast::Hasher::new());
+    for file in files(path)? {
+        let hasher = if file.parent() == Some(path) { &mut plain } else { &mut blobs };
+        let mut reader = BufReader::with_capacity(64 << 10, File::open(file)?);
+        while let bytes @ [_, ..] = reader.fill_buf()? {
+            let len = bytes.len();
+            hasher.update(bytes);
+            reader.consume(len);
+        }
+    }
+    Ok(Digest { files: plain.finalize(), blobs: blobs.finalize() })
+}
+
+/// Reports the database's files as damaged, and keeps them aside.
+pub(super) fn condemn(
+    path: &Path,
+    report: &DamageReport,
+    lost_since_ms: Option<u64>,
+) -> io::Result<()> {
+    report.note(Damage::in_file(LOG_FILE).losing(lost_since_ms));
+    for file in files(path)? {
+        report.keep_aside(&file);
+    }
+    Ok(())
+}

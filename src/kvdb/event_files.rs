@@ -1,0 +1,304 @@
+//! The journal's events, in a file for each DAG, so that an hour that expires gives its space back.
+//!
+//! A tree lists the files with their keys. That is how a missing file shows, and to erase that tree
+//! is to erase the events of the files that were removed.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::copies::Copies;
+use super::damage::Damage;
+use super::event_file::{EventFile, Listing, Page};
+use super::sealed::Sealed;
+use super::{Batch, Store, StoreError, Ticket, Transaction, Urgency};
+use crate::codec::record;
+use crate::private_file;
+
+const DIRECTORY: &str = "events";
+const TREE: &str = "darkirc_event_files";
+const LISTING_VERSION: u8 = 1;
+/// How much of a file is read at once when going through it.
+const SCAN_BYTES: u64 = 48 << 10;
+/// How much of a copy waits in memory for its sync.
+const COPY_BYTES: usize = 1 << 20;
+/// A page of chat is kept for the next read, and a large event is not.
+const KEPT_PAGE_BYTES: u64 = 8 << 10;
+
+/// An event's number in the journal, and its record.
+type Numbered = (u64, Vec<u8>);
+
+/// A store's files of events. Only the event graph can use them.
+///
+/// A DAG is named by the start of its hour, and the static one by `u64::MAX`. An event is an exception
+/// to the order of writes: until it is synced, a crash can take it back and keep a later write.
+pub struct EventFiles {
+    sealed: Arc<Sealed>,
+    directory: PathBuf,
+    /// Taken before the locks of `sealed`.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    files: BTreeMap<u64, EventFile>,
+    /// The page that was read last, with its DAG and its sealed events.
+    last_read: Option<(u64, Page, Vec<Numbered>)>,
+}
+
+impl EventFiles {
+    /// Checks every file, and replaces a damaged one with what is left of it.
+    pub(super) fn open(sealed: Arc<Sealed>) -> Result<Self, StoreError> {
+        let directory = sealed.database.copies().path.join(DIRECTORY);
+        private_file::create_dir(&directory)?;
+        let this = Self { sealed, directory, state: Mutex::default() };
+        let mut listings = Vec::new();
+        (&*this.sealed as &dyn Store).for_each(TREE, |_, bytes| {
+            listings.extend(record::decode::<Listing>(LISTING_VERSION, bytes));
+            Ok::<_, StoreError>(())
+        })?;
+        this.remove_unlisted(&listings)?;
+        let mut state = State::default();
+        for listing in listings {
+            let dag = listing.dag();
+            let (file, is_whole) = EventFile::open(&this.directory, &listing)?;
+            if !is_whole {
+                this.note_damage(dag, &file);
+                this.copies().report.keep_aside(&file.path);
+            }
+            let is_usable = is_whole && file.numbers().is_some();
+            state.files.insert(dag, file);
+            if !is_usable {
+                this.rewrite(&mut state, dag, |_| true)?;
+            }
+        }
+        *this.state.lock() = state;
+        Ok(this)
+    }
+
+    /// Adds an event whose `number` is higher than any so far.
+    pub(crate) fn append(
+        &self,
+        dag: u64,
+        number: u64,
+        record: Vec<u8>,
+    ) -> Result<Ticket, StoreError> {
+        let Copies { committer, space, .. } = self.copies();
+        space.take(record.len())?;
+        committer.make_room()?;
+        let files = &mut self.state.lock().files;
+        if let Some(file) = files.get_mut(&dag) {
+            let bytes = file.append(number, record)?;
+            return Ok(committer.add(&file.log, bytes));
+        }
+        let listing = Listing::new(dag);
+        let mut file = EventFile::create(&self.directory, &listing);
+        let listed = file.append(number, record).and_then(|bytes| {
+            self.sealed.commit(list(dag, Some(&listing)))?;
+            Ok(committer.add(&file.log, bytes))
+        });
+        match listed {
+            Ok(_) => drop(files.insert(dag, file)),
+            Err(_) => file.delete()?,
+        }
+        listed
+    }
+
+    pub(crate) fn last_number(&self, dag: u64) -> Option<u64> {
+        Some(*self.state.lock().files.get(&dag)?.numbers()?.end())
+    }
+
+    /// The event with this number, which is looked for in every DAG if none is given.
+    pub(crate) fn get(&self, dag: Option<u64>, number: u64) -> Result<Option<Vec<u8>>, StoreError> {
+        let State { files, last_read } = &mut *self.state.lock();
+        for (&dag, file) in files.range(dag.unwrap_or(0)..=dag.unwrap_or(u64::MAX)).rev() {
+            let Some(page) = file.pages_from(number, 0).filter(|page| page.first <= number) else {
+                continue;
+            };
+            let events = match last_read.take() {
+                Some((kept_dag, kept, events)) if kept_dag == dag && kept == page => events,
+                _ => self.read(dag, file, &page, 0, u64::MAX)?,
+            };
+            let sealed = events.iter().find(|(found, _)| *found == number).map(|it| it.1.clone());
+            if page.offsets.end - page.offsets.start <= KEPT_PAGE_BYTES {
+                *last_read = Some((dag, page, events));
+            }
+            if let Some(sealed) = sealed {
+                return Ok(file.unseal(number, sealed));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Events in order, from the number `from` on. Only an empty result means that there are no more.
+    pub(crate) fn scan(&self, mut from: u64, limit: usize) -> Result<Vec<Numbered>, StoreError> {
+        let files = &self.state.lock().files;
+        let mut found = Vec::new();
+        while found.is_empty() {
+            let ahead =
+                |(&dag, file)| Some((dag, file, EventFile::pages_from(file, from, SCAN_BYTES)?));
+            let pages: Vec<_> = files.iter().filter_map(ahead).collect();
+            // Up to here, no file has an event that is not in its page.
+            let Some(until) = pages.iter().map(|(.., page)| page.last).min() else { break };
+            let mut sealed = Vec::new();
+            for (dag, file, page) in pages.into_iter().filter(|(.., page)| page.first <= until) {
+                let events = self.read(dag, file, &page, from, until)?;
+                sealed.extend(events.into_iter().map(|(number, event)| (number, event, file)));
+            }
+            sealed.sort_by_key(|&(number, ..)| number);
+            let opened = sealed
+                .into_iter()
+                .filter_map(|(number, event, file)| Some((number, file.unseal(number, event)?)));
+            found.extend(opened.take(limit));
+            from = until.saturating_add(1);
+        }
+        Ok(found)
+    }
+
+    /// The events as a store without files has them in a tree.
+    #[cfg(feature = "test-helpers")]
+    pub fn as_tree(&self) -> Result<Batch, StoreError> {
+        let (mut tree, mut from) = (Batch::default(), 0);
+        while let Some((number, record)) = self.scan(from, 1)?.pop() {
+            (tree, from) = (tree.put(number.to_be_bytes(), record), number + 1);
+        }
+        Ok(tree)
+    }
+
+    pub(crate) fn remove_dag(&self, dag: u64) -> Result<(), StoreError> {
+        let state = &mut *self.state.lock();
+        let unlisted = self.replace(state, dag, None);
+        // A disk that is too full for that needs the room all the more.
+        state.files.remove(&dag).map_or(Ok(()), EventFile::delete)?;
+        unlisted
+    }
+
+    /// Removes single events, by writing their files again.
+    pub(crate) fn remove(&self, mut numbers: Vec<u64>) -> Result<(), StoreError> {
+        numbers.sort_unstable();
+        let state = &mut *self.state.lock();
+        let is_removed = |number| numbers.binary_search(&number).is_ok();
+        for dag in Vec::from_iter(state.files.keys().copied()) {
+            let Some(range) = state.files.get(&dag).and_then(EventFile::numbers) else { continue };
+            let next = numbers.get(numbers.partition_point(|number| number < range.start()));
+            if next.is_some_and(|number| range.contains(number)) {
+                self.rewrite(state, dag, |number| !is_removed(number))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes every file again under a new key.
+    pub(super) fn renew_keys(&self) -> Result<(), StoreError> {
+        let state = &mut *self.state.lock();
+        for dag in Vec::from_iter(state.files.keys().copied()) {
+            self.rewrite(state, dag, |_| true)?;
+        }
+        Ok(())
+    }
+
+    fn copies(&self) -> &Copies {
+        self.sealed.database.copies()
+    }
+
+    fn read(
+        &self,
+        dag: u64,
+        file: &EventFile,
+        page: &Page,
+        from: u64,
+        until: u64,
+    ) -> Result<Vec<Numbered>, StoreError> {
+        let (events, is_whole) = file.read(page, from..=until)?;
+        if !is_whole {
+            self.note_damage(dag, file);
+        }
+        Ok(events)
+    }
+
+    fn note_damage(&self, dag: u64, file: &EventFile) {
+        let name = file.path.strip_prefix(&self.copies().path).unwrap_or(&file.path);
+        let damage = Damage::in_file(&name.to_string_lossy());
+        self.copies().report.note(Damage { lost_events: [dag].into(), ..damage });
+    }
+
+    /// Replaces a DAG's file with one that has the events which `is_kept`.
+    fn rewrite(
+        &self,
+        state: &mut State,
+        dag: u64,
+        is_kept: impl Fn(u64) -> bool,
+    ) -> Result<(), StoreError> {
+        let Some(old) = state.files.get(&dag) else { return Ok(()) };
+        let listing = Listing::new(dag);
+        let mut new = EventFile::create(&self.directory, &listing);
+        let (mut from, mut unsynced_bytes) = (0, 0);
+        // A file that is left half written is not listed, and goes at the next start.
+        while let Some(page) = old.pages_from(from, SCAN_BYTES) {
+            for (number, sealed) in self.read(dag, old, &page, from, page.last)? {
+                if is_kept(number)
+                    && let Some(record) = old.unseal(number, sealed)
+                {
+                    unsynced_bytes += new.append(number, record)?;
+                }
+            }
+            if unsynced_bytes > COPY_BYTES {
+                new.log.sync()?;
+                unsynced_bytes = 0;
+            }
+            from = page.last.saturating_add(1);
+        }
+        if new.numbers().is_none() {
+            return self.replace(state, dag, None);
+        }
+        new.log.sync()?;
+        self.replace(state, dag, Some((new, listing)))
+    }
+
+    fn replace(
+        &self,
+        state: &mut State,
+        dag: u64,
+        new: Option<(EventFile, Listing)>,
+    ) -> Result<(), StoreError> {
+        let (new, listing) = new.unzip();
+        // With the config's keys, an expired event would still give up its message.
+        self.sealed.commit(list(dag, listing.as_ref()).erasing(TREE, Urgency::Daily))?;
+        state.last_read = None;
+        let old = match new {
+            Some(new) => state.files.insert(dag, new),
+            None => state.files.remove(&dag),
+        };
+        // A file that is listed and missing would count as damage.
+        self.copies().committer.sync()?;
+        Ok(old.map_or(Ok(()), EventFile::delete)?)
+    }
+
+    /// A crash leaves such files. So does damage to the list, and then nothing can open them.
+    fn remove_unlisted(&self, listings: &[Listing]) -> Result<(), StoreError> {
+        let names: HashSet<_> = listings.iter().map(Listing::file_name).collect();
+        for entry in fs::read_dir(&self.directory)? {
+            let entry = entry?;
+            if entry.file_type()?.is_file()
+                && !names.contains(&*entry.file_name().to_string_lossy())
+            {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The change that lists a DAG's file, or none for it.
+fn list(dag: u64, listing: Option<&Listing>) -> Transaction {
+    let batch = match listing {
+        Some(listing) => {
+            Batch::default().put(dag.to_be_bytes(), record::encode(LISTING_VERSION, listing))
+        }
+        None => Batch::default().remove(dag.to_be_bytes()),
+    };
+    Transaction::default().with(TREE, batch)
+}
