@@ -1,9 +1,13 @@
 //! Records that stay on this node: a version byte, then `bincode`.
 
 use bincode::config::{self, Configuration, Limit, LittleEndian, Varint};
+use bincode::enc::write::SizeWriter;
 
 /// Above the largest record, which is an event with 1 MiB of content.
 const MAX_BYTES: usize = 2 << 20;
+
+/// Room for what the store appends, which would otherwise copy each record.
+const SEAL_BYTES: usize = 40;
 
 const CONFIG: Configuration<LittleEndian, Varint, Limit<MAX_BYTES>> =
     config::standard().with_limit();
@@ -21,8 +25,12 @@ pub enum RecordError {
 
 /// Encodes `value` behind `version`.
 pub fn encode(version: u8, value: &impl bincode::Encode) -> Vec<u8> {
+    let mut size = SizeWriter::default();
     // Only paths, locks and system times can fail to encode, and no record holds one.
-    bincode::encode_to_vec((version, value), CONFIG).unwrap_or_default()
+    let _ = bincode::encode_into_writer((version, value), &mut size, CONFIG);
+    let mut bytes = Vec::with_capacity(size.bytes_written.saturating_add(SEAL_BYTES));
+    let _ = bincode::encode_into_std_write((version, value), &mut bytes, CONFIG);
+    bytes
 }
 
 /// Decodes a record of exactly this `version` that fills `bytes`.

@@ -14,6 +14,9 @@ use super::{Progress, StoreError, Ticket};
 
 /// The wait before a commit. It gathers a burst, and leaves the cores to the event being relayed.
 const GATHER: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+/// The same after a commit of a burst that goes on, where a sync costs more than the wait.
+const GATHER_BURST: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
+const BURST_WRITES: u64 = 16;
 const RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 /// What is not synced stays in memory, so a writer that is this far ahead of the disk waits.
 const MAX_UNSYNCED_BYTES: usize = 4 << 20;
@@ -120,7 +123,11 @@ impl Shared {
 
     fn run(&self) {
         while (&self.alarm).read_exact(&mut [0; 8]).is_ok() {
-            let wait = if self.commit().is_ok() { GATHER } else { RETRY };
+            let wait = match self.commit() {
+                Ok(..BURST_WRITES) => GATHER,
+                Ok(_) => GATHER_BURST,
+                Err(_) => RETRY,
+            };
             self.progressed.notify(usize::MAX);
             let mut state = self.state.lock();
             let is_done = state.unsynced.is_empty();
@@ -131,7 +138,8 @@ impl Shared {
         }
     }
 
-    fn commit(&self) -> Result<(), StoreError> {
+    /// Returns how many writes it has made durable.
+    fn commit(&self) -> Result<u64, StoreError> {
         let (ticket, mut files) = {
             let state = &mut *self.state.lock();
             state.unsynced_bytes = 0;
@@ -141,10 +149,7 @@ impl Shared {
         let state = &mut *self.state.lock();
         state.failure = outcome.clone().err();
         state.progress.failed = state.failure.as_ref().map(StoreError::to_string);
-        match outcome {
-            Ok(()) => state.progress.synced = ticket,
-            Err(_) => state.unsynced.append(&mut files),
-        }
-        outcome
+        outcome.inspect_err(|_| state.unsynced.append(&mut files))?;
+        Ok(ticket.0 - std::mem::replace(&mut state.progress.synced, ticket).0)
     }
 }

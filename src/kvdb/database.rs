@@ -57,10 +57,6 @@ impl Database {
         &self.copies
     }
 
-    pub fn has_tree(&self, name: &str) -> bool {
-        self.copies.front.lock().trees.contains(name)
-    }
-
     /// If sled fails the read, it is made anew and read once more.
     fn read<T>(
         &self,

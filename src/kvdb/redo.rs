@@ -39,7 +39,9 @@ pub(super) fn read_earlier(path: &Path) -> Vec<Transaction> {
 }
 
 pub(super) fn encode(Transaction(batches): &Transaction) -> io::Result<Vec<u8>> {
-    let mut entry = Vec::with_capacity(512);
+    let changes = batches.iter().flat_map(|(_, batch)| &batch.0);
+    let values = changes.flat_map(|(_, value)| value).map(|value| value.len().saturating_add(32));
+    let mut entry = Vec::with_capacity(values.fold(128, usize::saturating_add));
     if batches.len() != 1 {
         encode_bytes(GROUP.as_bytes(), &mut entry)?;
         VarInt(batches.len() as u64).encode(&mut entry)?;

@@ -3,6 +3,8 @@
 //! The tree `T` is the database's `sealed T`. A tree that the database has under its plain name is
 //! passed through: those are darkirc 0.5.1's, and the one with the format's version.
 
+use std::collections::BTreeSet;
+
 use event_listener::EventListener;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
@@ -32,6 +34,7 @@ pub(super) struct Sealed {
     pub keys: RwLock<KeyFile>,
     /// Held for a whole erasure, and taken before `keys`.
     pub erasure_turn: Mutex<()>,
+    plain_trees: BTreeSet<String>,
 }
 
 fn is_by_name(tree: &str) -> bool {
@@ -74,33 +77,37 @@ fn split_named(tree: &str, value: &[u8]) -> Result<Entry, StoreError> {
 
 impl Sealed {
     pub fn new(database: Database, keys: KeyFile) -> Self {
-        Self { database, keys: RwLock::new(keys), erasure_turn: Mutex::new(()) }
+        let plain = database.tree_names().into_iter().filter(|name| !name.starts_with(PREFIX));
+        let plain_trees = plain.collect();
+        Self { database, keys: RwLock::new(keys), erasure_turn: Mutex::new(()), plain_trees }
     }
 
     /// The keys, among which each of these trees has one.
-    fn keys_for(&self, trees: &[&str]) -> Result<RwLockReadGuard<'_, KeyFile>, StoreError> {
+    fn keys_for<'a>(
+        &self,
+        trees: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<RwLockReadGuard<'_, KeyFile>, StoreError> {
         let file = self.keys.read();
-        if trees.iter().all(|&tree| file.trees.contains_key(tree)) {
+        if trees.clone().all(|tree| file.trees.contains_key(tree)) {
             return Ok(file);
         }
         drop(file);
         let mut file = self.keys.write();
-        file.add_trees(trees)?;
+        file.add_trees(&Vec::from_iter(trees))?;
         Ok(RwLockWriteGuard::downgrade(file))
     }
 
-    fn seal_batch(file: &KeyFile, tree: &str, batch: Batch) -> Result<Batch, StoreError> {
+    fn seal_batch(file: &KeyFile, tree: &str, batch: &mut Batch) -> Result<(), StoreError> {
         let keys = file.trees.get(tree).ok_or_else(|| unreadable(tree))?;
-        let (mut sealed, is_by_name) = (Batch::default(), is_by_name(tree));
-        for (mut key, mut value) in batch.0 {
+        let is_by_name = is_by_name(tree);
+        for (key, value) in &mut batch.0 {
             if is_by_name {
-                value = value.map(|value| record::encode(NAMED_VERSION, &(&key, value)));
-                key = file.names.disguise(tree, &key);
+                *value = value.take().map(|value| record::encode(NAMED_VERSION, &(&*key, value)));
+                *key = file.names.disguise(tree, key);
             }
-            let value = value.map(|value| seal(keys, &key, value)).transpose()?;
-            sealed.0.push((key, value));
+            *value = value.take().map(|value| seal(keys, key, value)).transpose()?;
         }
-        Ok(sealed)
+        Ok(())
     }
 
     fn scan_in_stored_order(
@@ -186,7 +193,7 @@ impl Sealed {
 
 impl Store for Sealed {
     fn get(&self, tree: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        if self.database.has_tree(tree) {
+        if self.plain_trees.contains(tree) {
             return self.database.get(tree, key);
         }
         let file = self.keys.read();
@@ -198,7 +205,7 @@ impl Store for Sealed {
     }
 
     fn scan(&self, tree: &str, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
-        if self.database.has_tree(tree) {
+        if self.plain_trees.contains(tree) {
             self.database.scan(tree, from, limit)
         } else if is_by_name(tree) {
             self.scan_by_name(tree, from, limit)
@@ -211,14 +218,16 @@ impl Store for Sealed {
         self.commit(Transaction(vec![(tree.to_owned(), batch)]))
     }
 
-    fn commit(&self, Transaction(batches): Transaction) -> Result<Ticket, StoreError> {
-        let (mut stored, private): (Vec<_>, Vec<_>) =
-            batches.into_iter().partition(|(tree, _)| self.database.has_tree(tree));
-        let file = self.keys_for(&Vec::from_iter(private.iter().map(|(tree, _)| tree.as_str())))?;
-        for (tree, batch) in private {
-            stored.push((stored_name(&tree), Self::seal_batch(&file, &tree, batch)?));
+    fn commit(&self, mut transaction: Transaction) -> Result<Ticket, StoreError> {
+        let trees = transaction.0.iter().map(|(tree, _)| tree.as_str());
+        let file = self.keys_for(trees.filter(|&tree| !self.plain_trees.contains(tree)))?;
+        for (tree, batch) in &mut transaction.0 {
+            if !self.plain_trees.contains(tree) {
+                Self::seal_batch(&file, tree, batch)?;
+                *tree = stored_name(tree);
+            }
         }
-        self.database.commit(Transaction(stored))
+        self.database.commit(transaction)
     }
 
     fn tree_names(&self) -> Vec<String> {

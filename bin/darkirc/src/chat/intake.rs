@@ -13,7 +13,7 @@ use super::content::Opened;
 use super::earlier;
 use super::keyring::{Keyring, Retired};
 use super::names::is_channel;
-use super::own;
+use super::own::{self, OwnMessages};
 use super::pairs::{Incoming, Sighting};
 use super::secrets;
 use super::settings::HistorySettings;
@@ -64,15 +64,15 @@ pub(super) struct Intake {
     progress: Progress,
     /// The events that follow `progress`, as far as they have been fetched.
     unread: VecDeque<Arrival>,
-    stored: Table<Progress>,
-    keys: Table<Keys>,
+    stored: Table<&'static [u8], Progress>,
+    keys: Table<&'static [u8], Keys>,
 }
 
 impl Intake {
     pub fn open(store: &StorePtr, last_seq: u64) -> Result<Self, StoreError> {
         let mut stored = Table::new(store, TREE, 1);
         let new = Progress { imported: last_seq, ..Progress::default() };
-        let progress = stored.get(PROGRESS_KEY)?.copied().unwrap_or(new);
+        let progress = stored.get(&PROGRESS_KEY)?.copied().unwrap_or(new);
         let (unread, keys) = (VecDeque::new(), Table::new(store, TREE, 1));
         Ok(Self { store: store.clone(), progress, unread, stored, keys })
     }
@@ -87,11 +87,11 @@ impl Intake {
         // An invited contact has sent nothing before their first packet.
         let boxed = keyring.conversations().filter(|it| keyring.pair(&it.name).is_none());
         let now: Vec<_> = boxed.filter_map(|it| Some((it.name, it.fingerprint?))).collect();
-        if self.keys.get(KEYS_KEY)?.map_or(now.is_empty(), |keys| keys.known == now) {
+        if self.keys.get(&KEYS_KEY)?.map_or(now.is_empty(), |keys| keys.known == now) {
             return Ok(Vec::new());
         }
         let Keys { known, changed, last_secrets } =
-            self.keys.edit(KEYS_KEY)?.get_or_insert_default();
+            self.keys.edit(&KEYS_KEY)?.get_or_insert_default();
         let channels = || now.iter().filter(|(name, _)| is_channel(name));
         let secrets: Vec<_> = channels().map(|&(_, secret)| secret).collect();
         let mut replaced = Vec::new();
@@ -115,7 +115,7 @@ impl Intake {
 
     /// Starts again from the oldest event, for every name, since the history may have lost messages.
     pub fn read_all_again(&mut self) -> Result<(), StoreError> {
-        self.keys.edit(KEYS_KEY)?.get_or_insert_default().changed.push(EVERY_NAME.into());
+        self.keys.edit(&KEYS_KEY)?.get_or_insert_default().changed.push(EVERY_NAME.into());
         self.progress.seq = 0;
         self.unread.clear();
         Ok(())
@@ -125,6 +125,7 @@ impl Intake {
     pub fn step(
         &mut self,
         messages: &mut MessageStore,
+        own: &mut OwnMessages,
         keys: &CurrentKeys,
         last_seq: u64,
     ) -> Result<Option<Finding>, StoreError> {
@@ -140,9 +141,11 @@ impl Intake {
             && let Some(arrival) = self.unread.pop_front()
         {
             let seq = arrival.seq;
-            finding = self
-                .take(messages, &keyring, keys, arrival)
-                .inspect_err(|_| self.unread.clear())?;
+            if !own.take_expected(&arrival.id) {
+                finding = self
+                    .take(messages, &keyring, keys, arrival)
+                    .inspect_err(|_| self.unread.clear())?;
+            }
             if !matches!(finding, Some(Finding::Packet { .. })) {
                 self.progress.seq = seq;
             }
@@ -150,8 +153,8 @@ impl Intake {
         trace!("The history has read the journal up to {}", self.progress.seq);
         if self.progress.seq >= self.progress.frontier.min(last_seq) {
             self.progress.frontier = self.progress.seq;
-            if self.keys.get(KEYS_KEY)?.is_some_and(|keys| !keys.changed.is_empty()) {
-                self.keys.edit(KEYS_KEY)?.get_or_insert_default().changed.clear();
+            if self.keys.get(&KEYS_KEY)?.is_some_and(|keys| !keys.changed.is_empty()) {
+                self.keys.edit(&KEYS_KEY)?.get_or_insert_default().changed.clear();
             }
         }
         Ok(finding)
@@ -187,7 +190,7 @@ impl Intake {
         messages: &mut MessageStore,
         with: Transaction,
     ) -> Result<(), StoreError> {
-        *self.stored.edit(PROGRESS_KEY)? = Some(progress);
+        *self.stored.edit(&PROGRESS_KEY)? = Some(progress);
         messages.save(self.keys.add_changes(self.stored.add_changes(with)))?;
         self.stored.mark_saved();
         self.keys.mark_saved();
@@ -248,7 +251,7 @@ impl Intake {
     ) -> Result<bool, StoreError> {
         let name = &message.conversation.name;
         let is_it = |changed: &String| changed == name || changed == EVERY_NAME;
-        if !self.keys.get(KEYS_KEY)?.is_some_and(|keys| keys.changed.iter().any(is_it)) {
+        if !self.keys.get(&KEYS_KEY)?.is_some_and(|keys| keys.changed.iter().any(is_it)) {
             return Ok(false);
         }
         let Some(number) = messages.number(&message.conversation)? else { return Ok(true) };

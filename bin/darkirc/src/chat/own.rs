@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use darkirc_core::event_graph::EventId;
 use darkirc_core::kvdb::StoreError;
 use darkirc_core::publisher::Subscription;
 
@@ -20,14 +21,26 @@ pub(super) struct OwnMessages {
     is_all_due: bool,
     /// The open messages that are in the history under their event's id, and need nothing more.
     named: HashSet<MsgId>,
+    /// The events of public messages that are whole in the history, so that their return adds nothing.
+    expected: HashSet<EventId>,
 }
 
 impl OwnMessages {
     pub fn new() -> Self {
-        Self { due: BTreeSet::new(), is_all_due: true, named: HashSet::new() }
+        Self {
+            due: BTreeSet::new(),
+            is_all_due: true,
+            named: HashSet::new(),
+            expected: HashSet::new(),
+        }
     }
 
     pub fn note(&mut self, FullReport { report, .. }: &FullReport) {
+        if let (Some(id), false) =
+            (report.event_id, matches!(report.state, State::Pending | State::Delivered))
+        {
+            self.expected.remove(&id);
+        }
         let is_due = match report.state {
             State::Superseded => return,
             State::Queued | State::Parked | State::Pending => !self.named.contains(&report.msgid),
@@ -45,7 +58,10 @@ impl OwnMessages {
         while let Some(report) = reports.try_receive() {
             self.note(&report);
         }
-        self.is_all_due |= reports.take_missed();
+        if reports.take_missed() {
+            self.is_all_due = true;
+            self.expected.clear();
+        }
     }
 
     /// Makes the history agree with the records that have changed.
@@ -74,8 +90,16 @@ impl OwnMessages {
     }
 
     /// A message was just added with its event's id. Its report of `Pending` is still to be read.
-    pub fn note_named(&mut self, msgid: MsgId) {
+    pub fn note_named(&mut self, msgid: MsgId, id: EventId, conversation: &Conversation) {
         self.named.insert(msgid);
+        if conversation.fingerprint.is_none() {
+            self.expected.insert(id);
+        }
+    }
+
+    /// Whether this event, which has entered the graph, has nothing to tell the history.
+    pub fn take_expected(&mut self, id: &EventId) -> bool {
+        !self.expected.is_empty() && self.expected.remove(id)
     }
 }
 

@@ -303,23 +303,26 @@ impl Chat {
         let msgid = delivery::MsgId(typist.msgid);
         let id = self.delivery.event_at_acceptance(msgid);
         let time = state.messages.time;
-        let message = state.messages.add(NewMessage {
-            conversation: conversation.clone(),
-            id,
-            event: None,
-            written_ms: time.now.wall_ms,
-            sent_ms: time.latest_ms(),
-            arrived_ms: time.now.wall_ms,
-            is_news: true,
-            source: Source::Typed(typist),
-            author: own::author(conversation, &part.nick),
-            text: part.text,
-            relation,
-            spelling: None,
-            seal: None,
-        })?;
-        if id.is_some() {
-            state.own.note_named(msgid);
+        let message = state
+            .messages
+            .add(NewMessage {
+                conversation: conversation.clone(),
+                id,
+                event: None,
+                written_ms: time.now.wall_ms,
+                sent_ms: time.latest_ms(),
+                arrived_ms: time.now.wall_ms,
+                is_news: true,
+                source: Source::Typed(typist),
+                author: own::author(conversation, &part.nick),
+                text: part.text,
+                relation,
+                spelling: None,
+                seal: None,
+            })?
+            .clone();
+        if let Some(id) = id {
+            state.own.note_named(msgid, id, conversation);
         }
         Ok(message)
     }
@@ -401,7 +404,9 @@ impl Chat {
         if state.messages.tables.changed_count() >= MAX_UNSAVED {
             state.save()?;
         }
-        if let Some(finding) = state.intake.step(&mut state.messages, &self.keys, last_seq)? {
+        if let Some(finding) =
+            state.intake.step(&mut state.messages, &mut state.own, &self.keys, last_seq)?
+        {
             self.act_on(state, finding)?;
         }
         let is_behind = state.intake.is_behind(last_seq);

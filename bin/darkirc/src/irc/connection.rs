@@ -22,7 +22,7 @@ const WATCHDOG_PERIOD: Duration = Duration::from_secs(3);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
 /// How long a closed client's last `PONG` is waited for.
 const LINGER: Duration = Duration::from_millis(300);
-const LINES_PER_TURN: u32 = 32;
+const LINES_PER_TURN: u32 = 128;
 
 /// Serves the client `id`'s socket until either side hangs up.
 pub(super) async fn serve(

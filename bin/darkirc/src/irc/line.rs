@@ -91,20 +91,23 @@ impl Line {
         }
         out.extend((!self.tags.is_empty()).then_some(' '));
 
-        let mut body =
-            self.source.as_ref().map_or_else(String::new, |source| format!(":{source} "));
-        body.push_str(&self.verb);
+        let start = out.len();
+        if let Some(source) = &self.source {
+            out.extend([":", source, " "]);
+        }
+        out.push_str(&self.verb);
         if let Some((last, others)) = self.params.split_last() {
             for param in others {
-                body.extend([" ", if is_word(param) { param } else { "*" }]);
+                out.extend([" ", if is_word(param) { param } else { "*" }]);
             }
-            body.extend([if self.trailing || !is_word(last) { " :" } else { " " }, last]);
+            out.extend([if self.trailing || !is_word(last) { " :" } else { " " }, last]);
         }
-        body.truncate(body.floor_char_boundary(MAX_BODY_BYTES));
-        if body.bytes().any(|byte| matches!(byte, b'\r' | b'\n' | 0)) {
-            body = body.replace(['\r', '\n', '\0'], "?");
+        out.truncate(out.floor_char_boundary(start.saturating_add(MAX_BODY_BYTES)));
+        if out.bytes().skip(start).any(|byte| matches!(byte, b'\r' | b'\n' | 0)) {
+            let body = out.split_off(start);
+            out.push_str(&body.replace(['\r', '\n', '\0'], "?"));
         }
-        out.extend([&body, "\r\n"]);
+        out.push_str("\r\n");
     }
 
     pub(super) fn new(source: Option<&str>, verb: &str, params: &[&str]) -> Self {

@@ -87,12 +87,12 @@ impl Viewer<'_> {
         let mut timed = Vec::new();
         for (place, mut lines) in (0..).zip(units) {
             let time_ms = message.time_ms.saturating_add(place);
-            let id = match place {
+            let id = self.caps.has(Cap::MessageTags).then(|| match place {
                 0 => message.id.to_string(),
                 _ => format!("{}_{place}", message.id),
-            };
+            });
             if let Some(first) = lines.first_mut() {
-                self.stamp(first, time_ms, Some(id));
+                self.stamp(first, time_ms, id);
                 first.tags.append(&mut tags);
             }
             timed.push(Timed { time_ms, lines });
@@ -110,6 +110,7 @@ impl Viewer<'_> {
 
     pub fn is_silenced(self, message: &StoredMessage, name: &str) -> bool {
         match &message.author {
+            _ if self.silence.0.is_empty() => false,
             Author::Nick(nick) if message.is_own() && nick == self.nick => false,
             Author::Nick(nick) => self.silence.covers(&self.nick_of(nick, message.is_own())),
             Author::Contact => self.silence.covers(name),

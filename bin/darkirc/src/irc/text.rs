@@ -13,7 +13,8 @@ const FORMATTING: [char; 10] =
 /// A valid nick that is not a service's, as close to `claimed` as can be.
 pub(super) fn safe_nick(claimed: &str) -> String {
     let allowed = |c| if is_nick_char(c) { c } else { '_' };
-    let mut nick: String = claimed.chars().take(MAX_NAME_BYTES).map(allowed).collect();
+    let mut nick = String::with_capacity(MAX_NAME_BYTES);
+    nick.extend(claimed.chars().take(MAX_NAME_BYTES).map(allowed));
     if nick.is_empty() || is_reserved(&nick) {
         nick.insert_str(0, "anon-");
     }

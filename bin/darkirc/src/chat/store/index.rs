@@ -47,9 +47,9 @@ impl Default for IndexState {
 
 pub(super) struct Index {
     pub state: IndexState,
-    buckets: Table<Vec<Pointer>>,
+    buckets: Table<u16, Vec<Pointer>>,
     /// The ids of the last round, in the order in which they were added.
-    chunks: Table<Vec<Pointer>>,
+    chunks: Table<u64, Vec<Pointer>>,
     /// Those of them that their buckets have not collected yet.
     queue: BTreeSet<Pointer>,
 }
@@ -57,10 +57,10 @@ pub(super) struct Index {
 impl Index {
     pub fn open(store: &StorePtr, state: IndexState) -> Result<Self, StoreError> {
         let (mut chunks, mut queue) =
-            (Table::<Vec<Pointer>>::new(store, QUEUE_TREE, 1), BTreeSet::new());
+            (Table::<_, Vec<Pointer>>::new(store, QUEUE_TREE, 1), BTreeSet::new());
         for chunk in state.added.saturating_sub(ROUND) / IDS_PER_CHUNK..=state.added / IDS_PER_CHUNK
         {
-            let pointers = chunks.get(&chunk.to_be_bytes())?.into_iter().flatten();
+            let pointers = chunks.get(&chunk)?.into_iter().flatten();
             for (count, pointer) in (chunk.saturating_mul(IDS_PER_CHUNK)..state.added).zip(pointers)
             {
                 if next_turn(pointer.bucket, count) >= state.added {
@@ -75,7 +75,9 @@ impl Index {
     pub fn positions(&mut self, number: u64, id: &[u8]) -> Result<BTreeSet<u64>, StoreError> {
         let first = self.pointer(id, (number, 0));
         let wanted = first..=Pointer { place: (number, u64::MAX), ..first };
-        let collected = self.buckets.get(&first.bucket.to_be_bytes())?.into_iter().flatten();
+        let has_had_turn = u64::from(first.bucket).saturating_mul(IDS_PER_TURN) < self.state.added;
+        let collected = if has_had_turn { self.buckets.get(&first.bucket)? } else { None };
+        let collected = collected.into_iter().flatten();
         let pointers =
             self.queue.range(wanted.clone()).chain(collected.filter(|it| wanted.contains(it)));
         Ok(pointers.map(|pointer| pointer.place.1).collect())
@@ -96,10 +98,10 @@ impl Index {
         if count.is_multiple_of(IDS_PER_CHUNK)
             && let Some(old) = chunk.checked_sub(ROUND / IDS_PER_CHUNK + 1)
         {
-            *self.chunks.edit(&old.to_be_bytes())? = None;
+            *self.chunks.edit(&old)? = None;
         }
         let pointer = self.pointer(id, place);
-        self.chunks.edit(&chunk.to_be_bytes())?.get_or_insert_default().push(pointer);
+        self.chunks.edit(&chunk)?.get_or_insert_default().push(pointer);
         self.queue.insert(pointer);
         self.state.added = count.saturating_add(1);
         Ok(())
@@ -123,10 +125,9 @@ impl Index {
         bucket: u16,
         mut is_gone: impl FnMut(Place) -> Result<bool, StoreError>,
     ) -> Result<(), StoreError> {
-        let key = bucket.to_be_bytes();
         let first = Pointer { bucket, tag: [0; 4], place: (0, 0) };
         let own = first..Pointer { bucket: bucket.saturating_add(1), ..first };
-        let stored = self.buckets.get(&key)?.cloned().unwrap_or_default();
+        let stored = self.buckets.get(&bucket)?.cloned().unwrap_or_default();
         let mut kept = Vec::new();
         for &pointer in stored.iter().chain(self.queue.range(own.clone())) {
             if !is_gone(pointer.place)? {
@@ -134,7 +135,7 @@ impl Index {
             }
         }
         if kept != stored {
-            *self.buckets.edit(&key)? = Some(kept).filter(|kept| !kept.is_empty());
+            *self.buckets.edit(&bucket)? = Some(kept).filter(|kept| !kept.is_empty());
         }
         self.queue.extract_if(own, |_| true).for_each(drop);
         Ok(())

@@ -16,7 +16,7 @@ use crate::chat::time::{Hour, Time};
 const MAX_READERS: usize = 256;
 
 /// What a log is of. A private one goes by its key, so that it follows a change of name.
-#[derive(Clone, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 pub(in crate::chat) enum Subject {
     Public(String),
     Secret([u8; 16]),

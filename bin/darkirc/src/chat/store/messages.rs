@@ -91,10 +91,13 @@ impl MessageStore {
         {
             return Ok(());
         }
-        let words = message.words();
         // Anyone can claim an id, so other words under it are another message, and hide none. That
         // one takes an id which its other generations would take too, or else its event's.
         let claimed = message.id.unwrap_or(EventId::NULL);
+        if self.tables.find(number, claimed.into())?.is_empty() {
+            return self.add_to(number, NewMessage { id: Some(claimed), ..message }).map(drop);
+        }
+        let words = message.words();
         let derived = blake3::keyed_hash(&claimed.0, &record::encode(0, &words.gist()));
         let mut free = None;
         for id in [claimed, EventId(derived.into())].into_iter().chain(message.event) {
@@ -112,11 +115,16 @@ impl MessageStore {
         }
         // No two rows share an id, or a peer could make each look-up read thousands.
         message.id = Some(free.unwrap_or_else(|| EventId(rand::random())));
-        self.add(message).map(drop)
+        self.add_to(number, message).map(drop)
     }
 
-    pub fn add(&mut self, message: NewMessage) -> Result<StoredMessage, StoreError> {
-        let (number, now_ms) = (self.number_or_new(&message.conversation)?, self.time.latest_ms());
+    pub fn add(&mut self, message: NewMessage) -> Result<&StoredMessage, StoreError> {
+        let number = self.number_or_new(&message.conversation)?;
+        self.add_to(number, message)
+    }
+
+    fn add_to(&mut self, number: u64, message: NewMessage) -> Result<&StoredMessage, StoreError> {
+        let (now_ms, (position, order)) = (self.time.latest_ms(), self.tables.next_place(number)?);
         let &Log { next_ms, misdated_at_ms, .. } = self.tables.log(number)?;
         let summary = &mut self.tables.summary;
         // A clock that was ahead may have set these.
@@ -129,12 +137,13 @@ impl MessageStore {
             && next_ms.min(arrived_ms).saturating_sub(written_ms) > LATE_MS;
         let begins_misdated_run =
             is_misdated && misdated_at_ms.is_none_or(|at_ms| at_ms.abs_diff(arrived_ms) > LATE_MS);
-        let words = message.words();
-        let mut row = Row {
+        let relation = message.relation.map(Relation::to_bytes);
+        let words = Words { speaker: message.author.into(), text: message.text, relation };
+        let row = Row {
             id: message.id.map(|id| id.0),
             alias: message.event.filter(|&event| Some(event) != message.id).map(|id| id.0),
             seal: message.seal,
-            order: 0,
+            order,
             // The notice before such a run needs a millisecond too.
             time_ms: written_ms.max(next_ms.saturating_add(begins_misdated_run.into())),
             stale_ms: None,
@@ -144,9 +153,10 @@ impl MessageStore {
             words: Some(words.clone()),
             source: message.source,
         };
-        let position = self.tables.push(number, &mut row)?;
-        let (end_ms, summary) =
-            (row.time_ms.saturating_add(row.span_ms()), &mut self.tables.summary);
+        let end_ms = row.time_ms.saturating_add(row.span_ms());
+        let stored = self.stored(message.conversation, (number, position), &row, words)?;
+        self.tables.push(number, row)?;
+        let summary = &mut self.tables.summary;
         summary.newest_ms = summary.newest_ms.max(end_ms);
         let log = self.tables.edit_log(number)?;
         log.next_ms = end_ms;
@@ -157,13 +167,11 @@ impl MessageStore {
         }
         let is_reaction = message.relation.is_some_and(|relation| relation.kind.is_reaction());
         if let (Source::Network { .. }, Some(spelling), Some(event), false) =
-            (&row.source, &message.spelling, message.event, is_reaction)
+            (&stored.source, &message.spelling, message.event, is_reaction)
         {
             log.spellings.note(spelling, written_ms, event);
         }
-        let stored = self.stored(&message.conversation, (number, position), &row, words)?;
-        self.fresh.push(stored.clone());
-        Ok(stored)
+        Ok(self.fresh.push_mut(stored))
     }
 
     /// How to spell a conversation on the wire, for someone who calls it `name`.
@@ -215,7 +223,12 @@ impl MessageStore {
             let Some(position) = next else { break };
             let mut row = self.tables.row((number, position))?.clone();
             if let Some(words) = row.words.take() {
-                page.messages.push(self.stored(conversation, (number, position), &row, words)?);
+                page.messages.push(self.stored(
+                    conversation.clone(),
+                    (number, position),
+                    &row,
+                    words,
+                )?);
             }
             page.covered =
                 if from == End::Oldest { whole.start..left.start } else { left.end..whole.end };
@@ -294,7 +307,7 @@ impl MessageStore {
 
     fn stored(
         &mut self,
-        conversation: &Conversation,
+        conversation: Conversation,
         (number, position): Place,
         row: &Row,
         words: Words,
@@ -307,7 +320,7 @@ impl MessageStore {
             related = Some(Related { kind, parent: parent.map(id_of), typed_parent });
         }
         Ok(StoredMessage {
-            conversation: conversation.clone(),
+            conversation,
             position,
             id: id_of(row),
             time_ms: row.time_ms,

@@ -140,14 +140,14 @@ pub(super) type Place = (u64, u64);
 
 /// The rows of one tree.
 pub(super) struct Rows {
-    pub blocks: Table<Vec<Option<Row>>>,
+    pub blocks: Table<(u64, u64), Vec<Option<Row>>>,
     /// The user has been told of damage. Otherwise a missing row is an error.
     pub may_have_gaps: bool,
 }
 
-fn locate((number, position): Place) -> (Vec<u8>, usize) {
-    let key = [number.to_be_bytes(), (position / BLOCK_ROWS).to_be_bytes()].concat();
-    (key, (position % BLOCK_ROWS) as usize)
+/// A row's block, and its index there.
+fn locate((number, position): Place) -> ((u64, u64), usize) {
+    ((number, position / BLOCK_ROWS), (position % BLOCK_ROWS) as usize)
 }
 
 impl Rows {
@@ -172,6 +172,9 @@ impl Rows {
     /// Stores a conversation's newest row.
     pub fn push(&mut self, place: Place, row: Row) -> Result<(), StoreError> {
         let (key, index) = locate(place);
+        if index == 0 {
+            self.blocks.put(key, Vec::with_capacity(BLOCK_ROWS as usize));
+        }
         let block = self.blocks.edit(&key)?.get_or_insert_default();
         block.resize(index, None);
         block.push(Some(row));

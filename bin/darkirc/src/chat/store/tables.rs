@@ -7,7 +7,7 @@ use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Transaction, Urgency};
 use super::index::{Index, IndexState};
 use super::log::{Log, Subject};
 use super::rows::{Place, Row, Rows};
-use super::table::{Table, damaged};
+use super::table::{Key, Table, damaged};
 use crate::chat::sealing::SealId;
 use crate::chat::time::Known;
 use crate::delivery::{MsgId, Parent, id_prefix};
@@ -47,13 +47,19 @@ pub(in crate::chat) struct Summary {
 pub(in crate::chat) struct Tables {
     store: StorePtr,
     pub summary: Summary,
-    summaries: Table<Summary>,
-    numbers: Table<u64>,
-    logs: Table<Log>,
+    summaries: Table<&'static [u8], Summary>,
+    numbers: Table<Subject, u64>,
+    logs: Table<u64, Log>,
     public: Rows,
     private: Rows,
     index: Index,
     erasures: Vec<(&'static str, Urgency)>,
+}
+
+impl Key for Subject {
+    fn to_bytes(&self) -> Vec<u8> {
+        record::encode(SUBJECT_VERSION, self)
+    }
 }
 
 /// Every id by which a row can be asked for. The kinds differ in length.
@@ -65,8 +71,8 @@ fn ids(row: &Row) -> impl Iterator<Item = Vec<u8>> {
 
 impl Tables {
     pub fn open(store: &StorePtr) -> Result<Self, StoreError> {
-        let mut summaries = Table::<Summary>::new(store, SUMMARY_TREE, 1);
-        let summary = summaries.get(SUMMARY_KEY)?.cloned().unwrap_or_default();
+        let mut summaries = Table::<_, Summary>::new(store, SUMMARY_TREE, 1);
+        let summary = summaries.get(&SUMMARY_KEY)?.cloned().unwrap_or_default();
         let may_have_gaps = store.get(SUMMARY_TREE, GAPS_KEY)?.is_some()
             || store.damage().is_some_and(|damage| damage.lost_since_ms.is_some());
         Ok(Self {
@@ -89,16 +95,16 @@ impl Tables {
     }
 
     pub fn number(&mut self, subject: &Subject) -> Result<Option<u64>, StoreError> {
-        let Some(&number) = self.numbers.get(&record::encode(SUBJECT_VERSION, subject))? else {
+        let Some(&number) = self.numbers.get(subject)? else {
             return Ok(None);
         };
         // A channel's earlier secrets go on naming a log that has been removed.
-        Ok(self.logs.get(&number.to_be_bytes())?.map(|_| number))
+        Ok(self.logs.get(&number)?.map(|_| number))
     }
 
     /// Makes `subject` that of an existing log, or of none.
     pub fn set_number(&mut self, subject: Subject, number: Option<u64>) -> Result<(), StoreError> {
-        *self.numbers.edit(&record::encode(SUBJECT_VERSION, &subject))? = number;
+        *self.numbers.edit(&subject)? = number;
         if let Some(number) = number {
             self.edit_log(number)?.subject = subject;
         }
@@ -106,18 +112,18 @@ impl Tables {
     }
 
     pub fn add_log(&mut self, subject: Subject) -> Result<u64, StoreError> {
-        let (number, key) = (self.summary.next_number, record::encode(SUBJECT_VERSION, &subject));
-        *self.logs.edit(&number.to_be_bytes())? = Some(Log::new(subject));
-        *self.numbers.edit(&key)? = Some(number);
+        let number = self.summary.next_number;
+        self.numbers.put(subject.clone(), number);
+        self.logs.put(number, Log::new(subject));
         self.summary.next_number = number.saturating_add(1);
         self.summary.bytes = self.summary.bytes.saturating_add(LOG_BYTES);
         Ok(number)
     }
 
     pub fn remove_log(&mut self, number: u64) -> Result<(), StoreError> {
-        let key = record::encode(SUBJECT_VERSION, &self.log(number)?.subject);
-        *self.numbers.edit(&key)? = None;
-        *self.logs.edit(&number.to_be_bytes())? = None;
+        let subject = self.log(number)?.subject.clone();
+        *self.numbers.edit(&subject)? = None;
+        *self.logs.edit(&number)? = None;
         self.summary.bytes = self.summary.bytes.saturating_sub(LOG_BYTES);
         self.erase(LOG_TREE, Urgency::Daily);
         Ok(())
@@ -125,17 +131,15 @@ impl Tables {
 
     /// The first log with this number or a higher one.
     pub fn next_log(&mut self, from: u64) -> Result<Option<u64>, StoreError> {
-        let Some(key) = self.logs.next_key(&from.to_be_bytes())? else { return Ok(None) };
-        let number = key.try_into().ok().map(u64::from_be_bytes).filter(|&it| it < u64::MAX);
-        number.map(Some).ok_or_else(|| damaged(LOG_TREE))
+        self.logs.next_key(from)
     }
 
     pub fn log(&mut self, number: u64) -> Result<&Log, StoreError> {
-        self.logs.get(&number.to_be_bytes())?.ok_or_else(|| damaged(LOG_TREE))
+        self.logs.get(&number)?.ok_or_else(|| damaged(LOG_TREE))
     }
 
     pub fn edit_log(&mut self, number: u64) -> Result<&mut Log, StoreError> {
-        self.logs.edit(&number.to_be_bytes())?.as_mut().ok_or_else(|| damaged(LOG_TREE))
+        self.logs.edit(&number)?.as_mut().ok_or_else(|| damaged(LOG_TREE))
     }
 
     pub fn row(&mut self, place: Place) -> Result<&Row, StoreError> {
@@ -167,19 +171,23 @@ impl Tables {
         Ok(found)
     }
 
-    /// Puts `row` at the end of a log, and gives it its order.
-    pub fn push(&mut self, number: u64, row: &mut Row) -> Result<u64, StoreError> {
-        let position = self.edit_log(number)?.end;
-        row.order = self.summary.next_order;
-        for id in ids(row) {
+    /// The position and the order that a log's next row will have.
+    pub fn next_place(&mut self, number: u64) -> Result<(u64, u64), StoreError> {
+        Ok((self.edit_log(number)?.end, self.summary.next_order))
+    }
+
+    /// Puts `row` at the end of a log.
+    pub fn push(&mut self, number: u64, row: Row) -> Result<(), StoreError> {
+        let ((position, order), bytes) = (self.next_place(number)?, row.bytes());
+        for id in ids(&row) {
             self.add_id(&id, (number, position))?;
         }
-        self.rows(number)?.push((number, position), row.clone())?;
+        self.rows(number)?.push((number, position), row)?;
         let log = self.edit_log(number)?;
-        (log.end, log.bytes) = (position.saturating_add(1), log.bytes.saturating_add(row.bytes()));
-        self.summary.next_order = row.order.saturating_add(1);
-        self.summary.bytes = self.summary.bytes.saturating_add(row.bytes());
-        Ok(position)
+        (log.end, log.bytes) = (position.saturating_add(1), log.bytes.saturating_add(bytes));
+        self.summary.next_order = order.saturating_add(1);
+        self.summary.bytes = self.summary.bytes.saturating_add(bytes);
+        Ok(())
     }
 
     /// Gives a message of ours the id of its first event.
@@ -228,7 +236,7 @@ impl Tables {
     /// Commits `transaction` together with every change.
     pub fn save(&mut self, mut transaction: Transaction) -> Result<(), StoreError> {
         self.summary.index = self.index.state;
-        *self.summaries.edit(SUMMARY_KEY)? = Some(self.summary.clone());
+        self.summaries.put(SUMMARY_KEY, self.summary.clone());
         transaction = self.summaries.add_changes(transaction);
         transaction = self.numbers.add_changes(transaction);
         transaction = self.logs.add_changes(transaction);
@@ -251,7 +259,7 @@ impl Tables {
 
     fn add_id(&mut self, id: &[u8], place: Place) -> Result<(), StoreError> {
         self.index.add(id, place, |(number, position)| {
-            Ok(self.logs.get(&number.to_be_bytes())?.is_none_or(|log| position < log.first))
+            Ok(self.logs.get(&number)?.is_none_or(|log| position < log.first))
         })
     }
 
