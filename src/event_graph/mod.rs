@@ -23,7 +23,7 @@ mod tests;
 pub use admission::{Admission, AdmissionPtr, Route, Verdict};
 pub use engine::{
     Action, Cover, Engine, Evidence, Finding, Link, Neighbour, Outgoing, PeerId, PeerProfile,
-    Shortage, Signal, SpareState, Status,
+    Shortage, Signal, SpareState, Status, Weight,
 };
 pub use event::{
     CARRIER_CONTENT, Event, EventId, Fault, Header, MAX_BLOB_BYTES, MAX_CONTENT_BYTES, MAX_PARENTS,

@@ -13,6 +13,7 @@ mod scripted;
 mod shortage;
 mod spare;
 mod storage;
+mod strides;
 mod sync;
 mod wire;
 

@@ -13,7 +13,7 @@ use super::connection::Connection;
 use super::context::{Context, News, Shared};
 use super::feed::Feed;
 use super::goal::Goal;
-use super::handover::Handover;
+use super::handover::{Handover, Parcel};
 use super::inbox::Inbox;
 use super::repair::Repair;
 use super::transfer::Job;
@@ -92,7 +92,7 @@ impl Peer {
             GraphMessage::StaticPut(message) => Inbox::on_static_put(cx, &message.put),
             GraphMessage::EventPutStatus(status) => self.on_status(shared, status),
             GraphMessage::TipReq(request) => serve::tips(cx, &request),
-            GraphMessage::HeaderReq(request) => serve::headers(cx, &request),
+            GraphMessage::HeaderReq(request) => serve::headers(cx, &request, &self.handover),
             GraphMessage::RangeReq(request) => serve::range(cx, &request),
             GraphMessage::EventReq(request) => {
                 serve::events(cx, &request, &self.handover);
@@ -189,7 +189,7 @@ impl Peer {
     pub fn hand_over(
         &mut self,
         shared: &mut Shared,
-        event: (Slot, EventId),
+        event: Parcel,
         cover: Option<&Cover>,
         again: bool,
     ) {

@@ -6,16 +6,16 @@ use rand::Rng;
 
 use super::candidate::Candidate;
 use super::context::News;
+use super::handover::Parcel;
 use super::neighbour::{Neighbour, SpareState};
 use super::own::Watch;
-use super::rate::{LEGACY_PACE, Window};
-use super::{Cover, Engine, Evidence, PeerId, PeerProfile};
+use super::{Cover, Engine, Evidence, PeerId, PeerProfile, Weight};
 use crate::event_graph::dag::{Index, View};
 use crate::event_graph::graph::InsertError;
 use crate::event_graph::journal::Origin;
 use crate::event_graph::proto::{Blob, EventPut};
 use crate::event_graph::{DagId, Event, EventId, MAX_PARENTS, Slot};
-use crate::net::{Identity, Meter};
+use crate::net::Identity;
 
 /// An event of our own with all that is needed to send it, even after its slot is pruned.
 #[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]
@@ -44,39 +44,27 @@ pub struct Link {
     pub layer: u64,
 }
 
-/// How fast events have been made.
-#[derive(Default)]
-pub(super) struct Pacer {
-    for_legacy_peers: Meter,
-    made: Window,
-}
-
 impl Engine {
-    /// The monotonic time before which no event should be made, because peers would not take it
-    /// or it would go stale in a legacy peer's relay queue.
-    pub fn paced_until(&mut self) -> Option<u64> {
-        let (budget, _) = self.most_generous_budget()?;
-        let now_ms = self.shared.now.mono_ms;
-        let ready_ms = self.pacer.for_legacy_peers.ready_ms(LEGACY_PACE);
-        let pace = (ready_ms > now_ms && self.has_legacy_peer()).then_some(ready_ms);
-        pace.max(self.pacer.made.full_until(budget, now_ms))
-    }
-
     /// Makes an event in the open slot, stamped now, without storing it. If `after` is in that
     /// slot it becomes an ancestor, so that readers get the two in order; it need not be
     /// published yet, but must be before this one is.
     pub fn draft(&mut self, content: Vec<u8>, after: Option<Link>) -> Outgoing {
         let after = after.filter(|&link| !self.published.is_withdrawn(link));
-        let parents = self.choose_parents(|_| true, after);
-        self.make(&parents, content)
+        let parents = self.choose_parents(|| |_| true, after);
+        self.make(&parents, content, Weight::Heavy)
     }
 
     /// The same, but its other parents are events that two peers hold, or the only peer if there is
     /// one. Only dialled peers count, if there are any. A spy could otherwise give an event to this
     /// node alone, and know the one that builds on it to be ours.
     pub fn draft_unmarked(&mut self, content: Vec<u8>, after: Option<Link>) -> Outgoing {
-        let parents = self.choose_parents(self.common_events(), after);
-        self.make(&parents, content)
+        self.draft_as(content, after, Weight::Heavy)
+    }
+
+    /// The same, for an event of this `weight`.
+    pub fn draft_as(&mut self, content: Vec<u8>, after: Option<Link>, weight: Weight) -> Outgoing {
+        let parents = self.choose_parents(|| self.common_events(), after);
+        self.make(&parents, content, weight)
     }
 
     /// Whether an event of the open slot is held as widely as [`Engine::draft_unmarked`] asks of a
@@ -170,13 +158,18 @@ impl Engine {
     /// Gives a waiting event, and its waiting ancestors, to one peer or to the spare connection.
     /// With a `cover` it is passed on the moment that a standing peer holds it.
     pub fn hand_over(&mut self, link: Link, to: PeerId, cover: Option<&Cover>) {
+        let parcel = self.parcel(link);
         if self.spares.is_on(to) {
-            self.spares.hand_over(&mut self.shared, link.slot, link.id);
+            self.spares.hand_over(&mut self.shared, parcel);
             return;
         }
-        self.with_peer(to, |peer, shared| {
-            peer.hand_over(shared, (link.slot, link.id), cover, false)
-        });
+        self.with_peer(to, |peer, shared| peer.hand_over(shared, parcel, cover, false));
+    }
+
+    /// Sends no more of what was handed to the spare connection. Its host can still fetch what it
+    /// has been sent.
+    pub fn stop_feeding_spare(&mut self) {
+        self.spares.stop_handover();
     }
 
     /// Sends an event of our own again, to every peer or one `only`, in whatever way each can take
@@ -185,15 +178,13 @@ impl Engine {
     pub fn offer_to(&mut self, outgoing: &Outgoing, only: Option<PeerId>) -> Vec<(PeerId, u64)> {
         let mut asked = self.neighbours();
         asked.retain(|peer| only.is_none_or(|only| only == peer.id));
-        let link = outgoing.link();
+        let parcel = self.parcel(outgoing.link());
         for peer in &asked {
-            if self.shared.own.waiting(&link.id).is_none() {
+            if self.shared.own.waiting(&parcel.id).is_none() {
                 self.offer_published(outgoing, peer.id);
                 continue;
             }
-            self.with_peer(peer.id, |peer, shared| {
-                peer.hand_over(shared, (link.slot, link.id), None, true);
-            });
+            self.with_peer(peer.id, |peer, shared| peer.hand_over(shared, parcel, None, true));
         }
         asked.iter().map(|peer| (peer.id, peer.reply_timeout_ms)).collect()
     }
@@ -283,29 +274,26 @@ impl Engine {
         Ok(())
     }
 
-    fn most_generous_budget(&self) -> Option<(u32, u64)> {
-        self.active_peers().map(|peer| peer.conn.put_budget()).max()
-    }
-
-    fn has_legacy_peer(&self) -> bool {
-        self.active_peers().any(|peer| peer.conn.dialect.is_strict_about_time)
+    fn parcel(&self, Link { slot, id, .. }: Link) -> Parcel {
+        Parcel { slot, id, is_light: self.pacer.is_light(&id) }
     }
 
     /// The tips among the `eligible` events of the open slot, and `after` if that is needed to make
-    /// it an ancestor.
-    fn choose_parents(
+    /// it an ancestor. The lines of a paste need no tips, so the test is made only on demand.
+    fn choose_parents<F: Fn(Index) -> bool>(
         &self,
-        eligible: impl Fn(Index) -> bool,
+        eligible: impl FnOnce() -> F,
         after: Option<Link>,
     ) -> Vec<(u64, EventId)> {
         let Some(dag) = self.shared.graph.dag(self.shared.open) else { return Vec::new() };
         let Some(after) = after.filter(|after| after.slot == self.shared.open) else {
-            return dag.parents(eligible, MAX_PARENTS);
+            return dag.parents(eligible(), MAX_PARENTS);
         };
         let own = (after.layer, after.id);
         // A peer can give us the header of a waiting event, which must change nothing here.
         let found = dag.find(&after.id).filter(|_| self.shared.own.waiting(&after.id).is_none());
         let Some((index, node)) = found else { return vec![own] };
+        let eligible = eligible();
         let mut parents = dag.parents(&eligible, MAX_PARENTS + 1);
         // With every eligible tip a parent, every eligible event is an ancestor.
         let is_ancestor = eligible(index) && parents.len() <= MAX_PARENTS;
@@ -320,15 +308,9 @@ impl Engine {
         parents
     }
 
-    fn make(&mut self, parents: &[(u64, EventId)], content: Vec<u8>) -> Outgoing {
-        let now = self.shared.now;
-        if let Some((_, span_ms)) = self.most_generous_budget() {
-            self.pacer.made.add(now.mono_ms, span_ms);
-        }
-        if self.has_legacy_peer() {
-            self.pacer.for_legacy_peers.add(LEGACY_PACE, now.mono_ms);
-        }
-        let event = Event::new(now.wall_ms, parents, content);
+    fn make(&mut self, parents: &[(u64, EventId)], content: Vec<u8>, weight: Weight) -> Outgoing {
+        let event = Event::new(self.shared.now.wall_ms, parents, content);
+        self.note_made(&event, weight);
         Outgoing { slot: self.shared.open, put: EventPut { event, blob: Blob::default() } }
     }
 }

@@ -23,12 +23,13 @@ pub(super) fn tips(cx: &mut Context<'_>, request: &TipReq) {
     answer(cx, found, GraphMessage::TipRep(TipRep { tips }));
 }
 
-pub(super) fn headers(cx: &mut Context<'_>, request: &HeaderReq) {
+pub(super) fn headers(cx: &mut Context<'_>, request: &HeaderReq, handover: &Handover) {
     let view = cx.conn.dialect.view;
     let beyond = |dag: &Dag| dag.headers_beyond(&dag.ancestry(request.known.ids()), view);
     let headers = served(cx.shared, &request.dag).map(beyond);
     let found = headers.is_some();
-    let headers = headers.unwrap_or_default();
+    let mut headers = headers.unwrap_or_default();
+    handover.list_stride(cx, &request.dag, &mut headers);
     answer(cx, found, GraphMessage::HeaderRep(HeaderRep { headers }));
 }
 

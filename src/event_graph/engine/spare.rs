@@ -9,10 +9,10 @@ use std::collections::HashSet;
 use super::connection::Connection;
 use super::context::{Context, Shared};
 use super::dialect::Dialect;
-use super::handover::Handover;
+use super::handover::{Handover, Parcel};
 use super::{Action, Neighbour, PeerId, PeerProfile, SpareState, serve};
 use crate::event_graph::proto::{EventReq, GraphMessage, TipReq, Tips};
-use crate::event_graph::{DagId, EventId, Slot};
+use crate::event_graph::{DagId, EventId};
 use crate::net::Identity;
 
 /// The spare connection if there is one, and whether there should be.
@@ -87,12 +87,18 @@ impl Spares {
         }
     }
 
-    pub fn hand_over(&mut self, shared: &mut Shared, slot: Slot, id: EventId) {
+    pub fn hand_over(&mut self, shared: &mut Shared, parcel: Parcel) {
         if let Some(Spare { conn, handover, .. }) = &mut self.open {
             shared.own.met.note(conn, shared.open);
-            handover.add(&mut Context { shared, conn }, (slot, id), None, false);
+            handover.add(&mut Context { shared, conn }, parcel, None, false);
         }
         self.poll(shared);
+    }
+
+    pub fn stop_handover(&mut self) {
+        if let Some(spare) = &mut self.open {
+            spare.handover.stop();
+        }
     }
 
     pub fn receive(&mut self, shared: &mut Shared, message: GraphMessage) {

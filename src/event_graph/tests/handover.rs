@@ -145,7 +145,11 @@ fn a_chain_longer_than_the_budget_goes_in_strides() {
     let events = chain(&rig.genesis(), START_MS, 2000);
     let link = rig.watch(&events);
     rig.engine.hand_over(link, PEER, None);
-    let puts = rig.puts(PEER);
+    let mut puts = Vec::new();
+    while let [put] = &rig.puts(PEER)[..] {
+        rig.status(PEER, put, HAS);
+        puts.push(put.clone());
+    }
     assert!(puts.len() <= 180 && puts.last() == events.last(), "{}", puts.len());
     assert_eq!(rig.fetch(PEER, &[&events[1]]), [events[1].clone()]);
 }

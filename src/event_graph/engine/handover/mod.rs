@@ -2,21 +2,25 @@
 //!
 //! An event is put directly if it can be. A long chain goes in steps, for each of which the peer
 //! fetches the events between. One whose timestamp the peer would refuse goes below a carrier.
+//! The chains of several conversations take turns.
+
+mod queue;
+mod thrift;
 
 use std::collections::{HashMap, VecDeque};
 
+use self::queue::{Chain, Queue};
+use self::thrift::{Budget, Load};
 use super::candidate::Candidate;
 use super::connection::SETTLE_MS;
 use super::context::Context;
 use super::own::Cover;
 use super::push::STEP_LAYERS;
 use super::rate::{LEGACY_BURST, LEGACY_PACE, Window};
-use crate::event_graph::proto::NackReason;
-use crate::event_graph::{EventId, Slot};
+use crate::event_graph::proto::{MAX_HEADERS, NackReason};
+use crate::event_graph::{DagId, EventId, Header, Slot};
 use crate::net::Meter;
 
-/// Half of the layers that a peer like us fetches for one put.
-const MAX_STRIDE: usize = 500;
 /// How many of the latest carriers are recognised in an answer.
 const RECENT_CARRIERS: usize = 8;
 
@@ -49,6 +53,29 @@ struct Offer {
     stage: Stage,
 }
 
+/// An event to hand over, with those of its ancestors that are waiting too.
+#[derive(Clone, Copy)]
+pub(super) struct Parcel {
+    pub slot: Slot,
+    pub id: EventId,
+    pub is_light: bool,
+}
+
+/// A put that has been made, to bring the first `length` events of the chain at `place`.
+struct Turn {
+    place: usize,
+    length: usize,
+    is_light: bool,
+    slot: Slot,
+    put: EventId,
+}
+
+/// The events that one put has set a peer like us fetching.
+struct Stride {
+    slot: Slot,
+    events: Vec<Candidate>,
+}
+
 /// Asking for tips until they show the last put.
 struct TipPolling {
     last_put: EventId,
@@ -61,8 +88,12 @@ struct TipPolling {
 #[derive(Default)]
 pub(super) struct Handover {
     offers: HashMap<EventId, Offer>,
-    /// Parents first.
-    queue: VecDeque<EventId>,
+    queue: Queue,
+    /// The latest one of a chain that is not light.
+    stride: Option<Stride>,
+    /// Until then its answer is waited for, and more is likely to follow it.
+    striding_until_ms: u64,
+    last_put_ms: u64,
     /// The ids of the latest carriers, each with that of the event below it.
     carriers: VecDeque<(EventId, EventId)>,
     /// We are to relay an event as soon as the peer holds it, so we poll its tips to learn when.
@@ -87,11 +118,11 @@ impl Handover {
     pub fn add(
         &mut self,
         cx: &mut Context<'_>,
-        (slot, id): (Slot, EventId),
+        Parcel { slot, id, is_light }: Parcel,
         cover: Option<&Cover>,
         again: bool,
     ) {
-        let mut added = Vec::new();
+        let (mut added, mut is_repeat) = (Vec::new(), false);
         let mut stack = vec![id];
         while let Some(id) = stack.pop() {
             let is_due = |offer: &Offer| again && offer.stage != Stage::Queued;
@@ -99,16 +130,37 @@ impl Handover {
             cx.shared.own.set_cover(&id, cover.cloned().unwrap_or_default());
             if self.offers.get(&id).is_none_or(is_due) {
                 stack.extend(event.header().links());
-                added.push((event.header().layer, id));
-                self.offers.insert(id, Offer { slot, event, stage: Stage::Queued });
+                added.push(event.clone());
+                let offer = Offer { slot, event, stage: Stage::Queued };
+                is_repeat |= self.offers.insert(id, offer).is_some();
             }
         }
-        added.sort_unstable();
-        self.queue.extend(added.into_iter().map(|(_, id)| id));
-        if again {
-            self.sort_queue();
+        added.sort_unstable_by_key(|event| (event.header().layer, event.id));
+        for event in added {
+            self.queue.push(event, is_light);
+        }
+        if is_repeat {
+            self.queue.rejoin();
         }
         self.is_covered = cover.is_some();
+    }
+
+    /// Sends none of what is still queued.
+    pub fn stop(&mut self) {
+        self.queue.clear();
+        self.offers.retain(|_, offer| offer.stage != Stage::Queued);
+    }
+
+    /// Adds to a page of `headers` those of the stride that the peer is fetching. It can then ask
+    /// for many events at once, where it would take a round trip for each.
+    pub fn list_stride(&self, cx: &Context<'_>, dag: &str, headers: &mut Vec<Header>) {
+        let is_asked_for = |stride: &&Stride| dag.parse().ok() == Some(DagId::from(stride.slot));
+        let Some(stride) = self.stride.as_ref().filter(is_asked_for) else { return };
+        if headers.len() + stride.events.len() < MAX_HEADERS {
+            let is_outside = |event: &&Candidate| cx.shared.own.waiting(&event.id).is_some();
+            headers.extend(stride.events.iter().filter(is_outside).map(|event| *event.header()));
+            headers.sort_by_cached_key(|header| (header.layer, header.id()));
+        }
     }
 
     /// Lets the peer fetch an event that it is not sent.
@@ -181,13 +233,13 @@ impl Handover {
     pub fn poll(&mut self, cx: &mut Context<'_>, is_stepping: bool) {
         if self.retry_ms.take_if(|at_ms| cx.due(*at_ms)).is_some() {
             self.retries += 1;
-            for (&id, offer) in self.offers.iter_mut().filter(|(_, it)| it.stage == Stage::Refused)
-            {
-                offer.stage = Stage::Queued;
-                self.queue.push_back(id);
-            }
-            self.sort_queue();
+            self.queue_refused();
         }
+        let is_fetched = |stride: &mut Stride| {
+            let last = stride.events.last().and_then(|event| self.offers.get(&event.id));
+            last.is_none_or(|offer| offer.stage != Stage::Sent) || cx.due(self.striding_until_ms)
+        };
+        self.stride.take_if(is_fetched);
         // A legacy peer that does not answer is syncing, and drops puts.
         let takes_puts = !is_stepping && (cx.conn.answers || !cx.conn.dialect.falls_silent);
         while takes_puts && self.step(cx) {}
@@ -207,9 +259,15 @@ impl Handover {
         }
     }
 
-    fn sort_queue(&mut self) {
-        let layer = |id: &EventId| self.offers.get(id).map(|offer| offer.event.header().layer);
-        self.queue.make_contiguous().sort_by_key(|id| (layer(id), *id));
+    fn queue_refused(&mut self) {
+        let refused = self.offers.values_mut().filter(|offer| offer.stage == Stage::Refused);
+        let mut refused: Vec<_> = refused.collect();
+        refused.sort_unstable_by_key(|offer| (offer.event.header().layer, offer.event.id));
+        for offer in refused {
+            offer.stage = Stage::Queued;
+            self.queue.push(offer.event.clone(), false);
+        }
+        self.queue.rejoin();
     }
 
     /// The event that `id` carries, or else `id` itself.
@@ -219,28 +277,76 @@ impl Handover {
 
     /// Makes one put, and tells whether another may follow at once.
     fn step(&mut self, cx: &mut Context<'_>) -> bool {
-        let Some(&first) = self.queue.front() else { return false };
-        let offer = self.offers.get(&first).filter(|_| cx.shared.own.waiting(&first).is_some());
-        let Some(slot) = offer.map(|offer| offer.slot).filter(|&slot| slot >= cx.shared.open)
-        else {
-            // It has come back or been withdrawn, or it is too late for it.
-            self.queue.pop_front();
-            self.offers.remove(&first);
-            return true;
+        self.trim_queue(cx);
+        let Some(Turn { place, length, is_light, slot, put }) = self.put_next(cx) else {
+            return false;
         };
-        let ready_ms = self.ready_ms(cx, slot);
-        if !cx.due(ready_ms) {
-            return false;
+        let run = self.queue.take(place, length);
+        self.note_put(cx, slot, &run, put);
+        if length > 1 && !is_light && cx.conn.dialect.pulls {
+            self.await_stride(cx, slot, run);
         }
-        let run = self.next_run(cx);
-        let Some(last) = run.last() else { return false };
-        let Some(put) = self.event_or_carrier(cx, slot, last) else { return false };
-        if !cx.put(slot.into(), &put) {
-            return false;
+        true
+    }
+
+    /// Makes a put for the first chain that can have one.
+    fn put_next(&mut self, cx: &mut Context<'_>) -> Option<Turn> {
+        for (place, chain) in self.queue.turns() {
+            let Some(slot) = self.slot_if_next(chain) else { continue };
+            let Some((length, spaced_ms)) = self.next_run(cx, chain) else { continue };
+            if spaced_ms > cx.now_ms() {
+                // That wait is ours, and is no reason to try another peer.
+                self.busy_until = self.busy_until.max(spaced_ms);
+            }
+            let ready_ms = self.ready_ms(cx, slot).max(spaced_ms);
+            if cx.due(ready_ms)
+                && let Some(last) = chain.events.get(length - 1)
+                && let Some(put) = event_or_carrier(cx, slot, last)
+                && cx.put(slot.into(), &put)
+            {
+                return Some(Turn { place, length, is_light: chain.is_light(), slot, put: put.id });
+            }
         }
-        let must_fetch = run.len() > 1 || put.id != last.id || !self.has_parents(cx, slot, last);
-        for event in &run {
-            self.queue.pop_front();
+        None
+    }
+
+    fn await_stride(&mut self, cx: &mut Context<'_>, slot: Slot, events: Vec<Candidate>) {
+        self.striding_until_ms = cx.now_ms() + cx.conn.profile.reply_timeout_ms;
+        cx.conn.wake_at(self.striding_until_ms);
+        self.stride = Some(Stride { slot, events });
+    }
+
+    /// Drops what has come back or been withdrawn, and what it is too late for.
+    fn trim_queue(&mut self, cx: &Context<'_>) {
+        self.queue.trim(|id| {
+            let is_in_time = self.offers.get(id).is_some_and(|offer| offer.slot >= cx.shared.open);
+            let is_over = !is_in_time || cx.shared.own.waiting(id).is_none();
+            if is_over {
+                self.offers.remove(id);
+            }
+            is_over
+        });
+    }
+
+    /// The chain's slot, unless it branches off one that has yet to go.
+    fn slot_if_next(&self, chain: &Chain) -> Option<Slot> {
+        let first = chain.events.front()?;
+        let is_queued = |id| self.offers.get(&id).is_some_and(|it| it.stage == Stage::Queued);
+        self.offers
+            .get(&first.id)
+            .filter(|_| !first.header().links().any(is_queued))
+            .map(|it| it.slot)
+    }
+
+    /// Notes that the event `put` has gone to the peer, to bring it this `run`.
+    fn note_put(&mut self, cx: &mut Context<'_>, slot: Slot, run: &[Candidate], put: EventId) {
+        let Some(last) = run.last() else { return };
+        if put != last.id {
+            self.carriers.truncate(RECENT_CARRIERS - 1);
+            self.carriers.push_front((put, last.id));
+        }
+        let must_fetch = run.len() > 1 || put != last.id || !self.has_parents(cx, slot, last);
+        for event in run {
             if let Some(offer) = self.offers.get_mut(&event.id) {
                 offer.stage = Stage::Sent;
             }
@@ -249,8 +355,8 @@ impl Handover {
                 cx.note_given(slot.into(), &parent);
             }
         }
+        self.last_put_ms = cx.now_ms();
         self.follow_up(cx, slot, last.id, if must_fetch { run.len() as u64 } else { 0 });
-        true
     }
 
     /// When the peer can take a put for `slot`.
@@ -267,54 +373,32 @@ impl Handover {
         }
     }
 
-    /// The events at the head of the queue that the next put is to bring, each a child of the last.
-    fn next_run(&self, cx: &mut Context<'_>) -> Vec<Candidate> {
-        let now = cx.now();
-        let queued = self.queue.len();
-        let puts_left = cx.conn.puts_left(now) as usize;
-        let mut events = self.queue.iter().map_while(|id| cx.shared.own.waiting(id));
-        let Some(first) = events.next() else { return Vec::new() };
-        let is_backlog = cx.conn.dialect.is_strict_about_time && queued > LEGACY_BURST;
-        let length = if is_backlog || !cx.conn.accepts_stamp(first.header().timestamp, now) {
-            STEP_LAYERS as usize
-        } else if queued > puts_left && !cx.conn.dialect.is_strict_about_time {
-            (2 * queued).div_ceil(puts_left.max(1)).min(MAX_STRIDE)
+    /// How many events from the head of `chain` the next put is to bring, and when at the earliest.
+    /// `None` while the peer fetches a stride: its puts wait for that, so the line of a light
+    /// conversation would wait for all that we sent ahead.
+    fn next_run(&self, cx: &mut Context<'_>, chain: &Chain) -> Option<(usize, u64)> {
+        let (now, queued) = (cx.now(), chain.events.len());
+        let is_fresh = cx.conn.accepts_stamp(chain.events.front()?.header().timestamp, now);
+        let (length, at_ms) = if !is_fresh {
+            (STEP_LAYERS as usize, 0)
+        } else if cx.conn.dialect.is_strict_about_time {
+            (if queued > LEGACY_BURST { STEP_LAYERS as usize } else { 1 }, 0)
+        } else if self.stride.is_some() && !chain.is_light() {
+            return None;
         } else {
-            1
+            let (limit, span_ms) = cx.conn.put_budget();
+            let budget = Budget { limit, span_ms, left: cx.conn.puts_left(now) };
+            let load = match chain.is_light() {
+                true => Load::Light,
+                false if now.mono_ms < self.striding_until_ms => Load::Striding,
+                false => Load::Heavy,
+            };
+            let spending = budget.spend_on(queued, load);
+            (spending.events, self.last_put_ms + spending.gap_ms)
         };
-        let mut run = vec![first.clone()];
-        let mut last = first.id;
-        for event in events.take(length - 1) {
-            if !event.header().parents.contains(&last) {
-                break;
-            }
-            run.push(event.clone());
-            last = event.id;
-        }
-        run
-    }
-
-    /// What to put so that the peer gets `event`: that itself, or a carrier. `None` if neither can
-    /// be put now.
-    fn event_or_carrier(
-        &mut self,
-        cx: &mut Context<'_>,
-        slot: Slot,
-        event: &Candidate,
-    ) -> Option<Candidate> {
-        if cx.conn.accepts_stamp(event.header().timestamp, cx.now()) {
-            return Some(event.clone());
-        }
-        // On a rate-limited network a carrier would spend the user's budget.
-        if cx.shared.admission.is_some() || Slot::at(cx.conn.clock(cx.now())) != slot {
-            return (!cx.conn.profile.is_legacy()).then(|| event.clone());
-        }
-        let carrier = cx.make_carrier(&[(event.header().layer, event.id)]);
-        if self.carriers.len() == RECENT_CARRIERS {
-            self.carriers.pop_front();
-        }
-        self.carriers.push_back((carrier.id, event.id));
-        Some(carrier)
+        let followers = chain.events.iter().take(length).skip(1);
+        let waiting = followers.take_while(|event| cx.shared.own.waiting(&event.id).is_some());
+        Some((1 + waiting.count(), at_ms))
     }
 
     fn has_parents(&self, cx: &Context<'_>, slot: Slot, event: &Candidate) -> bool {
@@ -338,8 +422,9 @@ impl Handover {
                 cx.conn.expect_fetch(cx.now());
             }
         }
-        // The peer, a neighbour of its and then we each fetch the layers.
-        self.busy_until = self.busy_until.max(self.relayed_ms + 3 * layers * round_trip_ms);
+        // The peer, a neighbour of its and then we each fetch the layers, and store them.
+        let fetching_ms = 3 * layers * round_trip_ms.max(1);
+        self.busy_until = self.busy_until.max(self.relayed_ms + fetching_ms);
         // We must relay when the peer's other neighbours do, or we stand out as the author. A status
         // waits for the disk and is too late for that, so we time a request for tips instead.
         let (at_ms, patience_ms) = match (cx.conn.dialect.has_statuses, self.is_covered) {
@@ -353,4 +438,17 @@ impl Handover {
         let until_ms = at_ms + patience_ms;
         self.polling = Some(TipPolling { last_put, slot, at_ms, wait_ms, until_ms });
     }
+}
+
+/// What to put so that the peer gets `event`: that itself, or a carrier. `None` if neither can be
+/// put now.
+fn event_or_carrier(cx: &Context<'_>, slot: Slot, event: &Candidate) -> Option<Candidate> {
+    if cx.conn.accepts_stamp(event.header().timestamp, cx.now()) {
+        return Some(event.clone());
+    }
+    // On a rate-limited network a carrier would spend the user's budget.
+    if cx.shared.admission.is_some() || Slot::at(cx.conn.clock(cx.now())) != slot {
+        return (!cx.conn.profile.is_legacy()).then(|| event.clone());
+    }
+    Some(cx.make_carrier(&[(event.header().layer, event.id)]))
 }
