@@ -9,7 +9,7 @@ use darkirc_core::rln::{EPOCH_MS, Identity, ReserveError, Rln};
 use parking_lot::Mutex;
 
 use crate::chat::{fold, is_nick};
-use crate::delivery::{Permit, RateLimiter, Refusal};
+use crate::delivery::{Permit, RateLimiter, Refusal, Slots};
 use crate::irc::Service;
 
 const NAME: &str = "NickServ";
@@ -196,6 +196,12 @@ impl RateLimiter for NickServ {
                 Err(Refusal::Unavailable(format!("your identity {name} cannot send: {why}")))
             }
         }
+    }
+
+    fn slots(&self, wall_ms: u64) -> Option<Slots> {
+        let identities = self.identities.lock();
+        let left = self.rln.budget(identities.active()?.1, wall_ms).ok()?;
+        Some(Slots { left: left.into(), limit: self.rln.members().limit().into() })
     }
 }
 

@@ -10,6 +10,21 @@ pub type Prover = Box<dyn FnOnce(&Event) -> Result<Blob, String> + Send>;
 pub trait RateLimiter: Send + Sync {
     /// Takes a message slot for an event stamped `wall_ms`, and writes it as used.
     fn reserve(&self, wall_ms: u64) -> Result<Permit, Refusal>;
+
+    /// How the budget stands in the epoch of `wall_ms`. If that is not known, none of it is kept
+    /// from a paste, and users are not told how long they will wait.
+    fn slots(&self, _wall_ms: u64) -> Option<Slots> {
+        None
+    }
+}
+
+/// An epoch's message slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slots {
+    /// How many are unused.
+    pub left: u32,
+    /// How many an epoch has.
+    pub limit: u32,
 }
 
 /// One message slot.

@@ -108,6 +108,10 @@ impl Label {
 
     /// The bytes to publish an event with.
     pub fn encode(&self) -> Vec<u8> {
-        record::encode(LABEL_VERSION, &(self.msgid.0, &self.user))
+        Self::bytes(self.msgid, &self.user)
+    }
+
+    pub(super) fn bytes(msgid: MsgId, user: &str) -> Vec<u8> {
+        record::encode(LABEL_VERSION, &(msgid.0, user))
     }
 }

@@ -25,7 +25,7 @@ mod tests;
 mod tracker;
 mod wording;
 
-pub use limiter::{Permit, Prover, RateLimiter, Refusal};
+pub use limiter::{Permit, Prover, RateLimiter, Refusal, Slots};
 pub use message::{Composer, Fingerprint, Label, Particulars, Submission};
 pub use monitor::{Delivery, Parts};
 pub use msgid::MsgId;

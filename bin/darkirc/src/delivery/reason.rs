@@ -15,6 +15,10 @@ pub(super) enum Reason {
     /// Our clock is this far ahead of the peers'.
     ClockSkew(i64),
     Parked(Refusal),
+    /// What is left of the rate-limit budget is for light conversations, until then by the wall clock.
+    BudgetKept {
+        until_ms: u64,
+    },
     Paced,
     /// An event made now might not cross the network before its slot closes.
     SlotEnding,
@@ -27,6 +31,13 @@ pub(super) enum Reason {
         failure: Failure,
         attempts: u32,
     },
+}
+
+/// How many messages of a conversation wait, and about how long the last of them will.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Forecast {
+    pub messages: u64,
+    pub wait_ms: u64,
 }
 
 /// The likely cause of messages not being confirmed.
@@ -45,6 +56,7 @@ pub(super) enum News {
         text: String,
         others: usize,
         reason: Reason,
+        forecast: Option<Forecast>,
     },
     Delivered {
         text: String,

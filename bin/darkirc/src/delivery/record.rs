@@ -1,5 +1,7 @@
 //! What is stored about each generation: one event made for one message.
 
+use std::sync::Arc;
+
 use darkirc_core::codec::record::RecordError;
 use darkirc_core::event_graph::{EventId, Link, Outgoing};
 
@@ -63,12 +65,18 @@ impl Key {
 /// A user and a target. Messages keep their order within one, and are never tied to another's.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Conversation {
-    pub user: String,
-    pub target: String,
+    pub user: Arc<str>,
+    pub target: Arc<str>,
+}
+
+impl Conversation {
+    pub fn new(user: &str, target: &str) -> Self {
+        Self { user: user.into(), target: target.into() }
+    }
 }
 
 /// What it takes to make a message again.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Words {
     pub nick: String,
     pub text: String,
@@ -183,7 +191,7 @@ impl Record {
         let Submission { user, nick, target, text, sealed } = message;
         Self {
             key: Key { msgid, generation: 0 },
-            conversation: Conversation { user, target },
+            conversation: Conversation::new(&user, &target),
             fingerprint: None,
             relation: None,
             token: None,
@@ -274,13 +282,14 @@ impl Record {
     /// The message as it was typed, if its words are still kept.
     pub(super) fn submission(&self) -> Option<Submission> {
         let Words { nick, text, sealed } = self.words()?.clone();
-        let Conversation { user, target } = self.conversation.clone();
+        let (user, target) =
+            (self.conversation.user.to_string(), self.conversation.target.to_string());
         Some(Submission { user, nick, target, text, sealed })
     }
 
     /// What the graph is to store with its event.
     pub(super) fn label(&self) -> Vec<u8> {
-        Label { msgid: self.key.msgid, user: self.conversation.user.clone() }.encode()
+        Label::bytes(self.key.msgid, &self.conversation.user)
     }
 
     /// This record at another stage.
@@ -291,6 +300,14 @@ impl Record {
         };
         let (conversation, errand) = (self.conversation.clone(), self.errand.clone());
         Self { stage, updated_ms: wall_ms, conversation, receipt, errand, ..*self }
+    }
+
+    /// Moves a queued or parked record on, with its event.
+    pub(super) fn give_event(&mut self, outgoing: Outgoing, wall_ms: u64) {
+        if let Stage::Queued(words) | Stage::Parked(words) = &mut self.stage {
+            self.stage = Stage::Outside(std::mem::take(words), outgoing.link(), Box::new(outgoing));
+            self.updated_ms = wall_ms;
+        }
     }
 
     pub(super) fn superseded(&self, wall_ms: u64) -> Self {
@@ -317,8 +334,8 @@ impl Record {
         };
         Outbound {
             msgid: self.key.msgid,
-            user: self.conversation.user.clone(),
-            target: self.conversation.target.clone(),
+            user: self.conversation.user.to_string(),
+            target: self.conversation.target.to_string(),
             fingerprint: self.fingerprint,
             relation: self.relation,
             created_ms: self.created_ms,

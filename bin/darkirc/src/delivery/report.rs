@@ -83,7 +83,7 @@ impl Record {
             attempts: self.attempts,
             superseded_by: if let Stage::Superseded { by, .. } = self.stage { by } else { None },
             holders: self.holders,
-            target: self.conversation.target.clone(),
+            target: self.conversation.target.to_string(),
             created_ms: self.created_ms,
         }
     }

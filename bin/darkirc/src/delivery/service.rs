@@ -1,8 +1,10 @@
 //! `DeliveryServ`: the commands and their replies.
 
+use std::collections::BTreeSet;
+
 use super::message::is_same_user;
 use super::receipt::PATIENCE_DAYS;
-use super::record::{Record, Stage, State};
+use super::record::{Conversation, Record, Stage, State};
 use super::selection::Selection;
 use super::{Graph, Outbox, SubmitError, Undelivered, wording};
 
@@ -92,11 +94,22 @@ impl Outbox {
             all if all > MAX_LISTED => lines.push(format!("... and {} more.", all - MAX_LISTED)),
             _ => {}
         }
+        lines.extend(self.list_forecasts(graph, &entries));
         lines.extend(list_unreceived(&unreceived, wall_ms));
         if matches!(selection, Selection::All | Selection::Target(_)) {
             lines.extend(self.list_unconfirmed(graph, user, &selection)?);
         }
         Ok(lines)
+    }
+
+    fn list_forecasts(&self, graph: &mut dyn Graph, entries: &[Undelivered]) -> Vec<String> {
+        let conversations: BTreeSet<_> =
+            entries.iter().map(|it| Conversation::new(&it.message.user, &it.target)).collect();
+        let describe = |conversation: &Conversation| {
+            let forecast = self.forecast(graph.engine(), conversation)?;
+            Some(wording::forecast(forecast, &format!("to go to {}", conversation.target)))
+        };
+        conversations.iter().take(MAX_LISTED).filter_map(describe).collect()
     }
 
     /// What to say of a selection that has no undelivered message.

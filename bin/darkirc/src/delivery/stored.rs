@@ -2,6 +2,9 @@
 //!
 //! `bincode` goes by position, so these types hold only plain values and never change. A new layout
 //! gets a new version. `tests/storage.rs` pins their bytes.
+//! They borrow from a record that is being written.
+
+use std::borrow::Cow;
 
 use bincode::{Decode, Encode};
 use darkirc_core::codec::record::{self, RecordError};
@@ -18,17 +21,17 @@ type Id = [u8; 32];
 /// A slot's start, an id and a layer.
 type StoredLink = (u64, Id, u64);
 /// A nick, a text and whether it is sealed.
-type StoredWords = (String, String, bool);
+type StoredWords<'a> = (Cow<'a, str>, Cow<'a, str>, bool);
 
 #[derive(Encode, Decode)]
-struct StoredEvent {
+struct StoredEvent<'a> {
     slot: u64,
     timestamp: u64,
     parents: [Option<Id>; 5],
     layer: u64,
     content_hash: [u8; 32],
-    content: Vec<u8>,
-    blob: Vec<u8>,
+    content: Cow<'a, [u8]>,
+    blob: Cow<'a, [u8]>,
 }
 
 #[derive(Encode, Decode)]
@@ -40,34 +43,34 @@ enum StoredFailure {
 }
 
 #[derive(Encode, Decode)]
-enum StoredReceipt {
+enum StoredReceipt<'a> {
     Unasked,
-    Awaited { words: StoredWords, is_expected: bool, since_ms: u64, sent_ms: u64, resends: u32 },
+    Awaited { words: StoredWords<'a>, is_expected: bool, since_ms: u64, sent_ms: u64, resends: u32 },
     Received,
 }
 
 #[derive(Encode, Decode)]
-enum StoredStage {
-    Queued(StoredWords),
-    Parked(StoredWords),
-    Outside(StoredWords, Box<StoredEvent>),
-    Unconfirmed(StoredWords, StoredLink),
+enum StoredStage<'a> {
+    Queued(StoredWords<'a>),
+    Parked(StoredWords<'a>),
+    Outside(StoredWords<'a>, Box<StoredEvent<'a>>),
+    Unconfirmed(StoredWords<'a>, StoredLink),
     Settled(StoredLink, bool),
     Superseded(Option<StoredLink>, Option<Id>),
-    Failed(StoredWords, Option<StoredLink>, StoredFailure),
+    Failed(StoredWords<'a>, Option<StoredLink>, StoredFailure),
     Cancelled(Option<StoredLink>),
 }
 
 #[derive(Encode, Decode)]
-struct Version2 {
+struct Version2<'a> {
     msgid: u64,
     generation: u32,
-    user: String,
-    target: String,
+    user: Cow<'a, str>,
+    target: Cow<'a, str>,
     fingerprint: Option<[u8; 16]>,
     relation: Option<Vec<u8>>,
     token: Option<u64>,
-    receipt: StoredReceipt,
+    receipt: StoredReceipt<'a>,
     /// Its bytes, and whether it is quiet.
     errand: Option<(Vec<u8>, bool)>,
     was_echoed_as_event: bool,
@@ -79,7 +82,7 @@ struct Version2 {
     first: Option<Id>,
     holders: u32,
     announced: bool,
-    stage: StoredStage,
+    stage: StoredStage<'a>,
 }
 
 #[derive(Decode, PartialEq)]
@@ -95,7 +98,7 @@ enum State1 {
 
 /// A record of format 1.
 #[derive(Decode)]
-pub(super) struct Version1 {
+pub(super) struct Version1<'a> {
     msgid: u64,
     generation: u32,
     position: u64,
@@ -109,7 +112,7 @@ pub(super) struct Version1 {
     created_ms: u64,
     updated_ms: u64,
     link: Option<StoredLink>,
-    event: Option<Box<StoredEvent>>,
+    event: Option<Box<StoredEvent<'a>>>,
     first: Option<Id>,
     superseded_by: Option<Id>,
     withdrawn: bool,
@@ -118,7 +121,7 @@ pub(super) struct Version1 {
     failure: Option<String>,
 }
 
-impl Version1 {
+impl<'a> Version1<'a> {
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
         record::decode(1, bytes)
     }
@@ -128,9 +131,9 @@ impl Version1 {
         Some((link(self.link?), self.state != State1::Pending && !self.withdrawn))
     }
 
-    fn upgrade(self) -> Result<Version2, RecordError> {
+    fn upgrade(self) -> Result<Version2<'a>, RecordError> {
         let lacks = |what| RecordError::Damaged(format!("it lacks its {what}"));
-        let (words, link) = ((self.nick, self.text, self.sealed), self.link);
+        let (words, link) = ((self.nick.into(), self.text.into(), self.sealed), self.link);
         let delivered_ms = (self.state == State1::Delivered).then_some(self.updated_ms);
         let stage = match self.state {
             State1::Queued => StoredStage::Queued(words),
@@ -149,8 +152,8 @@ impl Version1 {
         Ok(Version2 {
             msgid: self.msgid,
             generation: self.generation,
-            user: self.user,
-            target: self.target,
+            user: self.user.into(),
+            target: self.target.into(),
             fingerprint: None,
             relation: None,
             token: None,
@@ -176,7 +179,7 @@ pub(super) fn encode(record: &Record) -> Vec<u8> {
 
 /// Reads a record of any version.
 pub(super) fn decode(bytes: &[u8]) -> Result<Record, RecordError> {
-    match record::decode::<Version2>(VERSION, bytes) {
+    match record::decode::<Version2<'_>>(VERSION, bytes) {
         Err(RecordError::Version(1)) => Version1::decode(bytes)?.upgrade().map(Record::from),
         stored => stored.map(Record::from),
     }
@@ -186,27 +189,37 @@ fn link((slot, id, layer): StoredLink) -> Link {
     Link { slot: Slot::at(slot), id: EventId(id), layer }
 }
 
-impl From<&Outgoing> for StoredEvent {
-    fn from(Outgoing { slot, put: EventPut { event, blob } }: &Outgoing) -> Self {
+fn stored_words(words: &Words) -> StoredWords<'_> {
+    (words.nick.as_str().into(), words.text.as_str().into(), words.sealed)
+}
+
+fn words((nick, text, sealed): StoredWords<'_>) -> Words {
+    Words { nick: nick.into_owned(), text: text.into_owned(), sealed }
+}
+
+impl<'a> From<&'a Outgoing> for StoredEvent<'a> {
+    fn from(Outgoing { slot, put: EventPut { event, blob } }: &'a Outgoing) -> Self {
         let Header { timestamp, parents, layer, content_hash } = event.header;
         let parents = parents.map(|parent| (parent != EventId::NULL).then_some(parent.0));
-        let (slot, content, blob) = (slot.start_ms(), event.content.clone(), blob.0.clone());
+        let (slot, content, blob) =
+            (slot.start_ms(), Cow::from(&event.content), Cow::from(&blob.0));
         Self { slot, timestamp, parents, layer, content_hash, content, blob }
     }
 }
 
-impl From<StoredEvent> for Outgoing {
-    fn from(stored: StoredEvent) -> Self {
+impl From<StoredEvent<'_>> for Outgoing {
+    fn from(stored: StoredEvent<'_>) -> Self {
         let StoredEvent { slot, timestamp, parents, layer, content_hash, content, blob } = stored;
         let parents = parents.map(|parent| parent.map_or(EventId::NULL, EventId));
+        let (content, blob) = (content.into_owned(), blob.into_owned());
         let event = Event { header: Header { timestamp, parents, layer, content_hash }, content };
         Self { slot: Slot::at(slot), put: EventPut { event, blob: Blob(blob) } }
     }
 }
 
-impl From<&Stage> for StoredStage {
-    fn from(stage: &Stage) -> Self {
-        let words = |it: &Words| (it.nick.clone(), it.text.clone(), it.sealed);
+impl<'a> From<&'a Stage> for StoredStage<'a> {
+    fn from(stage: &'a Stage) -> Self {
+        let words = stored_words;
         let link = |it: Link| (it.slot.start_ms(), it.id.0, it.layer);
         match stage {
             Stage::Queued(kept) => Self::Queued(words(kept)),
@@ -231,9 +244,8 @@ impl From<&Stage> for StoredStage {
     }
 }
 
-impl From<StoredStage> for Stage {
-    fn from(stage: StoredStage) -> Self {
-        let words = |(nick, text, sealed)| Words { nick, text, sealed };
+impl From<StoredStage<'_>> for Stage {
+    fn from(stage: StoredStage<'_>) -> Self {
         match stage {
             StoredStage::Queued(kept) => Self::Queued(words(kept)),
             StoredStage::Parked(kept) => Self::Parked(words(kept)),
@@ -262,44 +274,51 @@ impl From<StoredStage> for Stage {
     }
 }
 
-impl From<Receipt> for StoredReceipt {
-    fn from(receipt: Receipt) -> Self {
+impl<'a> From<&'a Receipt> for StoredReceipt<'a> {
+    fn from(receipt: &'a Receipt) -> Self {
         match receipt {
             Receipt::Unasked => Self::Unasked,
-            Receipt::Awaited(words, Wait { is_expected, since_ms, sent_ms, resends }) => {
-                let words = (words.nick, words.text, words.sealed);
-                Self::Awaited { words, is_expected, since_ms, sent_ms, resends }
+            Receipt::Awaited(words, wait) => {
+                let Wait { is_expected, since_ms, sent_ms, resends } = *wait;
+                Self::Awaited {
+                    words: stored_words(words),
+                    is_expected,
+                    since_ms,
+                    sent_ms,
+                    resends,
+                }
             }
             Receipt::Received => Self::Received,
         }
     }
 }
 
-impl From<StoredReceipt> for Receipt {
-    fn from(receipt: StoredReceipt) -> Self {
+impl From<StoredReceipt<'_>> for Receipt {
+    fn from(receipt: StoredReceipt<'_>) -> Self {
         match receipt {
             StoredReceipt::Unasked => Self::Unasked,
-            StoredReceipt::Awaited { words, is_expected, since_ms, sent_ms, resends } => {
-                let ((nick, text, sealed), wait) =
-                    (words, Wait { is_expected, since_ms, sent_ms, resends });
-                Self::Awaited(Box::new(Words { nick, text, sealed }), wait)
+            StoredReceipt::Awaited { words: kept, is_expected, since_ms, sent_ms, resends } => {
+                Self::Awaited(
+                    Box::new(words(kept)),
+                    Wait { is_expected, since_ms, sent_ms, resends },
+                )
             }
             StoredReceipt::Received => Self::Received,
         }
     }
 }
 
-impl From<&Record> for Version2 {
-    fn from(record: &Record) -> Self {
+impl<'a> From<&'a Record> for Version2<'a> {
+    fn from(record: &'a Record) -> Self {
         Self {
             msgid: record.key.msgid.0,
             generation: record.key.generation,
-            user: record.conversation.user.clone(),
-            target: record.conversation.target.clone(),
+            user: Cow::Borrowed(&record.conversation.user),
+            target: Cow::Borrowed(&record.conversation.target),
             fingerprint: record.fingerprint,
             relation: record.relation.map(Relation::to_bytes),
             token: record.token,
-            receipt: record.receipt.clone().into(),
+            receipt: (&record.receipt).into(),
             errand: record.errand.clone().map(|errand| (errand.bytes, errand.is_quiet)),
             was_echoed_as_event: record.was_echoed_as_event,
             position: record.position,
@@ -315,11 +334,11 @@ impl From<&Record> for Version2 {
     }
 }
 
-impl From<Version2> for Record {
-    fn from(stored: Version2) -> Self {
+impl From<Version2<'_>> for Record {
+    fn from(stored: Version2<'_>) -> Self {
         Self {
             key: Key { msgid: MsgId(stored.msgid), generation: stored.generation },
-            conversation: Conversation { user: stored.user, target: stored.target },
+            conversation: Conversation::new(&stored.user, &stored.target),
             fingerprint: stored.fingerprint,
             relation: stored.relation.as_deref().and_then(Relation::from_bytes),
             token: stored.token,
@@ -352,7 +371,7 @@ impl<C> Decode<C> for Record {
     fn decode<D: bincode::de::Decoder<Context = C>>(
         decoder: &mut D,
     ) -> Result<Self, bincode::error::DecodeError> {
-        <Version2 as Decode<C>>::decode(decoder).map(Self::from)
+        <Version2<'_> as Decode<C>>::decode(decoder).map(Self::from)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The tree of outbound records.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Transaction, Urgency};
 
@@ -39,7 +40,8 @@ pub(super) fn writing(records: &[Record]) -> Transaction {
 
 /// The change that notes whether a user has been told that messages are not being confirmed.
 pub(super) fn warning(told_in: &Conversation, is_warned: bool) -> Transaction {
-    let (batch, Conversation { user, target }) = (Batch::default(), told_in.clone());
+    let (batch, user, target) =
+        (Batch::default(), told_in.user.as_bytes(), told_in.target.as_bytes());
     let batch = if is_warned { batch.put(user, target.into()) } else { batch.remove(user) };
     Transaction::default().with(WARNED_TREE, batch)
 }
@@ -54,7 +56,7 @@ impl Tracker {
     }
 
     /// The target in which each user was warned.
-    pub fn warned(&self) -> Result<BTreeMap<String, String>, StoreError> {
+    pub fn warned(&self) -> Result<BTreeMap<Arc<str>, Arc<str>>, StoreError> {
         let (mut warned, text) =
             (BTreeMap::new(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into());
         self.0.for_each(WARNED_TREE, |user, target| {

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use darkirc_core::event_graph::proto::NackReason;
 
 use super::Refusal;
-use super::reason::{Doubt, News, Reason};
+use super::reason::{Doubt, Forecast, News, Reason};
 use super::receipt::PATIENCE_DAYS;
 use super::record::Failure;
 
@@ -46,12 +46,10 @@ pub(crate) fn clock_skew(skew_ms: i64) -> Option<String> {
 
 pub(super) fn news(news: &News) -> String {
     match news {
-        News::Pending { text, others, reason: why } => {
-            format!(
-                "Pending: {} ({}). It is saved, and will be sent.",
-                quote(text, *others),
-                reason(why)
-            )
+        News::Pending { text, others, reason: why, forecast: ahead } => {
+            let (quote, why) = (quote(text, *others), reason(why));
+            let ahead = ahead.map(|it| format!(" {}", forecast(it, "here"))).unwrap_or_default();
+            format!("Pending: {quote} ({why}). It is saved, and will be sent.{ahead}")
         }
         News::Delivered { text, others } => format!("Delivered: {}.", quote(text, *others)),
         News::DeliveredAfterAll { text } => format!("Delivered after all: {}.", quote(text, 0)),
@@ -76,6 +74,12 @@ pub(super) fn news(news: &News) -> String {
     }
 }
 
+/// Such as "320 lines wait here, for about 3 minutes."
+pub(super) fn forecast(Forecast { messages, wait_ms }: Forecast, place: &str) -> String {
+    let verb = if messages == 1 { "waits" } else { "wait" };
+    format!("{} {verb} {place}, for about {}.", count(messages, "line"), span(wait_ms))
+}
+
 pub(super) fn reason(reason: &Reason) -> String {
     let words = match reason {
         Reason::Parked(why) => return refusal(why),
@@ -98,6 +102,9 @@ pub(super) fn reason(reason: &Reason) -> String {
         Reason::Refused(NackReason::NotSynced) => "your peers are still syncing",
         Reason::Refused(NackReason::Busy) => "your peers are busy",
         Reason::Refused(NackReason::Invalid) => "peers refused it",
+        Reason::BudgetKept { .. } => {
+            "the last of your rate-limit budget is kept for your other conversations"
+        }
         Reason::Paced => "sending no faster than peers can relay",
         Reason::NoReceipt => "no peer is known to hold it yet",
     };

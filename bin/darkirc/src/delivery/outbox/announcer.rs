@@ -6,8 +6,8 @@ use darkirc_core::event_graph::Engine;
 use darkirc_core::kvdb::{StoreError, Transaction};
 
 use super::ledger::Ledger;
-use crate::delivery::reason::{Doubt, News, Reason};
-use crate::delivery::record::{Record, State};
+use crate::delivery::reason::{Doubt, Forecast, News, Reason};
+use crate::delivery::record::{Conversation, Record, State};
 use crate::delivery::tracker;
 
 /// Tells of the messages that have turned slow, a notice for each conversation, and of the runs of
@@ -16,6 +16,7 @@ pub(super) fn announce_slow(
     ledger: &mut Ledger,
     engine: &mut Engine,
     reason: impl Fn(&mut Engine, &Record) -> Reason,
+    forecast: impl Fn(&Ledger, &mut Engine, &Conversation) -> Option<Forecast>,
 ) -> Result<u64, StoreError> {
     while let Some((conversation, news)) = ledger.notifier.ended.pop_front() {
         if let Err(error) = ledger.tell(&conversation, &news, Transaction::default()) {
@@ -24,10 +25,10 @@ pub(super) fn announce_slow(
         }
     }
     let (now_ms, is_alone) = (engine.now().mono_ms, engine.connection_count() == 0);
-    let is_parked = |msgid| ledger.unsent.get(&msgid).is_some_and(|it| it.state() == State::Parked);
+    let is_parked = |msgid| ledger.unsent(msgid).is_some_and(|it| it.state() == State::Parked);
     let (slow, wake_ms) = ledger.notifier.slow(now_ms, |msgid| is_alone || is_parked(msgid));
     let mut runs = BTreeMap::<_, Vec<_>>::new();
-    for record in slow.iter().filter_map(|msgid| ledger.unsent.get(msgid)) {
+    for record in slow.iter().filter_map(|msgid| ledger.unsent(*msgid)) {
         let announced = Record { announced: true, ..record.clone() };
         runs.entry(record.conversation.clone()).or_default().push(announced);
     }
@@ -36,7 +37,9 @@ pub(super) fn announce_slow(
             && !ledger.notifier.is_covered(&conversation, now_ms)
         {
             let (text, reason) = (oldest.text().to_owned(), reason(engine, oldest));
-            let news = News::Pending { text, others: others.len(), reason };
+            let forecast = forecast(ledger, engine, &conversation);
+            let others = forecast.map_or(others.len(), |it| it.messages.saturating_sub(1) as usize);
+            let news = News::Pending { text, others, reason, forecast };
             ledger.tell(&conversation, &news, Transaction::default())?;
             ledger.notifier.note_told(&conversation, now_ms);
         }

@@ -22,6 +22,8 @@ use crate::delivery::{SendMode, Settings};
 /// a spy could intersect the neighbours of the nodes that relay them first.
 const ROUTE_MS: std::ops::Range<u64> = 8 * 60_000..12 * 60_000;
 const WITNESSES: usize = 2;
+/// How long a spare goes on with a paste while another conversation waits for the next.
+const SPARE_TURN_MS: u64 = 10_000;
 
 pub(super) struct Courier {
     settings: Settings,
@@ -41,6 +43,8 @@ struct Trip {
     /// The newest that has been handed over on this leg.
     newest: Option<Link>,
     reason: Reason,
+    /// When it began, and the layer of its oldest event then.
+    began: (u64, u64),
 }
 
 /// The standing peer that events are handed to, and those that are to get them from elsewhere.
@@ -54,6 +58,7 @@ struct Route {
 struct SpareUse {
     id: PeerId,
     conversation: Conversation,
+    first_used_ms: u64,
     used_ms: u64,
     echo_ms: u64,
     /// Its echo is overdue. It is handed nothing more, and is closed at its time like any other.
@@ -76,6 +81,12 @@ impl Courier {
     /// Why a conversation's events have not come back.
     pub fn reason(&self, conversation: &Conversation) -> Option<Reason> {
         self.trips.get(conversation).map(|trip| trip.reason.clone())
+    }
+
+    /// How long so many of a conversation's `events` will take, at the rate at which they come back.
+    pub fn wait_ms(&self, conversation: &Conversation, events: u64, now_ms: u64) -> Option<u64> {
+        let Trip { oldest, began: (began_ms, first_layer), .. } = self.trips.get(conversation)?;
+        (events * (now_ms - began_ms)).checked_div(oldest.layer.saturating_sub(*first_layer))
     }
 
     pub fn on_refusal(&mut self, record: &Record, peer: PeerId, reason: NackReason) {
@@ -107,13 +118,17 @@ impl Courier {
         let mut wake_ms = u64::MAX;
         self.retire_spare(graph.engine());
         let fronts = ledger.lanes.keys().filter_map(|it| ledger.oldest_outside(it));
-        let mut fronts: Vec<_> = fronts.cloned().collect();
-        fronts.sort_by_key(|record| record.position);
-        for oldest in fronts {
+        // The one that has waited longest gets the next spare.
+        let since_ms = |it| self.trips.get(it).map_or(u64::MAX, |trip| trip.journey.since_ms);
+        let mut fronts: Vec<_> =
+            fronts.map(|it| (since_ms(&it.conversation), it.clone())).collect();
+        fronts.sort_by_key(|(since_ms, record)| (*since_ms, record.position));
+        for (_, oldest) in fronts {
             wake_ms = wake_ms.min(self.advance(ledger, lacks, graph, &oldest)?);
         }
+        wake_ms = wake_ms.min(self.end_turn_on_spare(graph.engine()));
         let has_work = self.is_attended
-            || !ledger.unsent.is_empty()
+            || !ledger.lanes.is_empty()
             || self.spare_in_use(graph.engine()).is_some();
         graph.engine().want_spare(has_work && self.mode != SendMode::Flood);
         Ok(wake_ms.min(self.retire_spare(graph.engine())))
@@ -130,7 +145,7 @@ impl Courier {
         let conversation = &oldest.conversation;
         let engine = graph.engine();
         let newest = ledger.lanes.get(conversation).and_then(|lane| lane.newest_saved());
-        let newest = newest.and_then(|msgid| ledger.unsent.get(&msgid)).map(|it| &it.stage);
+        let newest = newest.and_then(|msgid| ledger.unsent(msgid)).map(|it| &it.stage);
         let (Stage::Outside(words, link, _), Some(Stage::Outside(.., newest))) =
             (&oldest.stage, newest)
         else {
@@ -163,7 +178,7 @@ impl Courier {
                 peers: &peers,
                 dials: engine.dials(),
                 spare: self.spare_for(engine, conversation, &trip.journey),
-                spare_used_ms: self.spare.as_ref().map_or(0, |spare| spare.used_ms),
+                spare_used_ms: self.spare_busy_until(engine),
             };
             match policy::next_step(&trip.journey, &situation) {
                 Step::Wait(until_ms, reason) => {
@@ -193,11 +208,13 @@ impl Courier {
             oldest,
             newest: None,
             reason: Reason::NoReceipt,
+            began: (now_ms, oldest.layer),
         });
         let journey = &mut trip.journey;
         if is_offline || trip.reason == Reason::NoPeers {
             // What was tried says nothing of the next peers, so start again with the most private way.
             let has_left = journey.has_left;
+            trip.began = (now_ms, oldest.layer);
             *journey =
                 Journey { since_ms: now_ms, has_left, was_offline: true, ..Journey::default() };
         } else if trip.oldest != oldest {
@@ -229,9 +246,11 @@ impl Courier {
                 let echo_ms = policy::spare_echo_ms(&spare);
                 journey.echo_ms = self.rng.gen_range(echo_ms..2 * echo_ms);
                 journey.spares += 1;
+                let earlier = self.spare.take().filter(|earlier| earlier.id == spare.id);
                 self.spare = Some(SpareUse {
                     id: spare.id,
                     conversation: conversation.clone(),
+                    first_used_ms: earlier.map_or(now_ms, |earlier| earlier.first_used_ms),
                     used_ms: now_ms,
                     echo_ms: journey.echo_ms,
                     has_failed: false,
@@ -335,6 +354,12 @@ impl Courier {
         }
     }
 
+    /// Until when the latest spare is busy with what it was handed.
+    fn spare_busy_until(&self, engine: &Engine) -> u64 {
+        let used_ms = self.spare.as_ref().map_or(0, |spare| spare.used_ms);
+        self.spare_in_use(engine).map_or(used_ms, |it| policy::echo_deadline(used_ms, 0, &it))
+    }
+
     fn is_spare_awaited(&self) -> bool {
         self.trips.values().any(|trip| trip.reason == Reason::SpareComing)
     }
@@ -359,6 +384,18 @@ impl Courier {
         }
     }
 
+    /// Leaves the rest of a paste for a later spare if another conversation waits, and returns when
+    /// that is due.
+    fn end_turn_on_spare(&self, engine: &mut Engine) -> u64 {
+        let is_wanted = self.spare_in_use(engine).is_some() && self.is_spare_awaited();
+        let Some(used) = self.spare.as_ref().filter(|_| is_wanted) else { return u64::MAX };
+        if engine.now().mono_ms < used.first_used_ms + SPARE_TURN_MS {
+            return used.first_used_ms + SPARE_TURN_MS;
+        }
+        engine.stop_feeding_spare();
+        u64::MAX
+    }
+
     /// Hangs up a used spare when its time is over, and returns that time. Hanging up at the echo
     /// would tell the host how far from it we are.
     fn retire_spare(&mut self, engine: &mut Engine) -> u64 {
@@ -366,10 +403,14 @@ impl Courier {
             return u64::MAX;
         };
         let until_ms = policy::echo_deadline(used.used_ms, used.echo_ms, &spare);
+        let busy_ms = self.spare_busy_until(engine);
         if engine.now().mono_ms < until_ms {
             return until_ms;
         }
         engine.close_spare();
+        if let Some(used) = &mut self.spare {
+            used.used_ms = busy_ms;
+        }
         u64::MAX
     }
 

@@ -53,7 +53,7 @@ impl Assessor {
             let Some(&Key { msgid, generation }) = ledger.watched.get(&id) else { continue };
             match finding {
                 Finding::Refused(peer, reason) => {
-                    if let Some(record) = ledger.unsent.get(&msgid)
+                    if let Some(record) = ledger.unsent(msgid)
                         && record.key.generation == generation
                     {
                         courier.on_refusal(record, peer, reason);
@@ -84,9 +84,9 @@ impl Assessor {
             let mut changed = Vec::new();
             let mut late = Vec::new();
             for &((msgid, generation), gains) in &batch {
-                let Some(record) = ledger.get(Key { msgid, generation })? else { continue };
+                let Some(record) = ledger.peek(Key { msgid, generation })? else { continue };
                 match with_gains(&record, gains, wall_ms) {
-                    Some(next) if next == record => {}
+                    Some(next) if next == *record => {}
                     Some(next) => changed.push(next),
                     None => late.push((record.key, gains)),
                 }
@@ -267,7 +267,7 @@ fn requeue_ahead_of(
         return Ok(false);
     };
     let Stage::Outside(words, link, _) = &oldest.stage else { return Ok(false) };
-    let is_waiting = ledger.unsent.contains_key(&current.key.msgid);
+    let is_waiting = ledger.unsent(current.key.msgid).is_some();
     if !is_waiting || link.slot != slot || oldest.position >= current.position {
         return Ok(false);
     }

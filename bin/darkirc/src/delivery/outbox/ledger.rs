@@ -3,12 +3,14 @@
 //! Each change is written before it is made in memory, so a failed write or a crash leaves a state
 //! from which the work goes on.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use darkirc_core::event_graph::{Engine, EventId, Link, Slot};
 use darkirc_core::kvdb::{Progress, StoreError, StorePtr, Ticket, Transaction};
 
 use super::Graph;
+use super::mending::{Loader, Mending};
 use super::notifier::Notifier;
 use crate::delivery::notices::Notices;
 use crate::delivery::reason::{News, Reason};
@@ -45,6 +47,13 @@ impl Lane {
         self.outside.range(..(first_unsaved, MsgId(0))).next_back().map(|&(_, msgid)| msgid)
     }
 
+    fn forget_unsaved(&mut self, layer: u64) {
+        // Nearly always an event is saved long before it leaves the lane.
+        if self.unsaved.front().is_some_and(|oldest| oldest.layer <= layer) {
+            self.unsaved.retain(|event| event.layer != layer);
+        }
+    }
+
     fn is_empty(&self) -> bool {
         self.queued.is_empty() && self.outside.is_empty()
     }
@@ -77,8 +86,8 @@ pub(super) struct Ledger {
     pub notifier: Notifier,
     /// The source of message ids, positions and notice ids.
     last_number: u64,
-    /// The records in the lanes.
-    pub unsent: BTreeMap<MsgId, Record>,
+    /// The records in the lanes. They are boxed because the map moves its values at every change.
+    unsent: BTreeMap<MsgId, Box<Record>>,
     pub lanes: BTreeMap<Conversation, Lane>,
     pub unconfirmed: BTreeMap<MsgId, Unconfirmed>,
     pub awaited: BTreeMap<MsgId, Awaiting>,
@@ -94,7 +103,11 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// Loads the records, and has the engine watch their events.
-    pub fn open(store: StorePtr, engine: &mut Engine, doubt_ms: u64) -> Result<Self, StoreError> {
+    pub fn open(
+        store: StorePtr,
+        engine: &mut Engine,
+        doubt_ms: u64,
+    ) -> Result<(Self, Mending), StoreError> {
         let (notices, tracker) = (Notices::open(store.clone())?, Tracker(store));
         // The clock keeps a write that a crash lost from repeating a number. It is read only now,
         // because numbers are keys in the store, which would show when each message was written.
@@ -114,19 +127,34 @@ impl Ledger {
             reports: Vec::new(),
             pruned_before: None,
         };
+        let mut loader = Loader::default();
         tracker.for_each(|record| {
-            ledger.last_number = ledger.last_number.max(record.position).max(record.key.msgid.0);
-            match (&record.stage, record.link()) {
-                (Stage::Settled { .. }, _) | (_, None) => {}
-                (Stage::Outside(.., event), Some(link)) => {
-                    engine.watch_again(link, Some(event.put.clone()), record.label());
-                }
-                (_, Some(link)) => engine.watch_again(link, None, record.label()),
+            if let Some(record) = loader.sort(record) {
+                ledger.load(engine, record);
             }
-            ledger.remember(engine, record);
         })?;
+        let (last, mending) = loader.finish();
+        if let Some(record) = last {
+            ledger.load(engine, record);
+        }
         ledger.notifier.warned = tracker.warned()?;
-        Ok(ledger)
+        Ok((ledger, mending))
+    }
+
+    fn load(&mut self, engine: &mut Engine, record: Record) {
+        self.last_number = self.last_number.max(record.position).max(record.key.msgid.0);
+        match (&record.stage, record.link()) {
+            (Stage::Settled { .. }, _) | (_, None) => {}
+            (Stage::Outside(.., event), Some(link)) => {
+                engine.watch_again(link, Some(event.put.clone()), record.label());
+            }
+            (_, Some(link)) => engine.watch_again(link, None, record.label()),
+        }
+        self.remember(engine, record);
+    }
+
+    pub fn last_number(&self) -> u64 {
+        self.last_number
     }
 
     pub fn next_number(&mut self) -> u64 {
@@ -135,15 +163,30 @@ impl Ledger {
     }
 
     pub fn get(&self, key: Key) -> Result<Option<Record>, StoreError> {
-        match self.unsent.get(&key.msgid).filter(|record| record.key == key) {
-            Some(record) => Ok(Some(record.clone())),
-            None => self.tracker.get(key),
+        Ok(self.peek(key)?.map(Cow::into_owned))
+    }
+
+    /// The same, without a copy of one that is in memory.
+    pub fn peek(&self, key: Key) -> Result<Option<Cow<'_, Record>>, StoreError> {
+        match self.unsent(key.msgid).filter(|record| record.key == key) {
+            Some(record) => Ok(Some(Cow::Borrowed(record))),
+            None => Ok(self.tracker.get(key)?.map(Cow::Owned)),
         }
+    }
+
+    /// The record of a message that has no event in the graph yet.
+    pub fn unsent(&self, msgid: MsgId) -> Option<&Record> {
+        self.unsent.get(&msgid).map(|record| &**record)
+    }
+
+    /// All of those, by message.
+    pub fn all_unsent(&self) -> impl ExactSizeIterator<Item = &Record> {
+        self.unsent.values().map(|record| &**record)
     }
 
     /// The oldest of a conversation's events that wait outside the graph.
     pub fn oldest_outside(&self, conversation: &Conversation) -> Option<&Record> {
-        self.unsent.get(&self.lanes.get(conversation)?.outside.first()?.1)
+        self.unsent(self.lanes.get(conversation)?.outside.first()?.1)
     }
 
     /// The event that a conversation's next one must descend from.
@@ -175,8 +218,11 @@ impl Ledger {
         for record in &records {
             if let Stage::Outside(_, link, event) = &record.stage {
                 engine.watch(event, record.label());
-                let lane = self.lanes.entry(record.conversation.clone()).or_default();
-                lane.unsaved.push_back(Unsaved { layer: link.layer, ticket, needs_sync });
+                self.lane(record).unsaved.push_back(Unsaved {
+                    layer: link.layer,
+                    ticket,
+                    needs_sync,
+                });
             }
         }
         self.apply(engine, records);
@@ -201,7 +247,7 @@ impl Ledger {
         is_failure: bool,
         change: Transaction,
     ) -> Result<(), StoreError> {
-        let id = self.next_number();
+        let (id, user, target) = (self.next_number(), user.to_string(), target.to_string());
         self.notices.add(Notice { id, user, target, text, is_failure }, change).map(drop)
     }
 
@@ -255,7 +301,7 @@ impl Ledger {
             let ended: BTreeSet<_> = changes.iter().map(|change| change.key.msgid).collect();
             for (_, msgid) in lane.outside.range((link.layer.saturating_add(1), MsgId(0))..) {
                 if let Some(later @ Record { stage: Stage::Outside(words, link, _), .. }) =
-                    self.unsent.get(msgid)
+                    self.unsent(*msgid)
                 {
                     if !ended.contains(msgid) {
                         changes.extend(self.renewal(later, words, later.attempts, wall_ms)?);
@@ -365,11 +411,11 @@ impl Ledger {
         match record.stage {
             Stage::Queued(_) | Stage::Parked(_) => {
                 self.lane(&record).queued.insert(position, key.msgid);
-                self.unsent.insert(key.msgid, record);
+                self.unsent.insert(key.msgid, Box::new(record));
             }
             Stage::Outside(_, link, _) => {
                 self.lane(&record).outside.insert((link.layer, key.msgid));
-                self.unsent.insert(key.msgid, record);
+                self.unsent.insert(key.msgid, Box::new(record));
             }
             Stage::Unconfirmed(_, link) => {
                 let delivered_in = Slot::at(record.delivered_ms.unwrap_or(record.updated_ms));
@@ -421,7 +467,7 @@ impl Ledger {
                 }
                 Some(link) if !stays => {
                     lane.outside.remove(&(link.layer, old.key.msgid));
-                    lane.unsaved.retain(|event| event.layer != link.layer);
+                    lane.forget_unsaved(link.layer);
                 }
                 Some(_) => {}
             }

@@ -1,4 +1,5 @@
-//! Makes the events for queued messages, in the order typed.
+//! Makes the events for queued messages: each conversation's in the order typed, and the
+//! conversations in [turns](super::turns).
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,17 +8,17 @@ use darkirc_core::event_graph::{Engine, Link, Outgoing};
 use darkirc_core::kvdb::{StoreError, Ticket};
 
 use super::ledger::Ledger;
+use super::parking::{Parking, mark_parked};
+use super::turns::Turns;
 use super::{Graph, ProofJob};
 use crate::delivery::reason::Reason;
-use crate::delivery::record::{Failure, Key, Record, Stage, State};
-use crate::delivery::{
-    Composer, MsgId, Parent, Particulars, RateLimiter, Refusal, Relation, policy,
-};
+use crate::delivery::record::{Conversation, Failure, Key, Record, Stage, State};
+use crate::delivery::{Composer, Parent, Particulars, RateLimiter, Relation, policy};
 
 /// How many events are made before other work gets a turn.
-const BATCH: usize = 128;
-/// How often a parked message asks again, in case the clock or the identity has changed.
-const PARKED_RETRY_MS: u64 = 10_000;
+const BATCH: usize = 500;
+/// How many one conversation gets in a turn, if another waits.
+const SHARED_TURN: usize = 10;
 /// How far apart the clocks of honest peers may be at the turn of the hour.
 const TURN_MARGIN_MS: u64 = 2000;
 
@@ -27,16 +28,22 @@ const MAX_CROSSING_MS: u64 = 10_000;
 
 pub(super) struct Maker {
     composer: Arc<dyn Composer>,
-    limiter: Option<Arc<dyn RateLimiter>>,
+    /// Present on a rate-limited network.
     parking: Option<Parking>,
     proving: Option<Proving>,
+    turns: Turns,
     /// The keys may have changed since the waiting messages were checked against them.
     must_check_keys: bool,
 }
 
-struct Parking {
-    refusal: Refusal,
-    retry_ms: u64,
+/// What is to be made next.
+enum Next {
+    /// Events for this message, and for so many at most with those behind it.
+    Turn(Box<Record>, usize),
+    /// Nothing before this monotonic time.
+    Wait(u64),
+    /// The same, for want of rate-limit budget.
+    Parked(u64),
 }
 
 struct Proving {
@@ -48,7 +55,8 @@ struct Proving {
 
 impl Maker {
     pub fn new(composer: Arc<dyn Composer>, limiter: Option<Arc<dyn RateLimiter>>) -> Self {
-        Self { composer, limiter, parking: None, proving: None, must_check_keys: true }
+        let (parking, turns) = (limiter.map(Parking::new), Turns::default());
+        Self { composer, parking, proving: None, turns, must_check_keys: true }
     }
 
     /// Commits new records. Their events are made at once where they can be, which saves a write
@@ -60,83 +68,165 @@ impl Maker {
         mut records: Vec<Record>,
         needs_sync: bool,
     ) -> Result<Ticket, StoreError> {
-        let Some(conversation) = records.first().map(|record| record.conversation.clone()) else {
-            return Ok(Ticket::default());
-        };
+        let Some(first) = records.first() else { return Ok(Ticket::default()) };
+        let conversation = &first.conversation;
+        let is_next = ledger.lanes.get(conversation).is_none_or(|lane| lane.queued.is_empty());
+        let may_make = is_next && self.parking.is_none() && held_until(engine).is_none();
+        let together = records.iter().take_while(|it| it.conversation == *conversation).count();
+        let mut after = ledger.last_link(conversation);
         for record in &mut records {
             record.fingerprint = self.composer.fingerprint(&record.conversation.target);
+            self.turns.admit(record, engine.now().mono_ms);
         }
-        let is_next = ledger.lanes.get(&conversation).is_none_or(|lane| lane.queued.is_empty());
-        let mut after = ledger.last_link(&conversation);
-        for record in records.iter_mut().take_while(|_| is_next && self.limiter.is_none()) {
-            let may_make = record.conversation == conversation
-                && !is_blocked(ledger, engine, record)
-                && !matches!(record.relation, Some(Relation { parent: Parent::Local(_), .. }))
-                && held_until(engine).is_none();
-            let Some(content) =
-                may_make.then(|| self.compose(ledger, engine, record).ok()).flatten()
-            else {
+        for record in records.iter_mut().take(if may_make { together } else { 0 }) {
+            if !self.may_follow(ledger, engine, record)
+                || self.make(ledger, engine, record, after).is_err()
+            {
                 break;
-            };
-            *record = with_event(record, engine.draft_unmarked(content, after), engine);
+            }
             record.was_echoed_as_event = true;
             after = record.link();
         }
         ledger.commit_new(engine, records, needs_sync)
     }
 
-    /// Makes events for the oldest queued messages, and returns when to come back.
+    /// Makes events for the queued messages whose turn it is, and returns when to come back.
     pub fn poll(&mut self, ledger: &mut Ledger, graph: &mut dyn Graph) -> Result<u64, StoreError> {
-        let now = graph.engine().now();
-        for _ in 0..BATCH {
+        let engine = graph.engine();
+        let now_ms = engine.now().mono_ms;
+        self.turns.sweep(ledger, now_ms);
+        if !engine.is_synced() || engine.connection_count() == 0 {
+            self.turns.note_offline(ledger);
+        }
+        let mut made = 0;
+        while made < BATCH {
             let engine = graph.engine();
-            let Some(record) = next_queued(ledger, engine).filter(|_| self.proving.is_none())
-            else {
-                return Ok(u64::MAX);
-            };
-            if let Some(parking) = self.parking.as_ref().filter(|it| it.retry_ms > now.mono_ms) {
-                return mark_parked(ledger, engine).map(|()| parking.retry_ms);
-            }
-            if let Some((until_ms, _)) = held_until(engine) {
-                return Ok(until_ms);
-            }
-            // Composing can step a ratchet, so a parked message must not do that at every try.
-            let permit = self.limiter.as_ref().map(|limiter| limiter.reserve(now.wall_ms));
-            let permit = match permit.transpose() {
-                Ok(permit) => permit,
-                Err(refusal) => {
-                    self.park(ledger, engine, refusal);
-                    continue;
-                }
-            };
-            self.parking = None;
-            let content = match self.compose(ledger, engine, &record) {
-                Ok(content) => content,
-                Err(why) => {
-                    let run = self.unsendable_run(ledger, engine, &record);
-                    ledger.fail(graph, &run, Failure::Unsendable(why))?;
-                    continue;
-                }
-            };
-            let after = ledger.last_link(&record.conversation);
-            let outgoing = engine.draft_unmarked(content, after);
-            match permit {
-                None => record_event(ledger, engine, &record, outgoing)?,
-                Some(permit) => {
-                    let job = Some(ProofJob { permit, outgoing });
-                    self.proving = Some(Proving { job, key: record.key, after });
-                }
+            match self.next(ledger, engine) {
+                Next::Wait(until_ms) => return Ok(until_ms),
+                Next::Parked(until_ms) => return mark_parked(ledger, engine).map(|()| until_ms),
+                Next::Turn(first, most) => made += self.take_turn(ledger, graph, *first, most)?,
             }
         }
-        Ok(now.mono_ms)
+        Ok(now_ms)
     }
 
-    /// Why queued messages wait, if it is not just their turn.
-    pub fn reason(&self, engine: &mut Engine) -> Option<Reason> {
+    /// Why a queued message waits, if it is not just its turn.
+    pub fn reason(&self, engine: &mut Engine, record: &Record) -> Option<Reason> {
+        let parked = self.parking.as_ref().and_then(Parking::reason).cloned();
+        parked
+            .or_else(|| held_until(engine).map(|(_, reason)| reason))
+            .or_else(|| engine.paced_until_for(self.turns.weight(record)).map(|_| Reason::Paced))
+    }
+
+    /// About how long the pace or the rate limit will hold back a conversation's last queued message.
+    pub fn wait_ms(
+        &self,
+        ledger: &Ledger,
+        engine: &mut Engine,
+        conversation: &Conversation,
+    ) -> Option<u64> {
+        let queued = &ledger.lanes.get(conversation)?.queued;
+        let last = ledger.unsent(*queued.values().next_back()?)?;
+        // Each of the others has a turn for each of its own.
+        let lanes = ledger.lanes.values();
+        let ahead = lanes.map(|lane| lane.queued.len().min(queued.len()) as u64).sum();
+        let paced_ms = engine.paced_for_ms(ahead, self.turns.weight(last));
         match &self.parking {
-            Some(parking) => Some(Reason::Parked(parking.refusal.clone())),
-            None => held_until(engine).map(|(_, reason)| reason),
+            Some(parking) => Some(parking.wait_ms(ahead, engine.now().wall_ms)?.max(paced_ms)),
+            None => Some(paced_ms),
         }
+    }
+
+    fn next(&self, ledger: &Ledger, engine: &mut Engine) -> Next {
+        let firsts = ledger.lanes.values().filter_map(|lane| lane.queued.values().next());
+        let firsts = firsts.filter_map(|msgid| ledger.unsent(*msgid));
+        let firsts: Vec<_> = firsts.filter(|it| !is_blocked(ledger, engine, it)).collect();
+        if firsts.is_empty() || self.proving.is_some() {
+            return Next::Wait(u64::MAX);
+        }
+        let (now_ms, held_ms) = (engine.now().mono_ms, held_until(engine).map(|(at_ms, _)| at_ms));
+        let (mut ready, mut wake_ms, mut is_all_parked) = (Vec::new(), u64::MAX, true);
+        for &record in &firsts {
+            let weight = self.turns.weight(record);
+            let parked_ms = self.parking.as_ref().and_then(|it| it.parked_until(weight, now_ms));
+            is_all_parked &= parked_ms.is_some();
+            match parked_ms.or(held_ms).or_else(|| engine.paced_until_for(weight)) {
+                Some(until_ms) => wake_ms = wake_ms.min(until_ms),
+                None => ready.push(record),
+            }
+        }
+        let most = if ready.len() > 1 { SHARED_TURN } else { BATCH };
+        match ready.into_iter().min_by_key(|record| self.turns.rank(record)) {
+            Some(record) => Next::Turn(Box::new(record.clone()), most),
+            None if is_all_parked => Next::Parked(wake_ms),
+            None => Next::Wait(wake_ms),
+        }
+    }
+
+    /// Makes the events for `first` and those behind it, `most` in all, and commits them together.
+    /// With rate limits it asks for one proof instead. Returns how many messages it dealt with.
+    fn take_turn(
+        &mut self,
+        ledger: &mut Ledger,
+        graph: &mut dyn Graph,
+        mut first: Record,
+        most: usize,
+    ) -> Result<usize, StoreError> {
+        let engine = graph.engine();
+        let weight = self.turns.weight(&first);
+        // Composing can step a ratchet, so a parked message must not do that at every try.
+        let permit = match self.parking.as_mut().map(|it| it.reserve(ledger, engine, weight)) {
+            Some(None) => return Ok(1),
+            permit => permit.flatten(),
+        };
+        let after = ledger.last_link(&first.conversation);
+        if let Err(why) = self.make(ledger, engine, &mut first, after) {
+            let run = self.unsendable_run(ledger, engine, &first);
+            return ledger.fail(graph, &run, Failure::Unsendable(why)).map(|()| run.len());
+        }
+        if let (Some(permit), Stage::Outside(.., outgoing)) = (permit, &first.stage) {
+            let job = Some(ProofJob { permit, outgoing: (**outgoing).clone() });
+            self.proving = Some(Proving { job, key: first.key, after });
+            return Ok(1);
+        }
+        // Whether the others are blocked depends on the oldest event, so that is committed alone.
+        let lane = ledger.lanes.get(&first.conversation).filter(|lane| !lane.outside.is_empty());
+        let behind = lane.into_iter().flat_map(|lane| lane.queued.values()).take(most).skip(1);
+        let mut after = first.link();
+        let mut records = vec![first];
+        for mut record in behind.filter_map(|msgid| ledger.unsent(*msgid)).cloned() {
+            if !self.may_follow(ledger, engine, &record)
+                || self.make(ledger, engine, &mut record, after).is_err()
+            {
+                break;
+            }
+            after = record.link();
+            records.push(record);
+        }
+        let count = records.len();
+        record_events(ledger, engine, records).map(|()| count)
+    }
+
+    /// Whether `record` can have its event now, though the one before it may not be committed yet.
+    fn may_follow(&self, ledger: &Ledger, engine: &mut Engine, record: &Record) -> bool {
+        !is_blocked(ledger, engine, record)
+            && !matches!(record.relation, Some(Relation { parent: Parent::Local(_), .. }))
+            && engine.paced_until_for(self.turns.weight(record)).is_none()
+    }
+
+    /// Gives `record` an event that follows `after`. It is not committed.
+    fn make(
+        &mut self,
+        ledger: &Ledger,
+        engine: &mut Engine,
+        record: &mut Record,
+        after: Option<Link>,
+    ) -> Result<(), String> {
+        let content = self.compose(ledger, engine, record)?;
+        let outgoing = engine.draft_as(content, after, self.turns.weight(record));
+        self.turns.note_made(record);
+        record.give_event(outgoing, engine.now().wall_ms);
+        Ok(())
     }
 
     /// Fails the undelivered messages whose key has left the config. That goes for those with an
@@ -150,7 +240,7 @@ impl Maker {
             return Ok(());
         }
         let mut runs = BTreeMap::<_, (String, Vec<Record>)>::new();
-        for record in ledger.unsent.values().filter(|record| record.state().is_open()) {
+        for record in ledger.all_unsent().filter(|record| record.state().is_open()) {
             let Some(fingerprint) = record.fingerprint else { continue };
             if let Err(why) = self.composer.check_key(&record.conversation.target, fingerprint) {
                 let (_, run) = runs.entry(record.conversation.clone()).or_insert((why, Vec::new()));
@@ -168,7 +258,7 @@ impl Maker {
     pub fn unpark(&mut self) {
         self.must_check_keys = true;
         if let Some(parking) = &mut self.parking {
-            parking.retry_ms = 0;
+            parking.ask_again();
         }
     }
 
@@ -186,11 +276,14 @@ impl Maker {
         // Meanwhile it may have been cancelled, or what it builds on withdrawn.
         let is_wanted =
             |record: &&Record| record.key == key && ledger.last_link(&record.conversation) == after;
-        let Some(record) = ledger.unsent.get(&key.msgid).filter(is_wanted).cloned() else {
+        let Some(mut record) = ledger.unsent(key.msgid).filter(is_wanted).cloned() else {
             return Ok(());
         };
         match proved {
-            Ok(outgoing) => record_event(ledger, graph.engine(), &record, outgoing),
+            Ok(outgoing) => {
+                record.give_event(outgoing, graph.engine().now().wall_ms);
+                record_events(ledger, graph.engine(), vec![record])
+            }
             Err(why) => ledger.fail(graph, &[record], Failure::Unsendable(why)),
         }
     }
@@ -216,39 +309,22 @@ impl Maker {
     /// `oldest`, and those right behind it that have the same trouble.
     fn unsendable_run(&self, ledger: &Ledger, engine: &Engine, oldest: &Record) -> Vec<Record> {
         let queued = ledger.lanes.get(&oldest.conversation).map(|lane| lane.queued.values());
-        let behind = queued.into_iter().flatten().skip(1).filter_map(|id| ledger.unsent.get(id));
+        let behind = queued.into_iter().flatten().skip(1).filter_map(|id| ledger.unsent(*id));
         let behind = behind.take_while(|record| self.compose(ledger, engine, record).is_err());
         [oldest].into_iter().chain(behind).cloned().collect()
     }
-
-    fn park(&mut self, ledger: &mut Ledger, engine: &Engine, refusal: Refusal) {
-        let now = engine.now();
-        let wait_ms = match refusal {
-            Refusal::BudgetExhausted { until_ms } => until_ms.saturating_sub(now.wall_ms),
-            Refusal::Unavailable(_) => PARKED_RETRY_MS,
-        };
-        if self.parking.as_ref().is_none_or(|parking| parking.refusal != refusal) {
-            let queued = ledger.lanes.values().flat_map(|lane| lane.queued.values());
-            ledger
-                .notifier
-                .repeat(queued.filter(|id| ledger.unsent.get(id).is_some_and(|it| !it.is_quiet())));
-        }
-        let retry_ms = now.mono_ms + wait_ms.clamp(1, PARKED_RETRY_MS);
-        self.parking = Some(Parking { refusal, retry_ms });
-    }
 }
 
-/// Until when no event may be made, and why.
-fn held_until(engine: &mut Engine) -> Option<(u64, Reason)> {
+/// Until when no event may be made, whoever it is for, and why.
+fn held_until(engine: &Engine) -> Option<(u64, Reason)> {
     if !engine.is_synced() {
         return Some((u64::MAX, Reason::Syncing));
     }
-    let (now, peers) = (engine.now(), engine.neighbours());
+    let now = engine.now();
     let left_ms = engine.open_slot().next().start_ms().saturating_sub(now.wall_ms);
-    if left_ms <= TURN_MARGIN_MS + policy::echo_ms(&peers, None).min(MAX_CROSSING_MS) {
-        return Some((now.mono_ms + left_ms, Reason::SlotEnding));
-    }
-    engine.paced_until().map(|until_ms| (until_ms, Reason::Paced))
+    let is_ending = left_ms <= TURN_MARGIN_MS + MAX_CROSSING_MS
+        && left_ms <= TURN_MARGIN_MS + policy::echo_ms(&engine.neighbours(), None);
+    is_ending.then_some((now.mono_ms + left_ms, Reason::SlotEnding))
 }
 
 /// Whether `record` must wait for what becomes of the oldest event before it. One in a closed slot
@@ -261,52 +337,24 @@ fn is_blocked(ledger: &Ledger, engine: &Engine, record: &Record) -> bool {
     })
 }
 
-fn next_queued(ledger: &Ledger, engine: &Engine) -> Option<Record> {
-    let firsts = ledger.lanes.values().filter_map(|lane| lane.queued.values().next());
-    let firsts = firsts.filter_map(|msgid| ledger.unsent.get(msgid));
-    firsts.filter(|it| !is_blocked(ledger, engine, it)).min_by_key(|it| it.position).cloned()
-}
-
-/// Everything queued waits for the same budget.
-fn mark_parked(ledger: &mut Ledger, engine: &mut Engine) -> Result<(), StoreError> {
-    let unmarked =
-        |msgid: &MsgId| ledger.unsent.get(msgid).filter(|it| it.state() == State::Queued);
-    let mut records = Vec::new();
-    for lane in ledger.lanes.values() {
-        // New ones come at the back, and recreations at the front.
-        let front: Vec<_> = lane.queued.values().map_while(unmarked).collect();
-        let back = lane.queued.values().skip(front.len()).rev().map_while(unmarked);
-        for record in front.into_iter().chain(back) {
-            records.extend(
-                record.words().map(|it| record.at(Stage::Parked(it.clone()), record.updated_ms)),
-            );
-        }
-    }
-    if records.is_empty() { Ok(()) } else { ledger.commit(engine, records).map(drop) }
-}
-
-fn with_event(record: &Record, outgoing: Outgoing, engine: &Engine) -> Record {
-    let Some(words) = record.words().cloned() else { return record.clone() };
-    record.at(Stage::Outside(words, outgoing.link(), Box::new(outgoing)), engine.now().wall_ms)
-}
-
-/// Gives `record` its event, and points to that from the generations that point to none.
-fn record_event(
+/// Commits records with their new events, and points to those from the generations that point to none.
+fn record_events(
     ledger: &mut Ledger,
     engine: &mut Engine,
-    record: &Record,
-    outgoing: Outgoing,
+    made: Vec<Record>,
 ) -> Result<(), StoreError> {
-    let (successor, mut records) = (outgoing.link().id, Vec::new());
-    if record.key.generation > 0 {
-        for mut earlier in ledger.tracker.generations(record.key.msgid)? {
-            if let Stage::Superseded { by: by @ None, .. } = &mut earlier.stage {
-                *by = Some(successor);
-                records.push(earlier);
-            }
+    let mut records = Vec::new();
+    for record in made {
+        for generation in (0..record.key.generation).rev() {
+            let Some(mut earlier) = ledger.tracker.get(Key { generation, ..record.key })? else {
+                break;
+            };
+            let Stage::Superseded { by: by @ None, .. } = &mut earlier.stage else { break };
+            *by = record.link().map(|link| link.id);
+            records.push(earlier);
         }
+        records.push(record);
     }
-    records.push(with_event(record, outgoing, engine));
     ledger.commit_new(engine, records, true).map(drop)
 }
 

@@ -4,10 +4,11 @@
 //!
 //! | Machine | Job |
 //! |---|---|
+//! | [`Mending`] | once, puts in order what damage to the datastore has left |
 //! | [`Assessor`] | turns the engine's evidence into changes to records |
 //! | [`Courier`] | hands waiting events to peers, as the policy says |
 //! | [`Resender`] | queues again what a contact has given no receipt for |
-//! | [`Maker`] | makes the events for queued messages |
+//! | [`Maker`] | makes the events for queued messages, in `turns`, and with `parking` for rate limits |
 //! | `announcer` | writes the notices that are due |
 
 mod announcer;
@@ -15,9 +16,12 @@ mod courier;
 mod evidence;
 mod ledger;
 mod maker;
+mod mending;
 mod notifier;
+mod parking;
 mod receipts;
 mod resender;
+mod turns;
 mod types;
 
 use std::sync::Arc;
@@ -31,11 +35,12 @@ use self::courier::Courier;
 use self::evidence::Assessor;
 use self::ledger::Ledger;
 use self::maker::Maker;
+use self::mending::Mending;
 use self::resender::Resender;
 pub use self::types::{Accepted, Graph, ProofJob, SubmitError, Undelivered};
 use super::message::is_same_user;
 use super::migration::migrate;
-use super::reason::{Doubt, Reason};
+use super::reason::{Doubt, Forecast, Reason};
 use super::receipt::{Receipt, Wait};
 use super::record::{Conversation, Outbound, Record, Stage, State};
 use super::selection::Selection;
@@ -46,6 +51,10 @@ use super::{
 
 /// The wait before trying again after the store failed.
 const STORE_RETRY_MS: u64 = 1000;
+/// A paste asks the disk how full it is only this often.
+const SPACE_CHECK_MS: u64 = 10;
+/// A shorter wait is not worth a forecast.
+const LEAST_FORECAST_MS: u64 = 1000;
 /// With this many messages failed or without a receipt, or `max_queued` if that is more, no new one is
 /// accepted.
 const MAX_KEPT: usize = 10_000;
@@ -54,12 +63,15 @@ const MAX_KEPT: usize = 10_000;
 pub struct Outbox {
     settings: Settings,
     ledger: Ledger,
+    mending: Option<Mending>,
     assessor: Assessor,
     courier: Courier,
     resender: Resender,
     maker: Maker,
     deadline_ms: u64,
     is_store_failing: bool,
+    /// Until then the disk is taken to have room.
+    has_space_until_ms: u64,
 }
 
 impl Outbox {
@@ -73,8 +85,10 @@ impl Outbox {
     ) -> Result<Self, StoreError> {
         let engine = graph.engine();
         migrate(&*store, &*composer, engine)?;
+        let (ledger, mending) = Ledger::open(store, engine, settings.retry_ms())?;
         Ok(Self {
-            ledger: Ledger::open(store, engine, settings.retry_ms())?,
+            ledger,
+            mending: Some(mending),
             assessor: Assessor::default(),
             courier: Courier::new(settings.clone(), engine.draw_seed()),
             resender: Resender::new(settings.retry_ms()),
@@ -82,6 +96,7 @@ impl Outbox {
             settings,
             deadline_ms: 0,
             is_store_failing: false,
+            has_space_until_ms: 0,
         })
     }
 
@@ -143,7 +158,7 @@ impl Outbox {
         terms: Terms,
     ) -> Result<Accepted, SubmitError> {
         let Terms { mut relation, receipts, errand, steps_ratchet } = terms;
-        self.check_room(parts.len())?;
+        self.check_room(graph.engine(), parts.len())?;
         let most_kept = MAX_KEPT.max(self.settings.max_queued);
         if self.ledger.failed.len() >= most_kept {
             return Err(SubmitError::TooMany(self.ledger.failed.len()));
@@ -212,7 +227,7 @@ impl Outbox {
     pub fn unsent(&self) -> Vec<(MsgId, u64, Submission)> {
         let describe =
             |record: &Record| Some((record.key.msgid, record.created_ms, record.submission()?));
-        self.ledger.unsent.values().filter(|it| it.errand.is_none()).filter_map(describe).collect()
+        self.ledger.all_unsent().filter(|it| it.errand.is_none()).filter_map(describe).collect()
     }
 
     /// The failed messages, then the open ones in the order they will be delivered.
@@ -221,19 +236,15 @@ impl Outbox {
         for &key in self.ledger.failed.values() {
             failed.extend(self.ledger.get(key)?);
         }
-        let mut open: Vec<_> = self
-            .ledger
-            .unsent
-            .values()
-            .filter(|it| it.state().is_open() && !it.is_quiet())
-            .collect();
+        let mut open: Vec<_> =
+            self.ledger.all_unsent().filter(|it| it.state().is_open() && !it.is_quiet()).collect();
         open.sort_by_key(|record| record.position);
         let describe = |record: &Record| {
             let why =
                 reason(&self.maker, &self.courier, self.is_store_failing, graph.engine(), record);
             Some(Undelivered {
                 msgid: record.key.msgid,
-                target: record.conversation.target.clone(),
+                target: record.conversation.target.to_string(),
                 state: record.state(),
                 reason: wording::reason(&why),
                 created_ms: record.created_ms,
@@ -278,10 +289,12 @@ impl Outbox {
     /// Where a message stands, if it still has a record.
     pub(super) fn outbound(&self, msgid: MsgId) -> Result<Option<Outbound>, StoreError> {
         let outbound = |record: &Record| record.errand.is_none().then(|| record.outbound());
-        match self.ledger.unsent.get(&msgid) {
-            Some(record) => Ok(outbound(record)),
-            None => Ok(self.ledger.tracker.current(msgid)?.as_ref().and_then(outbound)),
-        }
+        let stored = match (self.ledger.unsent(msgid), self.ledger.unconfirmed.get(&msgid)) {
+            (Some(record), _) => return Ok(outbound(record)),
+            (None, Some(message)) => self.ledger.tracker.get(message.key)?,
+            (None, None) => self.ledger.tracker.current(msgid)?,
+        };
+        Ok(stored.as_ref().and_then(outbound))
     }
 
     pub(super) fn tell(
@@ -290,12 +303,12 @@ impl Outbox {
         target: &str,
         text: String,
     ) -> Result<(), StoreError> {
-        let conversation = Conversation { user: user.into(), target: target.into() };
+        let conversation = Conversation::new(user, target);
         self.ledger.add_notice(conversation, text, true, Transaction::default())
     }
 
     pub(super) fn event_at_acceptance(&self, msgid: MsgId) -> Option<EventId> {
-        self.ledger.unsent.get(&msgid).filter(|record| record.was_echoed_as_event)?.first_event()
+        self.ledger.unsent(msgid).filter(|record| record.was_echoed_as_event)?.first_event()
     }
 
     pub(super) fn select(&self, user: &str, word: &str) -> Result<Selection, StoreError> {
@@ -342,6 +355,11 @@ impl Outbox {
         Ok((newest.into(), count))
     }
 
+    /// How long a conversation's messages will wait, if that can be told.
+    pub(super) fn forecast(&self, engine: &mut Engine, of: &Conversation) -> Option<Forecast> {
+        forecast(&self.maker, &self.courier, &self.ledger, engine, of)
+    }
+
     pub(super) fn doubt(&self, engine: &Engine) -> Doubt {
         doubt(self.courier.mode, engine)
     }
@@ -358,7 +376,7 @@ impl Outbox {
             self.resender.hurry([record.key.msgid]);
         }
         let Stage::Failed { words, .. } = &record.stage else { return Ok(()) };
-        self.check_room(1)?;
+        self.check_room(graph.engine(), 1)?;
         let wall_ms = graph.engine().now().wall_ms;
         let [failed, again] = self.ledger.renewal(record, words, 0, wall_ms)?;
         let position = self.ledger.next_number();
@@ -391,6 +409,10 @@ impl Outbox {
 
     fn assess(&mut self, graph: &mut dyn Graph) -> Result<(), StoreError> {
         self.assessor.collect(graph.engine(), &self.ledger, &mut self.courier);
+        if let Some(mending) = &self.mending {
+            mending.apply(&mut self.ledger, graph)?;
+            self.mending = None;
+        }
         self.assessor.apply(&mut self.ledger, graph)?;
         self.assessor.recreate_lacked(&mut self.ledger, graph.engine(), &self.settings)?;
         self.assessor.expire(&mut self.ledger, graph.engine())
@@ -401,17 +423,24 @@ impl Outbox {
         let why = |engine: &mut Engine, record: &Record| {
             reason(maker, courier, *is_store_failing, engine, record)
         };
-        let slow_ms = announcer::announce_slow(ledger, engine, why)?;
+        let how_long = |ledger: &Ledger, engine: &mut Engine, conversation: &Conversation| {
+            forecast(maker, courier, ledger, engine, conversation)
+        };
+        let slow_ms = announcer::announce_slow(ledger, engine, why, how_long)?;
         let doubt_ms = announcer::announce_doubt(ledger, engine, || doubt(courier.mode, engine))?;
         Ok(slow_ms.min(doubt_ms))
     }
 
-    fn check_room(&self, messages: usize) -> Result<(), SubmitError> {
-        let waiting = self.ledger.unsent.len();
+    fn check_room(&mut self, engine: &Engine, messages: usize) -> Result<(), SubmitError> {
+        let waiting = self.ledger.all_unsent().len();
         if waiting + messages > self.settings.max_queued {
             return Err(SubmitError::TooMany(waiting));
         }
-        Ok(self.ledger.tracker.0.check_space()?)
+        if self.has_space_until_ms <= engine.now().mono_ms {
+            self.ledger.tracker.0.check_space()?;
+            self.has_space_until_ms = engine.now().mono_ms + SPACE_CHECK_MS;
+        }
+        Ok(())
     }
 
     fn note_store(&mut self, error: Option<StoreError>) {
@@ -431,12 +460,12 @@ fn reason(
     record: &Record,
 ) -> Reason {
     let (status, unmade) =
-        (engine.status(), maker.reason(engine).filter(|_| record.link().is_none()));
+        (engine.status(), maker.reason(engine, record).filter(|_| record.link().is_none()));
     match (&record.stage, unmade) {
         (Stage::Failed { failure, .. }, _) => {
             Reason::Failed { failure: failure.clone(), attempts: record.attempts }
         }
-        (_, Some(parked @ Reason::Parked(_))) => parked,
+        (_, Some(parked @ (Reason::Parked(_) | Reason::BudgetKept { .. }))) => parked,
         _ if wording::clock_skew(status.clock_skew_ms).is_some() => {
             Reason::ClockSkew(status.clock_skew_ms)
         }
@@ -448,6 +477,25 @@ fn reason(
             ahead.or(unmade).unwrap_or(Reason::NoReceipt)
         }
     }
+}
+
+/// How long a conversation's messages will wait, if they are moving or will at a known time.
+fn forecast(
+    maker: &Maker,
+    courier: &Courier,
+    ledger: &Ledger,
+    engine: &mut Engine,
+    conversation: &Conversation,
+) -> Option<Forecast> {
+    let lane = ledger.lanes.get(conversation)?;
+    let is_online = engine.is_synced() && engine.connection_count() > 0;
+    let waiting = lane.queued.values().chain(lane.outside.iter().map(|(_, msgid)| msgid));
+    let waiting = waiting.filter_map(|msgid| ledger.unsent(*msgid));
+    let messages = waiting.filter(|it| it.state().is_open() && !it.is_quiet()).count() as u64;
+    let handing_ms = courier.wait_ms(conversation, lane.outside.len() as u64, engine.now().mono_ms);
+    let wait_ms = maker.wait_ms(ledger, engine, conversation).max(handing_ms)?;
+    (is_online && messages > 0 && wait_ms >= LEAST_FORECAST_MS)
+        .then_some(Forecast { messages, wait_ms })
 }
 
 fn doubt(mode: SendMode, engine: &Engine) -> Doubt {

@@ -2,6 +2,7 @@
 //! It sees every change to a record, and writes nothing itself.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use crate::delivery::MsgId;
 use crate::delivery::reason::News;
@@ -27,7 +28,7 @@ struct Run {
 /// A user's newest delivered message, while no message as new as that is confirmed.
 struct Doubted {
     msgid: MsgId,
-    target: String,
+    target: Arc<str>,
     due_ms: u64,
 }
 
@@ -39,10 +40,10 @@ pub(super) struct Notifier {
     runs: BTreeMap<Conversation, Run>,
     /// The runs that have ended, and have yet to be told of.
     pub ended: VecDeque<(Conversation, News)>,
-    doubted: BTreeMap<String, Doubted>,
+    doubted: BTreeMap<Arc<str>, Doubted>,
     newest_confirmed: Option<MsgId>,
     /// The users who have been told that messages are not confirmed, and in which target.
-    pub warned: BTreeMap<String, String>,
+    pub warned: BTreeMap<Arc<str>, Arc<str>>,
     /// A message has been confirmed since they were.
     is_reassuring: bool,
     rested_ms: u64,

@@ -50,7 +50,7 @@ impl Outbox {
 
     /// Sends again all that `reader` may not have. If their key is gone, that fails it.
     pub(in crate::delivery) fn resend_to(&mut self, reader: Fingerprint) {
-        let has_event = |msgid| self.ledger.unsent.get(msgid).is_none_or(|it| it.link().is_some());
+        let has_event = |&msgid| self.ledger.unsent(msgid).is_none_or(|it| it.link().is_some());
         let awaited = self.ledger.awaited.iter();
         let made = awaited.filter(|&(msgid, it)| it.reader == reader && has_event(msgid));
         self.resender.hurry(made.map(|(&msgid, _)| msgid));
@@ -101,7 +101,7 @@ impl Outbox {
 
     /// Whether a message under this key has yet to reach the graph.
     pub(in crate::delivery) fn is_sending(&self, key: Fingerprint) -> bool {
-        self.ledger.unsent.values().any(|record| record.fingerprint == Some(key))
+        self.ledger.all_unsent().any(|record| record.fingerprint == Some(key))
     }
 
     /// `user`'s messages that are delivered, and wait for a receipt. Oldest first.

@@ -1,6 +1,7 @@
 //! The tracker and the monitor, on nodes with real connections and a clock that the tests move.
 
 mod confirmation;
+mod damage;
 mod desk;
 mod evidence;
 mod notices;
@@ -8,6 +9,7 @@ mod parking;
 mod recreation;
 mod routing;
 mod storage;
+mod waiting;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
