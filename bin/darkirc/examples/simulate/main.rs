@@ -3,7 +3,7 @@
 //! `simulate [SEEDS] [FIRST_SEED] [VARIANT]` exits non-zero, and prints the seed, if a run breaks
 //! a promise. A variant switches a mechanism off, to show what it is needed for. With `--spies` it
 //! measures instead how often spies name the author of a message, and with `--pairs` it follows
-//! two invited contacts.
+//! two invited contacts. With `--spread` it measures how messages cross a large network.
 
 #![allow(
     clippy::unwrap_used,
@@ -20,8 +20,11 @@ mod node;
 #[cfg(test)]
 mod onion;
 mod pairs;
+#[cfg(test)]
+mod pastes;
 mod scenario;
 mod spies;
+mod spread;
 mod world;
 
 use std::ops::Range;
@@ -65,14 +68,25 @@ struct Args {
     /// Each seed is two invited contacts over some weeks, in place of a network over an hour.
     #[arg(long)]
     pairs: bool,
+    /// Times messages across a network of this many nodes over Tor, in place of the seeds.
+    #[arg(long, value_name = "NODES")]
+    spread: Option<usize>,
+    /// The messages a minute on that network. Each rate is a run.
+    #[arg(long, value_delimiter = ',', default_value = "20", requires = "spread")]
+    rates: Vec<u64>,
+    /// For how long they are written.
+    #[arg(long, default_value_t = 3, requires = "spread")]
+    minutes: u64,
 }
 
 fn main() -> ExitCode {
-    let Args { seeds, first_seed, variant, trace, spies, pairs } = Args::parse();
-    let holds = match spies {
-        Some(messages) => spies::report(messages, first_seed, variant),
-        None if pairs => pairs::report(first_seed..first_seed + seeds, variant),
-        None => check_seeds(first_seed..first_seed + seeds, variant, trace),
+    let Args { seeds, first_seed, variant, trace, spies, pairs, spread, rates, minutes } =
+        Args::parse();
+    let holds = match (spies, spread) {
+        (Some(messages), _) => spies::report(messages, first_seed, variant),
+        (_, Some(nodes)) => spread::report(nodes, &rates, minutes, first_seed),
+        _ if pairs => pairs::report(first_seed..first_seed + seeds, variant),
+        _ => check_seeds(first_seed..first_seed + seeds, variant, trace),
     };
     if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -37,6 +37,13 @@ pub struct Cancellation {
 
 pub enum Command {
     Say(String),
+    /// The same as another user, or to another channel.
+    #[cfg(test)]
+    SayAs {
+        user: &'static str,
+        target: &'static str,
+        text: String,
+    },
     /// Cancels the message with this text, which may or may not have left.
     Cancel(String, bool),
 }
@@ -235,20 +242,31 @@ impl Node {
         (self.flush_at, self.sync_at) = (None, None);
     }
 
+    fn say(
+        &mut self,
+        user: &str,
+        target: &str,
+        text: String,
+        graph: &mut Switched,
+        outbox: &mut Outbox,
+    ) {
+        let [user, nick, target] = [user, "nick", target].map(String::from);
+        let message = Submission { user, nick, target, text: text.clone(), sealed: false };
+        let accepted = outbox.submit(graph, vec![message]).unwrap();
+        self.typed.push(Typed {
+            text,
+            msgid: accepted.msgids[0],
+            ticket: Some(accepted.ticket),
+            cancellation: None,
+            is_withdrawn: false,
+        });
+    }
+
     fn obey(&mut self, command: Command, graph: &mut Switched, outbox: &mut Outbox) {
         match command {
-            Command::Say(text) => {
-                let [user, nick, target] = [USER, "nick", "#dev"].map(String::from);
-                let message = Submission { user, nick, target, text: text.clone(), sealed: false };
-                let accepted = outbox.submit(graph, vec![message]).unwrap();
-                self.typed.push(Typed {
-                    text,
-                    msgid: accepted.msgids[0],
-                    ticket: Some(accepted.ticket),
-                    cancellation: None,
-                    is_withdrawn: false,
-                });
-            }
+            Command::Say(text) => self.say(USER, "#dev", text, graph, outbox),
+            #[cfg(test)]
+            Command::SayAs { user, target, text } => self.say(user, target, text, graph, outbox),
             Command::Cancel(text, never_left) => {
                 let Some(typed) = self.typed.iter_mut().find(|typed| typed.text == text) else {
                     return;

@@ -16,6 +16,7 @@ use crate::legacy::Legacy;
 use crate::liars::Liar;
 use crate::node::{Command, Node};
 use crate::spies::Tap;
+use crate::spread::Sent;
 
 /// How long a connection to a host that has gone quiet takes to be noticed as dead.
 const DEAD_AFTER_MS: u64 = 45_000;
@@ -97,6 +98,8 @@ pub struct World {
     pub fetches: usize,
     /// What the spies see, if there are any.
     pub tap: Option<Tap>,
+    /// The bytes on the wire, if they are counted.
+    pub sent: Option<Sent>,
     /// The link of every connection there has been.
     connections: Vec<usize>,
     agenda: BTreeMap<(u64, u64), Happening>,
@@ -115,6 +118,7 @@ impl World {
             tally,
             fetches: 0,
             tap: None,
+            sent: None,
             connections,
             agenda,
             scheduled: 0,
@@ -326,6 +330,9 @@ impl World {
             Output::Send(id, message) => {
                 let (link, other) = self.far_end(host, id);
                 self.fetches += usize::from(matches!(message, GraphMessage::EventRep(_)));
+                if let Some(sent) = &mut self.sent {
+                    sent.add(&message);
+                }
                 // Even a liar has the sense not to get itself banned.
                 if let (Kind::Liar(_), Kind::Legacy(_), GraphMessage::EventPutStatus(_)) =
                     (&self.hosts[host].kind, &self.hosts[other].kind, &message)
