@@ -184,7 +184,8 @@ fn a_node_that_wakes_with_a_half_open_connection_catches_up() {
     let mut sleeper = Node::new(Config::with("net.channel_heartbeat_interval = 3600"));
     sleeper.config.peers = vec![forward_to(&awake, dead.clone())];
     let shift = sleeper.home().join("shift");
-    fs::write(&shift, "-20s").unwrap();
+    let shifted = |secs| format!("{:+}s", clock::shift_secs() + secs);
+    fs::write(&shift, shifted(-20)).unwrap();
     let file = format!("FAKETIME_TIMESTAMP_FILE={}", shift.display());
     let wrapper = ["faketime", "-f", "+0", "env", "-u", "FAKETIME", "FAKETIME_NO_CACHE=1", &file];
     sleeper.config.wrapper = wrapper.map(String::from).into();
@@ -195,7 +196,7 @@ fn a_node_that_wakes_with_a_half_open_connection_catches_up() {
     let (reader, writer) = (sleeper.irc("bob").join("#dev"), awake.irc("alice").join("#dev"));
     writer.send("PRIVMSG #dev :during the suspend");
     writer.round_trip();
-    darkirc_core::private_file::replace(&shift, b"+0s").unwrap();
+    darkirc_core::private_file::replace(&shift, shifted(0).as_bytes()).unwrap();
     reader.expect("during the suspend");
     sleeper.expect_log("waiting for the answer to a ping");
 }

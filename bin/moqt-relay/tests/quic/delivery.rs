@@ -1,7 +1,6 @@
 //! Forwarding: what arrives, on which stream, and what a slow subscriber costs the others.
 
 use crate::support::*;
-use std::time::Duration;
 
 fn large(group: u64, id: u64, size: usize) -> Object {
     Object::new(Location::new(group, id), Some(0), vec![7; size].into())
@@ -67,7 +66,12 @@ fn publish_done_waits_for_the_streams_it_counts() {
         let mut upstream = publisher.stream(header(0), [0]).await;
         let mut downstream = subscriber.expect_stream(0, [0]).await;
         publisher.request.send(&publish_done(DoneCode::TrackEnded, 1, "")).await.unwrap();
-        smol::Timer::after(Duration::from_millis(200)).await;
+        // A track that ends later, with no stream to wait for, is let go first.
+        let other = named("other", "track");
+        let mut request = publisher.client.publish(&other, 1, none(), none()).await.unwrap();
+        expect_ok(&mut request).await;
+        request.send(&publish_done(DoneCode::TrackEnded, 0, "")).await.unwrap();
+        assert_eq!(request.reader.message().await.unwrap(), None);
         upstream.write(&object(0, 1)).await.unwrap();
         drop(upstream);
         expect_objects(&mut downstream, [1]).await;
@@ -96,7 +100,9 @@ fn data_may_arrive_before_the_message_that_names_its_alias() {
         let (mut request, _) = publisher.client.accept_request().await.unwrap();
         publisher.datagram(object(1, 0));
         publisher.stream(header(0), [0]).await;
-        smol::Timer::after(Duration::from_millis(50)).await;
+        // The relay has read both by the time it answers a later request.
+        let later = publisher.client.publish_namespace(&Namespace::from_path("later")).await;
+        expect_ok(&mut later.unwrap()).await;
         let ok = message::SubscribeOk {
             track_alias: vi(0),
             parameters: vec![],
@@ -145,17 +151,9 @@ fn delivery_timeouts_reset_a_stream_that_is_not_read() {
             drop(upstream);
             let mut whole = witness.client.accept_subgroup().await.unwrap();
             while whole.next().await.unwrap().is_some() {}
-            smol::Timer::after(Duration::from_millis(200)).await;
-            let read = async {
-                let mut stream = subscriber.client.accept_subgroup().await?;
-                while stream.next().await?.is_some() {}
-                Ok(())
-            };
-            let outcome: Result<()> = read.await;
-            assert!(
-                matches!(outcome, Err(Error::Cancelled(code)) if code == ResetCode::DeliveryTimeout as u64),
-                "{outcome:?}"
-            );
+            let mut unread = subscriber.client.session.connection.accept_uni().await.unwrap();
+            let code = unread.received_reset().await.unwrap();
+            assert_eq!(code, Some((ResetCode::DeliveryTimeout as u32).into()));
         });
     }
 }

@@ -1,5 +1,6 @@
 //! Runs real nodes and talks to them as their users do.
 
+pub mod clock;
 mod daemon;
 mod irc;
 mod node;

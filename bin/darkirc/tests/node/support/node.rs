@@ -1,18 +1,17 @@
 //! A `darkirc` process with a home directory and ports of its own.
 
-use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Irc, PATIENCE, Port, poll, wait_until};
+use super::{Irc, PATIENCE, Port, clock, poll, wait_until};
 
 /// The program under test.
 pub const BINARY: &str = env!("CARGO_BIN_EXE_darkirc");
@@ -31,7 +30,8 @@ pub struct Config {
     pub args: Vec<String>,
     /// A command to run the node under, such as `["strace", "-f"]`.
     pub wrapper: Vec<String>,
-    /// Shifts the wall clock, such as `"-2h"`. Needs `faketime`.
+    /// Shifts the wall clock, such as `"-2h"`. A shift in plain seconds is exact: it is not moved
+    /// away from the turn of the hour. Needs `faketime`.
     pub clock: Option<String>,
 }
 
@@ -65,19 +65,20 @@ pub struct Node {
     /// The JSON-RPC listener.
     pub rpc_port: Port,
     home: TempDir,
+    shift_secs: i64,
     process: Option<Child>,
 }
 
 impl Node {
     /// A node that is not running yet.
     pub fn new(config: Config) -> Self {
-        avoid_rotation();
         Self {
             config,
             irc_port: Port::reserve(),
             p2p_port: Port::reserve(),
             rpc_port: Port::reserve(),
             home: tempfile::Builder::new().prefix("darkirc-").tempdir().unwrap(),
+            shift_secs: clock::shift_secs(),
             process: None,
         }
     }
@@ -140,10 +141,12 @@ impl Node {
 
     /// A command that runs the program with this node's config file and home.
     pub fn command(&self) -> Command {
-        let clock = self.config.clock.iter().flat_map(|shift| ["faketime", "-f", shift]);
+        let shift = self.config.clock.as_ref().map(|shift| clock::add(shift, self.shift_secs));
+        let faketime = shift.iter().flat_map(|shift| ["faketime", "-f", shift]);
         let wrapper = self.config.wrapper.iter().map(String::as_str);
-        let mut words: Vec<_> = wrapper.chain(clock).chain([BINARY]).collect();
-        if words.contains(&"faketime") {
+        let mut words: Vec<_> = wrapper.chain(faketime).chain([BINARY]).collect();
+        let has_faketime = words.contains(&"faketime");
+        if has_faketime {
             // Any killed faketime leaves these, and the next with its process id then fails.
             let clear = r#"rm -f /dev/shm/sem.faketime_sem_$$ /dev/shm/faketime_shm_$$; exec "$@""#;
             words.splice(..0, ["sh", "-c", clear, "sh"]);
@@ -152,6 +155,9 @@ impl Node {
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg("--config").arg(self.config_path()).args(&self.config.args);
         command.env("HOME", self.home()).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        if self.shift_secs != 0 && !has_faketime {
+            clock::shift(&mut command, self.shift_secs);
+        }
         command.env_remove("XDG_CONFIG_HOME").env_remove("XDG_DATA_HOME").stdin(Stdio::null());
         command
     }
@@ -294,15 +300,6 @@ impl Drop for Node {
         if std::thread::panicking() {
             eprintln!("--- log of the node at {} ---\n{}", self.url(), self.log());
         }
-    }
-}
-
-/// Has a test that would start just before the hour wait for it: a rotation recreates messages.
-fn avoid_rotation() {
-    thread_local!(static WAITED: Cell<bool> = const { Cell::new(false) });
-    let left_secs = 3600 - SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() % 3600;
-    if !WAITED.replace(true) && left_secs < 45 {
-        std::thread::sleep(Duration::from_secs(left_secs + 1));
     }
 }
 
