@@ -11,7 +11,8 @@ use super::StoreError;
 pub(super) const RESERVE_BYTES: u64 = 8 << 20;
 /// All but removals are refused below this much.
 const LAST_RESERVE_BYTES: u64 = 2 << 20;
-/// How much may be written between two looks at the free space.
+/// How much may be written between two looks at the free space. That also lets a node start on what
+/// is left of the reserve.
 const UNCHECKED_BYTES: usize = 64 << 10;
 
 pub(super) struct Space {
@@ -21,7 +22,7 @@ pub(super) struct Space {
 
 impl Space {
     pub fn of(directory: &Path) -> io::Result<Self> {
-        Ok(Self { directory: File::open(directory)?, unchecked_bytes: UNCHECKED_BYTES.into() })
+        Ok(Self { directory: File::open(directory)?, unchecked_bytes: 0.into() })
     }
 
     pub fn require(&self, bytes: u64) -> Result<(), StoreError> {

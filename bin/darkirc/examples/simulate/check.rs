@@ -6,7 +6,6 @@ use std::fmt;
 use darkirc::chat::Dedup;
 use darkirc::delivery::{FullReport, MsgId, Record, State, TREE};
 use darkirc_core::event_graph::{Arrival, CARRIER_CONTENT, Origin, Slot};
-use darkirc_core::kvdb::Store;
 
 use crate::node::{Node, USER, keyring};
 use crate::world::{Kind, World};
@@ -22,8 +21,11 @@ pub enum Count {
     AheadOfMissedHour,
     Carriers,
     Crashes,
+    /// Damage took its record, and the store said that it was damaged.
+    LostToDamage,
     // The rest are broken promises.
     Missing,
+    LostInSilence,
     /// It is missing from a legacy host.
     Stranded,
     Duplicated,
@@ -124,6 +126,10 @@ pub fn promises(world: World, reach: Reach) -> Tally {
         let others = nodes.iter().filter(|(reader, ..)| *reader != author);
         let readers: Vec<_> = others.map(|(reader, _, shown)| (*reader, shown)).collect();
         let records = records(node);
+        tally.count(Count::LostToDamage, node.lost[0]);
+        if node.lost[1] > 0 {
+            tally.problem(Count::LostInSilence, format!("messages of host {author}"));
+        }
         check_author(author, node, &records, &readers, &mut tally);
         for (host, texts) in &legacy_hosts {
             let is_owed = match reach {

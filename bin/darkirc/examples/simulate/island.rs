@@ -4,7 +4,7 @@
 //! delivered on the island is lost unless it is made anew.
 
 use darkirc_core::event_graph::SLOT_MS;
-use darkirc_core::kvdb::{Store, Ticket};
+use darkirc_core::kvdb::Ticket;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 

@@ -13,6 +13,7 @@
 )]
 
 mod check;
+mod disk;
 mod island;
 mod legacy;
 mod liars;
@@ -36,7 +37,7 @@ use parking_lot::Mutex;
 
 use check::Tally;
 
-/// Which mechanism is switched off.
+/// Which mechanism is switched off, or what else goes wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Variant {
     Whole,
@@ -49,6 +50,8 @@ enum Variant {
     NoReceipts,
     /// Every message goes to every peer at once.
     Flood,
+    /// Disks tear writes, flip bits, fail syncs and fill up.
+    BadDisks,
 }
 
 #[derive(Parser)]
@@ -149,6 +152,14 @@ mod tests {
             total.add(&tally);
         }
         assert!(total.get(Count::Recreated) > 0 && total.get(Count::Crashes) > 0, "{total}");
+    }
+
+    #[test]
+    fn on_bad_disks_only_reported_damage_loses_a_message() {
+        for seed in small_seeds().take(15) {
+            let tally = run(seed, Variant::BadDisks, None);
+            assert!(tally.problems.is_empty(), "seed {seed}: {:?}", tally.problems);
+        }
     }
 
     #[test]

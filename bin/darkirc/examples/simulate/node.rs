@@ -1,18 +1,21 @@
 //! One of our nodes: the production engine and outbox, on a disk that can lose its last writes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use darkirc::chat::{Draft, Keyring};
 use darkirc::delivery::{
-    self, Composer, FullReport, Graph, MsgId, Outbox, Report, SendMode, Submission,
+    self, Composer, FullReport, Graph, MsgId, Outbox, Record, Report, SendMode, Submission,
+    SubmitError,
 };
 use darkirc_core::clock::Now;
 use darkirc_core::event_graph::{self, Action, Engine, EventId, Outgoing, PeerId, SpareState};
-use darkirc_core::kvdb::{MemoryStore, Store, Ticket};
+use darkirc_core::kvdb::{FaultyStore, MemoryStore, StorePtr, Ticket};
 use rand::Rng;
 use rand::rngs::StdRng;
 
 use crate::Variant;
+use crate::disk::Disk;
 use crate::world::{Input, Output};
 
 pub const USER: &str = "user";
@@ -81,7 +84,12 @@ impl Graph for Switched {
 }
 
 pub struct Node {
-    pub store: Arc<MemoryStore>,
+    pub disk: Disk,
+    pub store: StorePtr,
+    /// Its next crash also damages the disk.
+    pub flips_a_bit: bool,
+    /// How many echoed messages damage has taken, and how many went with no report of any.
+    pub lost: [usize; 2],
     pub typed: Vec<Typed>,
     pub commands: Vec<Command>,
     /// It crashes on reaching this write.
@@ -108,9 +116,15 @@ pub fn keyring() -> Keyring {
 impl Node {
     pub fn new(variant: Variant, starts_synced: bool) -> Self {
         let (typed, commands, crash_at, process, flush_at, sync_at) = Default::default();
-        let store = MemoryStore::new();
+        let disk = match variant {
+            Variant::BadDisks => Disk::Bad(FaultyStore::new()),
+            _ => Disk::Sound(MemoryStore::new()),
+        };
         Self {
-            store,
+            store: disk.store(),
+            disk,
+            flips_a_bit: false,
+            lost: [0; 2],
             typed,
             commands,
             crash_at,
@@ -131,6 +145,10 @@ impl Node {
     }
 
     fn boot(&self, now: Now, rng: &mut StdRng) -> (Switched, Outbox) {
+        // A node does not start on a disk that takes no write at all.
+        if let Disk::Bad(store) = &self.disk {
+            store.set_fault(None);
+        }
         let (skip_dag_sync, sync_slots) = (self.starts_synced, self.sync_slots);
         let settings = event_graph::Settings { skip_dag_sync, sync_slots, ..Default::default() };
         let mut engine =
@@ -183,10 +201,7 @@ impl Node {
 
         let disk = self.store.progress();
         if self.crash_at.take_if(|at| *at <= disk.written).is_some() {
-            let is_power_cut = rng.gen_bool(0.5);
-            self.crash(Ticket(rng.gen_range(
-                if is_power_cut { disk.synced.0 } else { disk.flushed.0 }..=disk.written.0,
-            )));
+            self.crash(rng);
             outputs.push(Output::Crashed);
             return u64::MAX;
         }
@@ -216,12 +231,12 @@ impl Node {
 
     fn run_disk(&mut self, now_ms: u64, engine: &mut Engine) {
         if self.flush_at.take_if(|at| *at <= now_ms).is_some() {
-            self.store.flush();
+            self.disk.flush();
         }
         if self.sync_at.take_if(|at| *at <= now_ms).is_some() {
-            self.store.sync();
+            let is_synced = self.disk.sync();
             engine.store_progressed();
-            for typed in &mut self.typed {
+            for typed in self.typed.iter_mut().filter(|_| is_synced) {
                 typed.ticket = None;
                 if let Some(cancellation) = &mut typed.cancellation {
                     cancellation.ticket = None;
@@ -230,9 +245,13 @@ impl Node {
         }
     }
 
-    fn crash(&mut self, last_kept: Ticket) {
-        self.store.crash(last_kept);
+    fn crash(&mut self, rng: &mut StdRng) {
+        let is_damaged = std::mem::take(&mut self.flips_a_bit);
+        let last_kept = self.disk.crash(is_damaged, rng);
         self.typed.retain(|typed| typed.ticket.is_none());
+        if is_damaged {
+            self.count_losses();
+        }
         for typed in &mut self.typed {
             typed.cancellation.take_if(|cancellation| cancellation.ticket > Some(last_kept));
             if let Some(cancellation) = &mut typed.cancellation {
@@ -240,6 +259,18 @@ impl Node {
             }
         }
         (self.flush_at, self.sync_at) = (None, None);
+    }
+
+    /// Damage can take a message's record, or its cancellation.
+    fn count_losses(&mut self) {
+        let records = self.store.scan(delivery::TREE, &[], usize::MAX).unwrap();
+        let reports = records.iter().map(|(_, bytes)| Record::decode(bytes).unwrap().report());
+        let kept: BTreeSet<_> = reports.map(|report| report.msgid).collect();
+        let lost = self.typed.extract_if(.., |typed| !kept.contains(&typed.msgid)).count();
+        self.lost[usize::from(self.store.damage().is_none())] += lost;
+        for typed in &mut self.typed {
+            typed.is_withdrawn |= typed.cancellation.take().is_some();
+        }
     }
 
     fn say(
@@ -252,7 +283,10 @@ impl Node {
     ) {
         let [user, nick, target] = [user, "nick", target].map(String::from);
         let message = Submission { user, nick, target, text: text.clone(), sealed: false };
-        let accepted = outbox.submit(graph, vec![message]).unwrap();
+        let accepted = match outbox.submit(graph, vec![message]) {
+            Err(SubmitError::Store(_)) if self.variant == Variant::BadDisks => return,
+            accepted => accepted.unwrap(),
+        };
         self.typed.push(Typed {
             text,
             msgid: accepted.msgids[0],

@@ -1,13 +1,14 @@
 //! What a seed stands for: a network, what its users type, and what goes wrong.
 
 use darkirc_core::event_graph::SLOT_MS;
-use darkirc_core::kvdb::{Store, Ticket};
+use darkirc_core::kvdb::Ticket;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::Variant;
 use crate::check::{self, Tally};
+use crate::disk;
 use crate::legacy::{Legacy, ONION_SHARE};
 use crate::liars::Liar;
 use crate::node::{Command, Node};
@@ -59,7 +60,11 @@ pub fn run(seed: u64, variant: Variant, trace: Option<usize>) -> Tally {
             } else {
                 rng.gen_range(0..=left_ms.min(2 * MINUTE_MS))
             };
-            happen(world, &mut rng, host, for_ms, n);
+            if variant == Variant::BadDisks && rng.gen_bool(0.3) {
+                disk::go_wrong(world, &mut rng, host, for_ms, n);
+            } else {
+                happen(world, &mut rng, host, for_ms, n);
+            }
         });
     }
     world.run_for(trouble_ms);
