@@ -24,6 +24,8 @@ const KEPT_FINDINGS: usize = 3;
 pub struct Damage {
     /// The files that were damaged or missing.
     pub files: BTreeSet<String>,
+    /// Whether some of them are kept in [`DAMAGED_DIRECTORY`].
+    pub is_kept_aside: bool,
     /// Writes to trees from this time on may be lost: milliseconds since 1970, or 0 for any.
     pub lost_since_ms: Option<u64>,
     /// The trees that may have lost writes, which is all that were ever written to.
@@ -45,6 +47,7 @@ impl Damage {
 
     fn add(&mut self, other: Self) {
         self.files.extend(other.files);
+        self.is_kept_aside |= other.is_kept_aside;
         self.doubted_trees.extend(other.doubted_trees);
         self.lost_events.extend(other.lost_events);
         self.lost_since_ms = self.lost_since_ms.into_iter().chain(other.lost_since_ms).min();
@@ -96,13 +99,18 @@ impl DamageReport {
 
     /// Gives a damaged file a second name, under which it stays when it is replaced or removed.
     pub fn keep_aside(&self, file: &Path) {
-        if let Err(error) = self.link(file) {
-            warn!("Cannot keep the damaged file {} aside: {error}", file.display());
+        if file.metadata().is_ok_and(|file| file.len() > 0) {
+            match self.link(file) {
+                Ok(()) => self.note(Damage { is_kept_aside: true, ..Damage::default() }),
+                Err(error) => {
+                    warn!("Cannot keep the damaged file {} aside: {error}", file.display())
+                }
+            }
         }
     }
 
     fn link(&self, file: &Path) -> io::Result<()> {
-        let Some(name) = file.file_name().filter(|_| file.exists()) else { return Ok(()) };
+        let Some(name) = file.file_name() else { return Ok(()) };
         private_file::create_dir(&self.aside)?;
         let findings = fs::read_dir(self.directory.join(DAMAGED_DIRECTORY))?;
         let mut findings: Vec<_> = findings.flatten().map(|entry| entry.path()).collect();

@@ -65,8 +65,7 @@ pub(crate) fn shortage(graph: &EventGraph, store: &dyn Store) -> Option<String> 
 
 pub(crate) fn damage(damage: &Damage) -> String {
     let mut text = format!(
-        "The datastore was damaged ({}), and has been repaired. What was left of those files is in \
-         its directory \"{DAMAGED_DIRECTORY}\". Check the disk.",
+        "The datastore was damaged ({}), and has been repaired. Check the disk.",
         list(damage.files.iter().cloned().collect())
     );
     if let Some(since_ms) = damage.lost_since_ms {
@@ -90,6 +89,9 @@ pub(crate) fn damage(damage: &Damage) -> String {
     }
     if damage.lost_since_ms.is_none() && damage.lost_events.is_empty() {
         text += " Nothing was lost.";
+    }
+    if damage.is_kept_aside {
+        text += &format!(" The damaged files are in its directory \"{DAMAGED_DIRECTORY}\".");
     }
     text
 }

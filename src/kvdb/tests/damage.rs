@@ -162,5 +162,5 @@ fn sled_is_made_anew_if_it_is_damaged_while_the_store_is_open() {
     let file = fs::File::options().write(true).open(home.path().join("db")).unwrap();
     file.write_all_at(&vec![0x55; file.metadata().unwrap().len() as usize], 0).unwrap();
     assert_eq!(keys(&*store, "tree").len(), ENTRIES);
-    assert_eq!(store.damage(), Some(Damage::in_file("db")));
+    assert_eq!(store.damage(), Some(Damage { is_kept_aside: true, ..Damage::in_file("db") }));
 }
