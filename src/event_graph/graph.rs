@@ -1,13 +1,15 @@
 //! The retained DAGs, kept in step with the journal.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use log::{trace, warn};
 
-use super::dag::{Dag, Index, Unfit};
+use super::budget::{Budget, Claim};
+use super::dag::{Dag, Index, MAX_NODES, Node, Unfit};
+use super::dags::Dags;
 use super::journal::{Journal, Origin, StoredEvent};
 use super::proto::{Blob, EventPut};
-use super::{AdmissionPtr, DagId, EventId, Settings, Slot};
+use super::{AdmissionPtr, DagId, EventId, Header, Settings, Slot};
 use crate::kvdb::{StoreError, StorePtr};
 
 /// An expired slot stays this long, for a peer that was given its headers just before.
@@ -38,22 +40,25 @@ pub(super) struct Capacity {
 }
 
 pub(super) struct Graph {
-    dags: BTreeMap<DagId, Dag>,
+    dags: Dags,
     pub journal: Journal,
     pub settings: Settings,
     /// Slots before this one have been dropped.
     pruned_before: Slot,
+    open: Slot,
 }
 
 impl Graph {
     pub fn open(
         store: StorePtr,
         settings: Settings,
+        budget: Budget,
         admission: Option<&AdmissionPtr>,
         wall_ms: u64,
     ) -> Result<Self, StoreError> {
         let pruned_before = Self::oldest_kept(&settings, wall_ms);
-        let mut dags = BTreeMap::from([(DagId::Static, Dag::new(DagId::Static))]);
+        let mut dags = Dags::new(budget, settings.retention_slots);
+        let mut unloaded = BTreeSet::<DagId>::new();
         let mut stale = Vec::new();
         let journal = Journal::open(store, |seq, StoredEvent { dag, origin, put }| {
             if dag < pruned_before.into() {
@@ -62,28 +67,43 @@ impl Graph {
                 }
                 return;
             }
-            let dag = dags.entry(dag).or_insert_with(|| Dag::new(dag));
-            let id = put.event.id();
-            let is_local = origin != Origin::Foreign;
-            // Format 1 stored a peer's copy beside an own event that had been withdrawn.
-            if !is_local {
-                dag.mark_foreign(&id);
-            }
-            if dag.holds(&id) || dag.check(&put.event.header, |_| None).is_err() {
-                // An ancestor was pruned or damaged; a peer will supply both again.
+            if unloaded.contains(&dag) {
+                dags.note_unloaded(dag, &put);
+            } else if !restore(&mut dags, dag, seq, &origin, &put) {
                 stale.push(seq);
                 return;
             }
-            dag.insert(id, &put.event, put.payload_bytes(), seq, is_local);
             if let Some(admission) = admission {
-                admission.recall(dag.id, &put);
+                admission.recall(dag, &put);
+            }
+            while let Some(slot) = dags.first_over_memory() {
+                let bytes = dags.empty(slot).map_or(0, |dag| dag.bytes());
+                dags.change(slot.into(), |dag| dag.unloaded_bytes = bytes);
+                unloaded.insert(slot.into());
             }
         })?;
         journal.remove(stale)?;
-        for dag in dags.values_mut() {
-            dag.refresh_servable();
+        if !unloaded.is_empty() {
+            let count = unloaded.len();
+            warn!(
+                "The events of {count} stored hours do not fit in memory_mib, and are left on disk"
+            );
         }
-        Ok(Self { dags, journal, settings, pruned_before })
+        dags.refresh_servable();
+        let mut graph = Self { dags, journal, settings, pruned_before, open: Slot::at(wall_ms) };
+        graph.fit_on_disk()?;
+        Ok(graph)
+    }
+
+    /// Removes the oldest of the hours with more than their share, until the rest fit.
+    fn fit_on_disk(&mut self) -> Result<(), StoreError> {
+        while !self.settings.archive_mode
+            && let Some(dag) = self.dags.first_over_disk().and_then(|slot| self.dags.empty(slot))
+        {
+            warn!("Removing the events of slot {}, which do not fit in disk_mib", dag.id);
+            self.journal.remove_dag(dag.id, dag.seqs())?;
+        }
+        Ok(())
     }
 
     fn oldest_kept(settings: &Settings, wall_ms: u64) -> Slot {
@@ -93,9 +113,9 @@ impl Graph {
 
     /// Makes a DAG for each slot retained while `open` is the open one.
     pub fn open_slots(&mut self, open: Slot) {
+        self.open = open;
         for age in 0..self.settings.retention_slots.max(1) {
-            let id = open.back(age).into();
-            self.dags.entry(id).or_insert_with(|| Dag::new(id));
+            self.dags.get_or_make(open.back(age).into());
         }
     }
 
@@ -107,10 +127,9 @@ impl Graph {
         if !has_advanced {
             return;
         }
-        let kept = self.dags.split_off(&oldest.into());
-        let expired = std::mem::replace(&mut self.dags, kept);
+        let expired = self.dags.remove_before(oldest);
         if !self.settings.archive_mode {
-            for dag in expired.values() {
+            for dag in &expired {
                 if let Err(error) = self.journal.remove_dag(dag.id, dag.seqs()) {
                     warn!("Cannot remove expired events: {error}");
                 }
@@ -124,7 +143,7 @@ impl Graph {
     }
 
     pub fn dag(&self, id: impl Into<DagId>) -> Option<&Dag> {
-        self.dags.get(&id.into())
+        self.dags.get(id.into())
     }
 
     /// Where an event is, if it is in this DAG.
@@ -144,41 +163,58 @@ impl Graph {
 
     /// Newest first.
     pub fn dags(&self) -> impl Iterator<Item = &Dag> {
-        self.dags.values().rev()
+        self.dags.iter().rev()
     }
 
     pub fn refresh_servable(&mut self) {
-        for dag in self.dags.values_mut() {
-            dag.refresh_servable();
-        }
+        self.dags.refresh_servable();
     }
 
     /// The DAG that has this event.
     pub fn locate(&self, id: &EventId) -> Option<&Dag> {
-        self.dags().find(|dag| dag.contains(id))
+        self.dags.locate(id)
     }
 
     /// Reads an event back with its blob.
     pub fn load(&self, dag: &Dag, id: &EventId) -> Option<EventPut> {
         match dag.find(id)? {
             (0, _) => Some(EventPut { event: dag.id.genesis(), blob: Blob::default() }),
-            (_, node) => match self.journal.reader.entry_in(dag.id, node.seq) {
-                Ok(entry) => entry.map(|entry| entry.put),
-                Err(error) => {
-                    warn!("Cannot read an event from the datastore: {error}");
-                    None
-                }
-            },
+            (_, node) => self.read(dag, node),
         }
     }
 
-    /// How much a DAG may hold in all.
-    pub fn capacity(&self, id: DagId) -> Capacity {
-        let Settings { max_slot_events, mut max_slot_mib, .. } = self.settings;
-        if id == DagId::Static {
-            max_slot_mib = max_slot_mib.min(STATIC_MIB);
+    /// An event's header. Large content is not read for it.
+    pub fn header(&self, dag: &Dag, node: &Node) -> Option<Header> {
+        dag.kept_header(node).or_else(|| Some(self.read(dag, node)?.event.header))
+    }
+
+    fn read(&self, dag: &Dag, node: &Node) -> Option<EventPut> {
+        match self.journal.reader.entry_in(dag.id, node.seq) {
+            Ok(entry) => entry.map(|entry| entry.put),
+            Err(error) => {
+                warn!("Cannot read an event from the datastore: {error}");
+                None
+            }
         }
-        Capacity { events: max_slot_events as usize, bytes: (max_slot_mib as usize) << 20 }
+    }
+
+    /// How much a DAG may hold in all. That falls as other DAGs take the common part of the budget,
+    /// but never below this one's share.
+    pub fn capacity(&self, id: DagId) -> Capacity {
+        let Settings { max_slot_events, max_slot_mib, .. } = self.settings;
+        let (claim, max_mib) = match id {
+            DagId::Static => (Claim::Static, max_slot_mib.min(STATIC_MIB)),
+            DagId::Hour(slot) if slot < self.open => (Claim::Closed, max_slot_mib),
+            DagId::Hour(_) => (Claim::Open, max_slot_mib),
+        };
+        let (events, bytes) = self.dag(id).map_or((0, 0), |dag| (dag.len(), dag.bytes()));
+        let (more_events, more_bytes) = self.dags.room(id, claim);
+        let events = more_events.saturating_add(events as u64).min(max_slot_events.into());
+        let bytes = more_bytes.saturating_add(bytes as u64).min(u64::from(max_mib) << 20);
+        Capacity {
+            events: (events as usize).min(MAX_NODES - 1),
+            bytes: bytes.try_into().unwrap_or(usize::MAX),
+        }
     }
 
     /// Whether a DAG takes no more events from peers.
@@ -195,12 +231,15 @@ impl Graph {
         put: &EventPut,
         origin: &Origin,
     ) -> Result<Index, InsertError> {
-        let dag = self.dags.get_mut(&dag).ok_or(InsertError::Unfit)?;
+        let dag = self.dags.get(dag).ok_or(InsertError::Unfit)?;
+        if dag.len() + 1 >= MAX_NODES {
+            return Err(InsertError::Full);
+        }
         dag.check(&put.event.header, |_| None).map_err(|_: Unfit| InsertError::Unfit)?;
         let seq = self.journal.append(dag.id, origin, put)?;
         // The same line for every event, and with no peer, so that it does not show which are ours.
         trace!("Stored event {id:?} in DAG {}, layer {}", dag.id, put.event.header.layer);
-        Ok(dag.insert(id, &put.event, put.payload_bytes(), seq, *origin != Origin::Foreign))
+        self.dags.insert(dag.id, id, put, seq, *origin != Origin::Foreign).ok_or(InsertError::Unfit)
     }
 
     /// The same, unless the DAG is full. An exemption for our own events would show which they are.
@@ -219,12 +258,28 @@ impl Graph {
         let Some(dag) = self.dag(slot) else { return Ok(Vec::new()) };
         let family = dag.with_descendants(root);
         let nodes: Vec<_> = family.iter().filter_map(|&index| dag.at(index)).collect();
-        let removed = nodes.iter().filter_map(|(id, _)| self.load(dag, id)).collect();
+        let removed: Vec<_> = nodes.iter().filter_map(|(id, _)| self.load(dag, id)).collect();
         // If this is cut short, the rest are orphans, which the next start removes.
         self.journal.remove(nodes.iter().map(|(_, node)| node.seq))?;
-        if let Some(dag) = self.dags.get_mut(&slot.into()) {
-            dag.remove(&family);
-        }
+        let bytes = removed.iter().map(EventPut::payload_bytes).sum();
+        self.dags.change(slot.into(), |dag| dag.remove(&family, bytes));
         Ok(removed)
     }
+}
+
+/// Adds an entry of the journal to its DAG. False if it has no place there.
+fn restore(dags: &mut Dags, dag: DagId, seq: u64, origin: &Origin, put: &EventPut) -> bool {
+    let id = put.event.id();
+    let is_local = *origin != Origin::Foreign;
+    let held = dags.get_or_make(dag);
+    if held.holds(&id) {
+        // Format 1 stored a peer's copy beside an own event that had been withdrawn.
+        if !is_local {
+            dags.change(dag, |dag| dag.mark_foreign(&id));
+        }
+        return false;
+    }
+    // If an ancestor was pruned or damaged, a peer will supply both again.
+    held.check(&put.event.header, |_| None).is_ok()
+        && dags.insert(dag, id, put, seq, is_local).is_some()
 }

@@ -3,7 +3,9 @@
 //! [`Engine`] makes every decision. [`EventGraph`] gives it connections, a clock and a disk.
 
 mod admission;
+mod budget;
 mod dag;
+mod dags;
 mod engine;
 mod event;
 mod graph;
@@ -21,6 +23,7 @@ pub mod test_helpers;
 mod tests;
 
 pub use admission::{Admission, AdmissionPtr, Route, Verdict};
+pub use budget::Budget;
 pub use engine::{
     Action, Cover, Engine, Evidence, Finding, Link, Neighbour, Outgoing, PeerId, PeerProfile,
     Shortage, Signal, SpareState, Status, Weight,

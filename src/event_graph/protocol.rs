@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use log::warn;
 use parking_lot::Mutex;
 
+use super::dag::LARGE_BYTES;
 use super::proto::{
     EventPut, EventPutStatus, EventRep, GraphMessage, HeaderRep, HeaderReq, LIMIT_FEATURE,
     RangeRep, RangeReq, STATUS_FEATURE, StaticPut,
@@ -46,6 +47,11 @@ fn trace_frame(channel: &Channel, message: &GraphMessage, direction: &str) {
 pub(super) fn send(channel: &Channel, message: &GraphMessage) {
     trace_frame(channel, message, "sent to");
     match message {
+        // One event for each of many peers could take all the memory. The peer can still fetch it.
+        GraphMessage::EventPut(put) if is_beyond_room(channel, put) => {}
+        // A legacy peer would strike for the next static event, having no parent for it.
+        GraphMessage::StaticPut(message)
+            if is_beyond_room(channel, &message.put) && !profile(channel).is_legacy() => {}
         GraphMessage::EventPut(message) => channel.send(&**message),
         GraphMessage::StaticPut(message) => channel.send(&**message),
         GraphMessage::EventPutStatus(message) => channel.send(message),
@@ -58,6 +64,10 @@ pub(super) fn send(channel: &Channel, message: &GraphMessage) {
         GraphMessage::RangeReq(message) => channel.send(message),
         GraphMessage::RangeRep(message) => channel.send(message),
     }
+}
+
+fn is_beyond_room(channel: &Channel, put: &EventPut) -> bool {
+    put.payload_bytes() >= LARGE_BYTES && put.payload_bytes() > channel.spare_bytes()
 }
 
 fn profile(channel: &Channel) -> PeerProfile {
@@ -104,6 +114,27 @@ impl ProtocolEventGraph {
         });
     }
 
+    /// The same for a request, which waits until its reply can be afforded.
+    fn serve<M: Message>(&self, channel: &ChannelPtr, wrap: fn(M) -> GraphMessage) {
+        let (graph, sizer) = (self.graph.clone(), self.graph.clone());
+        channel.add_request(
+            move |request| sizer.with_engine(|engine| engine.least_room_for(&wrap(request))),
+            move |channel, payload| match payload {
+                Payload::Whole(request) => {
+                    let request = wrap(request);
+                    trace_frame(channel, &request, "received from");
+                    graph.with_engine(|engine| {
+                        // Until it has been queued, a reply is in memory twice.
+                        engine.set_reply_bytes(channel.spare_bytes() / 2);
+                        engine.receive(channel.into(), request);
+                    });
+                }
+                Payload::Undecodable(error) => channel.strike(&format!("{}: {error}", M::NAME)),
+                Payload::Oversized { .. } => channel.strike(&format!("{} is too large", M::NAME)),
+            },
+        );
+    }
+
     /// Attaches everything that darkirc 0.5.1 knows too.
     pub(super) fn init_without_statuses(&self, channel: &ChannelPtr) {
         let profile = profile(channel);
@@ -140,12 +171,12 @@ impl ProtocolEventGraph {
         });
         self.dispatch(channel, |put: StaticPut| GraphMessage::StaticPut(put.into()), forgive);
         self.dispatch(channel, GraphMessage::RangeRep, forgive);
-        self.dispatch(channel, GraphMessage::TipReq, blame);
+        self.serve(channel, GraphMessage::TipReq);
         self.dispatch(channel, GraphMessage::TipRep, blame);
-        self.dispatch(channel, GraphMessage::HeaderReq, blame);
+        self.serve(channel, GraphMessage::HeaderReq);
         self.dispatch(channel, GraphMessage::HeaderRep, blame);
-        self.dispatch(channel, GraphMessage::EventReq, blame);
-        self.dispatch(channel, GraphMessage::RangeReq, blame);
+        self.serve(channel, GraphMessage::EventReq);
+        self.serve(channel, GraphMessage::RangeReq);
     }
 
     /// A status that we cannot read may come from a later release, so it costs the peer nothing.

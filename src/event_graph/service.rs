@@ -12,8 +12,8 @@ use super::proto::{EventPut, EventPutStatus};
 use super::protocol::{ProtocolEventGraph, send};
 use super::spares::keep_spare;
 use super::{
-    Action, AdmissionPtr, Arrival, DagId, Engine, JournalReader, PeerId, Route, Settings, Signal,
-    Status,
+    Action, AdmissionPtr, Arrival, Budget, DagId, Engine, JournalReader, PeerId, Route, Settings,
+    Signal, Status,
 };
 use crate::clock::ClockPtr;
 use crate::kvdb::{StoreError, StorePtr};
@@ -62,7 +62,19 @@ impl EventGraph {
         clock: ClockPtr,
         admission: Option<AdmissionPtr>,
     ) -> Result<Arc<Self>, StoreError> {
-        let engine = Engine::open(
+        Self::open_within(Budget::UNLIMITED, settings, store, clock, admission)
+    }
+
+    /// The same, for a graph that keeps to `budget`.
+    pub fn open_within(
+        budget: Budget,
+        settings: Settings,
+        store: StorePtr,
+        clock: ClockPtr,
+        admission: Option<AdmissionPtr>,
+    ) -> Result<Arc<Self>, StoreError> {
+        let engine = Engine::open_within(
+            budget,
             settings.clone(),
             store.clone(),
             admission.clone(),

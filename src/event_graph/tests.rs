@@ -1,6 +1,7 @@
 //! Statuses between two real nodes. The modules test the rest of the graph.
 
 mod anonymity;
+mod budget;
 mod cut_tips;
 mod handover;
 mod legacy;

@@ -2,7 +2,7 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
@@ -12,8 +12,10 @@ use event_listener::Event;
 use parking_lot::Mutex;
 
 use super::bans::Bans;
+use super::buffers::Account;
 use super::metering::{Meter, Metering};
 use super::monitor::Monitor;
+use super::send_queue::SendQueue;
 use super::{Activity, Address, Frame, Identity, Message, Payload, Traffic};
 use crate::codec::decode;
 
@@ -94,19 +96,16 @@ pub(super) enum RawPayload<'a> {
 }
 
 type Handler = dyn Fn(&ChannelPtr, RawPayload<'_>) + Send + Sync;
+/// From a request's payload, the room that its reply needs.
+type Sizer = dyn Fn(&[u8]) -> usize + Send + Sync;
 
 pub(super) struct Dispatch {
     pub max_bytes: usize,
     pub rate: Metering,
     pub meter: Mutex<Meter>,
     pub handler: Box<Handler>,
-}
-
-#[derive(Default)]
-struct SendQueue {
-    frames: VecDeque<Frame>,
-    /// Includes the batch that is being written.
-    bytes: usize,
+    /// Set for a request.
+    pub sizer: Option<Box<Sizer>>,
 }
 
 /// A connection whose handshake is done. No method blocks or calls back into a protocol.
@@ -121,8 +120,7 @@ pub struct Channel {
     /// `None` for a spare connection.
     monitor: Option<Arc<Monitor>>,
     dispatches: Mutex<HashMap<&'static str, Arc<Dispatch>>>,
-    queue: Mutex<SendQueue>,
-    queued: Event,
+    pub(super) queue: SendQueue,
     strikes: AtomicU32,
     stopped: AtomicBool,
     stopping: Event,
@@ -139,6 +137,7 @@ impl Channel {
         session: Session,
         bans: Option<Arc<Bans>>,
         monitor: Option<Arc<Monitor>>,
+        queue: SendQueue,
     ) -> ChannelPtr {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         // Gaps among the ids that a monitor sees would count the spare connections.
@@ -153,8 +152,7 @@ impl Channel {
             bans,
             monitor,
             dispatches: Mutex::default(),
-            queue: Mutex::default(),
-            queued: Event::new(),
+            queue,
             strikes: AtomicU32::new(0),
             stopped: AtomicBool::new(false),
             stopping: Event::new(),
@@ -192,6 +190,26 @@ impl Channel {
         &self,
         handler: impl Fn(&ChannelPtr, Payload<M>) + Send + Sync + 'static,
     ) {
+        self.add_handler(None, handler);
+    }
+
+    /// The same for a request. Requests are handled in order, but wait while other frames pass:
+    /// until the peer has read the earlier replies, and the next can be afforded. While memory is
+    /// scarce, `room_for` is asked how large that will be.
+    pub(crate) fn add_request<M: Message>(
+        &self,
+        room_for: impl Fn(M) -> usize + Send + Sync + 'static,
+        handler: impl Fn(&ChannelPtr, Payload<M>) + Send + Sync + 'static,
+    ) {
+        let sizer = move |payload: &[u8]| decode(payload).map_or(0, &room_for);
+        self.add_handler(Some(Box::new(sizer)), handler);
+    }
+
+    fn add_handler<M: Message>(
+        &self,
+        sizer: Option<Box<Sizer>>,
+        handler: impl Fn(&ChannelPtr, Payload<M>) + Send + Sync + 'static,
+    ) {
         let handler = Box::new(move |channel: &ChannelPtr, raw: RawPayload<'_>| {
             channel.note_traffic::<M>(Activity::Received);
             let payload = match raw {
@@ -207,6 +225,7 @@ impl Channel {
             rate: M::METERING,
             meter: Mutex::default(),
             handler,
+            sizer,
         });
         let mut dispatches = self.dispatches.lock();
         if !self.is_stopped() {
@@ -222,7 +241,9 @@ impl Channel {
     /// [`Channel::send`], with a name for the message's type.
     fn send_message<M: Message>(&self, message: &M) {
         self.note_traffic::<M>(Activity::Sent);
-        self.send_frame(Frame::new(message));
+        if self.takes_more() {
+            self.queue.push_message(message);
+        }
     }
 
     fn note_traffic<M: Message>(&self, direction: fn(Traffic) -> Activity) {
@@ -247,25 +268,31 @@ impl Channel {
 
     /// Queues `frame`. A peer that is 16 MiB behind is disconnected instead.
     pub fn send_frame(&self, frame: Frame) {
-        if self.is_stopped() {
-            return;
+        if self.takes_more() {
+            self.queue.push_frame(&frame);
         }
-        let mut queue = self.queue.lock();
-        if queue.bytes >= MAX_BACKLOG_BYTES {
-            *queue = SendQueue::default();
-            log::warn!("Dropping peer {}: it does not read what we send", self.id);
+    }
+
+    fn takes_more(&self) -> bool {
+        if !self.is_stopped() && self.backlog_bytes() >= MAX_BACKLOG_BYTES {
+            self.account().evict();
             self.stop();
-            return;
         }
-        queue.bytes = queue.bytes.saturating_add(frame.wire_len());
-        queue.frames.push_back(frame);
-        drop(queue);
-        self.queued.notify(1);
+        !self.is_stopped() && !self.account().is_evicted()
     }
 
     /// How much is queued and not yet written to the socket.
     pub fn backlog_bytes(&self) -> usize {
-        self.queue.lock().bytes
+        self.queue.bytes()
+    }
+
+    /// How much could be queued now without any connection having to wait for it.
+    pub(crate) fn spare_bytes(&self) -> usize {
+        self.account().spare_bytes()
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.queue.account()
     }
 
     /// Counts an offence. The fifth disconnects.
@@ -303,7 +330,7 @@ impl Channel {
     pub fn stop(&self) {
         self.stopped.store(true, Ordering::SeqCst);
         self.stopping.notify(usize::MAX);
-        self.queued.notify(1);
+        self.queue.close();
     }
 
     /// Whether it has been stopped, by either side.
@@ -327,42 +354,6 @@ impl Channel {
         // Dropped outside the lock, since a handler may own anything.
         let dispatches = std::mem::take(&mut *self.dispatches.lock());
         drop(dispatches);
-    }
-
-    /// Waits for frames and joins about `bytes` of them. `None` once stopped with none left.
-    pub(super) async fn next_batch(&self, magic: [u8; 4], bytes: usize) -> Option<Vec<u8>> {
-        loop {
-            let queued = self.queued.listen();
-            let stopped = self.is_stopped();
-            match self.take_batch(magic, bytes) {
-                batch if !batch.is_empty() => return Some(batch),
-                _ if stopped => return None,
-                _ => queued.await,
-            }
-        }
-    }
-
-    fn take_batch(&self, magic: [u8; 4], bytes: usize) -> Vec<u8> {
-        let mut queue = self.queue.lock();
-        let mut batch = Vec::with_capacity(queue.bytes.min(bytes));
-        while batch.len() < bytes
-            && let Some(frame) = queue.frames.pop_front()
-        {
-            frame.append_to(magic, &mut batch);
-        }
-        if queue.frames.is_empty() {
-            queue.frames.shrink_to(16);
-        }
-        batch
-    }
-
-    pub(super) fn written(&self, bytes: usize) {
-        let mut queue = self.queue.lock();
-        queue.bytes = queue.bytes.saturating_sub(bytes);
-    }
-
-    pub(super) fn discard_backlog(&self) {
-        *self.queue.lock() = SendQueue::default();
     }
 }
 

@@ -6,15 +6,19 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use event_listener::Event;
+use smol::future::FutureExt;
 use smol::io::AsyncWriteExt;
 
+use super::buffers::{Buffers, EVICTED};
 use super::connection::Connection;
 use super::frame::FrameReader;
 use super::identity::PeerNonce;
 use super::magic::WRONG_PORT;
+use super::send_queue::SendQueue;
 use super::state::{MAX_EXTERNAL_ADDRS, Peer, State};
 use super::transport::{self, BoxStream, tls};
 use super::trouble::Part;
+use super::turns::Turns;
 use super::wire::{APP_NAME, Semver, Version};
 use super::{
     Activity, Address, BanPolicy, Channel, ChannelPtr, Identity, NetError, PeerInfo, PeerName,
@@ -101,6 +105,9 @@ impl State {
         if let Some(spare) = &spare {
             spare.apply(&mut ours);
         }
+        // With one budget for both, a spare's host and a peer could signal to each other.
+        let buffers = if spare.is_some() { &Buffers::for_spare() } else { &self.buffers };
+        let account = buffers.open_account(!inbound);
         let handshake = async {
             let stream = match (address.scheme().tls, inbound) {
                 (false, _) => stream,
@@ -120,7 +127,8 @@ impl State {
                 is_ourselves
             };
             let theirs =
-                handshake::exchange(&mut reader, &mut writer, magic, &ours, is_ourselves).await;
+                handshake::exchange(&mut reader, &mut writer, magic, &account, &ours, is_ourselves)
+                    .await;
             let refused = reader.refused_magic().filter(|_| theirs.is_err() && spare.is_none());
             if inbound && is_local && refused.is_some_and(|it| self.notice_client(it)) {
                 writer.write_all(format!("\r\nERROR :{WRONG_PORT}\r\n").as_bytes()).await?;
@@ -130,7 +138,11 @@ impl State {
             })?;
             Ok::<_, NetError>((reader, writer, theirs))
         };
-        let (reader, writer, theirs) = timeout(timeouts.handshake, handshake)
+        let evicted = async {
+            account.until_evicted().await;
+            Err(EVICTED)
+        };
+        let (reader, writer, theirs) = timeout(timeouts.handshake, handshake.or(evicted))
             .await
             .ok_or(NetError::TimedOut("in the handshake"))??;
         if self.stopping.load(Ordering::SeqCst) {
@@ -159,12 +171,20 @@ impl State {
         let is_strict = self.settings.ban_policy == BanPolicy::Strict;
         let bans = (is_strict && !shared_address && !is_spare).then(|| self.bans.clone());
         let monitor = (!is_spare).then(|| self.monitor.clone());
-        let channel = Channel::new(info, identity, address, session, bans, monitor);
+        let channel = Channel::new(
+            info,
+            identity,
+            address,
+            session,
+            bans,
+            monitor,
+            SendQueue::new(magic, account),
+        );
         if inbound {
             self.monitor
                 .note(|| Activity::InboundConnected(channel.id(), channel.address().clone()));
         }
-        let connection = Connection::new(channel.clone(), reader, writer, magic, timeouts);
+        let connection = Connection::new(channel.clone(), reader, writer, timeouts);
         if is_spare {
             control::attach_to_spare(&channel);
             *self.spare.lock() = Some(channel.clone());
@@ -224,7 +244,10 @@ impl State {
     ) {
         // A ping at the same moment as on every other connection would tie a spare to them.
         let never = Event::new();
-        let reason = connection.run(if is_spare { &never } else { &self.woke }).await;
+        let reason = match is_spare {
+            true => connection.run(&never, &Turns::default()).await,
+            false => connection.run(&self.woke, &self.turns).await,
+        };
         if self.peers.lock().remove(&channel.id()).is_some() {
             log::log!(level(&channel), "Disconnected from {}: {reason}", channel.address());
         }

@@ -48,6 +48,11 @@ impl Frame {
         self.0.len().saturating_add(4)
     }
 
+    /// All of it but the magic.
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub(super) fn append_to(&self, magic: [u8; 4], buffer: &mut Vec<u8>) {
         buffer.extend_from_slice(&magic);
         buffer.extend_from_slice(&self.0);
@@ -129,6 +134,16 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         let start = self.start;
         self.start = start.saturating_add(len);
         Ok(self.buffer.get(start..self.start).unwrap_or_default())
+    }
+
+    /// Fills `target` with the next bytes, which need no room in the reader's own buffer.
+    pub(super) async fn take_into(&mut self, target: &mut [u8]) -> Result<(), NetError> {
+        let (buffered, rest) = target.split_at_mut(target.len().min(self.unread().len()));
+        buffered.copy_from_slice(self.take(buffered.len()).await?);
+        self.stream.read_exact(rest).await.map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => NetError::Closed,
+            _ => error.into(),
+        })
     }
 
     /// Discards the next `len` bytes.

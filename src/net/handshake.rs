@@ -4,6 +4,7 @@
 
 use smol::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
+use super::buffers::Account;
 use super::frame::FrameReader;
 use super::wire::{APP_NAME, Semver, Verack, Version};
 use super::{Frame, Message, NetError};
@@ -17,6 +18,7 @@ pub async fn exchange(
     reader: &mut FrameReader<impl AsyncRead + Unpin>,
     writer: &mut (impl AsyncWrite + Unpin),
     magic: [u8; 4],
+    account: &Account,
     ours: &Version,
     is_ourselves: impl Fn(&Version) -> bool,
 ) -> Result<Version, NetError> {
@@ -24,6 +26,7 @@ pub async fn exchange(
     let mut theirs = None;
     let mut acknowledged = false;
     let mut early = Vec::new();
+    let mut held = account.hold(0);
     loop {
         let header = reader.header().await?;
         match header.command.as_str() {
@@ -46,6 +49,10 @@ pub async fn exchange(
                 return Err(NetError::violation("too much before its handshake"));
             }
             command => {
+                // The reader's buffer grows to hold the frame, and `early` grows by doubling.
+                held.grow(
+                    header.len.saturating_add(command.len()).saturating_add(16).saturating_mul(3),
+                );
                 Frame::raw(command, reader.take(header.len).await?).append_to(magic, &mut early)
             }
         }

@@ -6,6 +6,7 @@
 mod address;
 mod backoff;
 mod bans;
+mod buffers;
 mod channel;
 mod connection;
 mod control;
@@ -20,6 +21,8 @@ mod message;
 mod metering;
 mod monitor;
 mod p2p;
+mod reading;
+mod send_queue;
 mod session;
 mod settings;
 mod state;
@@ -27,6 +30,7 @@ mod state;
 mod tests;
 mod transport;
 mod trouble;
+mod turns;
 pub mod wire;
 
 use std::time::Duration;

@@ -118,6 +118,17 @@ impl P2p {
         Ok(())
     }
 
+    /// Sets the memory that all connections share for what they send and receive. It is 20 MiB
+    /// at first, and never under the 10 MiB that the largest message needs.
+    pub fn set_buffer_bytes(&self, bytes: usize) {
+        self.state.buffers.set_limit(bytes);
+    }
+
+    /// How much of that is in use.
+    pub fn buffered_bytes(&self) -> usize {
+        self.state.buffers.held()
+    }
+
     /// Has `protocol` take part in every connection made from now on.
     pub fn register_protocol(&self, protocol: Arc<dyn Protocol>) {
         self.state.protocols.lock().push(protocol);

@@ -10,10 +10,12 @@ use event_listener::Event;
 use parking_lot::Mutex;
 
 use super::bans::Bans;
+use super::buffers::Buffers;
 use super::hosts::{Colour, Hosts};
 use super::identity::{Nonces, PeerNonce};
 use super::monitor::Monitor;
 use super::trouble::Trouble;
+use super::turns::Turns;
 use super::{Address, ChannelId, ChannelPtr, NetError, Protocol, Settings};
 use crate::clock::ClockPtr;
 
@@ -43,6 +45,8 @@ pub struct State {
     /// When a handshake last succeeded.
     pub last_contact: Mutex<Option<Instant>>,
     pub bans: Arc<Bans>,
+    pub buffers: Arc<Buffers>,
+    pub turns: Turns,
     pub monitor: Arc<Monitor>,
     pub trouble: Trouble,
     pub has_warned_of_magic: AtomicBool,
@@ -77,6 +81,8 @@ impl State {
             monitor: Arc::new(Monitor::new(clock.clone())),
             settings,
             clock,
+            buffers: Buffers::new(),
+            turns: Turns::default(),
             protocols: Mutex::default(),
             peers: Mutex::default(),
             spare: Mutex::default(),

@@ -3,54 +3,35 @@
 //! The order of arrival shows who a node's neighbours are, so nothing that peers see may follow it.
 //! Ties are broken by id.
 
+mod ancestry;
+mod node;
+mod nodes;
 mod query;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use indexmap::IndexMap;
-
-use super::event::{CARRIER_CONTENT, Fault, HEADER_BYTES, MAX_PARENTS};
+pub(super) use self::ancestry::Ancestry;
+use self::ancestry::Bits;
+pub(super) use self::node::{Index, LARGE_BYTES, MAX_NODES, Node};
+use self::nodes::Nodes;
+use super::event::{Fault, HEADER_BYTES};
 use super::{DagId, Event, EventId, Header};
 
-/// A node's position in its DAG. Parents come before their children; the genesis is 0.
-pub(super) type Index = u32;
+/// The hash of smaller content is read from the journal with it, when a header is served.
+const KEPT_HASH_FROM_BYTES: usize = 2 << 10;
 
-/// No chat message is this large.
-pub(super) const LARGE_BYTES: usize = 8 << 10;
+/// What an ordinary event takes: its node, and its place in a table that has just doubled.
+pub(super) const EVENT_MEMORY: usize = 84;
+/// What a tip or a kept hash takes in a B-tree whose nodes are half full.
+const TREE_ENTRY_MEMORY: usize = 80;
+/// The DAG itself, its genesis, and the first node of the tree of tips.
+const EMPTY_MEMORY: usize = 1280;
 
-const NO_PARENT: Index = Index::MAX;
-
-/// Highest layer first.
-type TipSet = BTreeSet<(Reverse<u32>, EventId)>;
-
-pub(super) struct Node {
-    pub timestamp: u64,
-    /// Its key in the journal.
-    pub seq: u64,
-    content_hash: [u8; 32],
-    parents: [Index; MAX_PARENTS],
-    pub layer: u32,
-    /// This node made it. No answer to a peer may depend on that.
-    pub local: bool,
-    /// Only its header is held.
-    pub header_only: bool,
-    /// We lack its content or an ancestor's, so a peer could not fetch its whole ancestry from us.
-    pub unservable: bool,
-    pub carrier: bool,
-    /// The size of its content and blob.
-    bytes: u32,
-}
-
-impl Node {
-    pub fn is_large(&self) -> bool {
-        self.bytes as usize >= LARGE_BYTES
-    }
-
-    pub fn parents(&self) -> impl Iterator<Item = Index> + use<> {
-        self.parents.into_iter().filter(|&parent| parent != NO_PARENT)
-    }
-}
+/// Sorts the highest layer first.
+type Tip = (Reverse<u32>, EventId);
 
 /// Which events a peer is told of. Each view includes the ancestors of what it includes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,42 +47,6 @@ impl View {
     }
 }
 
-/// A set of nodes that includes the ancestors of each.
-#[derive(Clone, Default)]
-pub(super) struct Ancestry(Vec<u64>);
-
-impl Ancestry {
-    pub fn contains(&self, index: Index) -> bool {
-        let word = self.0.get(index as usize / 64);
-        index == 0 || word.is_some_and(|word| word >> (index % 64) & 1 == 1)
-    }
-
-    /// Adds a node and its ancestors, and returns those that were not there.
-    pub fn add(&mut self, dag: &Dag, index: Index) -> Vec<Index> {
-        self.0.resize(dag.nodes.len().div_ceil(64), 0);
-        let mut added = Vec::new();
-        let mut stack = vec![index];
-        while let Some(index) = stack.pop() {
-            if !self.contains(index)
-                && let Some((_, node)) = dag.at(index)
-            {
-                self.0[index as usize / 64] |= 1 << (index % 64);
-                added.push(index);
-                stack.extend(node.parents());
-            }
-        }
-        added
-    }
-
-    /// Adds another set of the same DAG.
-    pub fn add_all(&mut self, other: &Self) {
-        self.0.resize(self.0.len().max(other.0.len()), 0);
-        for (word, other) in self.0.iter_mut().zip(&other.0) {
-            *word |= other;
-        }
-    }
-}
-
 /// Why an event cannot join a DAG as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Unfit {
@@ -111,8 +56,12 @@ pub(super) enum Unfit {
 
 pub(super) struct Dag {
     pub id: DagId,
-    nodes: IndexMap<EventId, Node>,
-    tips: TipSet,
+    nodes: Nodes,
+    tips: BTreeSet<Tip>,
+    /// The nodes that were the only tip when they came, and so descend from all before them.
+    sole_tips: Bits,
+    /// The hashes of content that is too large to read for the sake of a header.
+    content_hashes: BTreeMap<EventId, [u8; 32]>,
     /// How many events came without their content.
     pub header_only_count: usize,
     /// The journal entries of headers whose content came later. They are kept, since descendants
@@ -121,18 +70,23 @@ pub(super) struct Dag {
     /// Content has come for a header, so some nodes may be wrongly marked as unservable.
     pub servable_is_stale: bool,
     bytes: usize,
+    /// The size of its entries in the journal that were not loaded, for lack of memory.
+    pub unloaded_bytes: usize,
 }
 
 impl Dag {
     pub fn new(id: DagId) -> Self {
         let mut dag = Self {
             id,
-            nodes: IndexMap::new(),
-            tips: TipSet::new(),
+            nodes: Nodes::default(),
+            tips: BTreeSet::new(),
+            sole_tips: Bits::default(),
+            content_hashes: BTreeMap::new(),
             header_only_count: 0,
             filled_seqs: Vec::new(),
             servable_is_stale: false,
             bytes: 0,
+            unloaded_bytes: 0,
         };
         let genesis = id.genesis();
         dag.insert(genesis.id(), &genesis, 0, 0, false);
@@ -149,9 +103,16 @@ impl Dag {
         self.bytes
     }
 
+    /// The memory that it takes. It is reckoned from counts, so that it grows without jumps.
+    pub fn memory(&self) -> usize {
+        EMPTY_MEMORY
+            + self.len() * EVENT_MEMORY
+            + (self.tips.len() + self.content_hashes.len()) * TREE_ENTRY_MEMORY
+            + self.filled_seqs.len() * 2 * size_of::<u64>()
+    }
+
     pub fn find(&self, id: &EventId) -> Option<(Index, &Node)> {
-        let (index, _, node) = self.nodes.get_full(id)?;
-        Some((index as Index, node))
+        self.nodes.find(id)
     }
 
     pub fn contains(&self, id: &EventId) -> bool {
@@ -169,12 +130,15 @@ impl Dag {
     }
 
     pub fn at(&self, index: Index) -> Option<(EventId, &Node)> {
-        self.nodes.get_index(index as usize).map(|(&id, node)| (id, node))
+        self.nodes.get(index).map(|node| (node.id, node))
     }
 
     /// Every event but the genesis, parents first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Index, EventId, &Node)> {
-        self.nodes.iter().enumerate().skip(1).map(|(index, (&id, node))| (index as Index, id, node))
+        self.nodes
+            .iter()
+            .filter(|&(index, _)| index > 0)
+            .map(|(index, node)| (index, node.id, node))
     }
 
     /// The keys of its entries in the journal.
@@ -186,10 +150,17 @@ impl Dag {
         self.tips.first().map_or(0, |&(Reverse(layer), _)| layer.into())
     }
 
-    pub fn header(&self, node: &Node) -> Header {
-        let parents = node.parents.map(|index| self.at(index).map_or(EventId::NULL, |(id, _)| id));
-        let &Node { timestamp, layer, content_hash, .. } = node;
-        Header { timestamp, parents, layer: layer.into(), content_hash }
+    /// The ids of a node's parents.
+    pub fn links(&self, node: &Node) -> Vec<EventId> {
+        node.parents().filter_map(|index| Some(self.nodes.get(index)?.id)).collect()
+    }
+
+    /// The header of an event with large content. Any other is cheap to read from the journal.
+    pub fn kept_header(&self, node: &Node) -> Option<Header> {
+        let &content_hash = self.content_hashes.get(&node.id)?;
+        let id = |place: Option<Index>| Some(self.nodes.get(place?)?.id);
+        let parents = node.places().map(|place| id(place).unwrap_or(EventId::NULL));
+        Some(Header { timestamp: node.timestamp, parents, layer: node.layer.into(), content_hash })
     }
 
     /// Whether `header` fits here. `pending` knows the layers of events that will join before it.
@@ -221,56 +192,50 @@ impl Dag {
         local: bool,
     ) -> Index {
         self.bytes += HEADER_BYTES + bytes;
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        let Header { timestamp, parents, layer, content_hash } = event.header;
-        let header_only = event.is_header_only();
-        let carrier = event.content == CARRIER_CONTENT;
-        if let Some((index, _, node)) = self.nodes.get_full_mut(&id) {
+        if bytes >= KEPT_HASH_FROM_BYTES {
+            self.content_hashes.insert(id, event.header.content_hash);
+        }
+        if let Some((index, _)) = self.find(&id)
+            && let Some(node) = self.nodes.get_mut(index)
+        {
             debug_assert!(node.header_only, "an event was inserted twice");
             self.filled_seqs.push(node.seq);
             node.seq = seq;
-            node.header_only = header_only;
-            node.carrier = carrier;
-            node.bytes = bytes;
+            node.set_content(event, bytes);
             self.servable_is_stale = true;
-            return index as Index;
+            return index;
         }
-        let index = self.nodes.len() as Index;
-        let mut node = Node {
-            timestamp,
-            seq,
-            content_hash,
-            parents: [NO_PARENT; MAX_PARENTS],
-            layer: layer as u32,
-            local,
-            header_only,
-            unservable: header_only,
-            carrier,
-            bytes,
-        };
-        for (place, id) in
-            node.parents.iter_mut().zip(parents).filter(|(_, id)| *id != EventId::NULL)
-        {
-            if let Some((index, parent)) = self.find(&id) {
-                *place = index;
-                node.unservable |= parent.unservable;
-                self.tips.remove(&(Reverse(parent.layer), id));
-            }
-        }
+        let mut node = Node::new(id, event, bytes, seq, local);
+        node.set_places(event.header.parents.map(|id| {
+            if id == EventId::NULL { None } else { self.find(&id).map(|(index, _)| index) }
+        }));
         debug_assert_eq!(
             node.parents().count(),
             event.header.links().count(),
             "a parent is missing"
         );
-        self.tips.insert((Reverse(node.layer), id));
-        self.header_only_count += usize::from(header_only);
-        self.nodes.insert(id, node);
+        self.header_only_count += usize::from(node.header_only);
+        self.push(node)
+    }
+
+    fn push(&mut self, mut node: Node) -> Index {
+        for parent in node.parents().filter_map(|index| self.nodes.get(index)) {
+            node.unservable |= parent.unservable;
+            self.tips.remove(&(Reverse(parent.layer), parent.id));
+        }
+        self.tips.insert((Reverse(node.layer), node.id));
+        let index = self.nodes.push(node);
+        if self.tips.len() == 1 {
+            self.sole_tips.insert(index);
+        }
         index
     }
 
     /// Notes that a peer has supplied an event that this node made.
     pub fn mark_foreign(&mut self, id: &EventId) {
-        if let Some(node) = self.nodes.get_mut(id) {
+        if let Some((index, _)) = self.find(id)
+            && let Some(node) = self.nodes.get_mut(index)
+        {
             node.local = false;
         }
     }
@@ -286,20 +251,22 @@ impl Dag {
         family
     }
 
-    /// Removes the nodes from [`Dag::with_descendants`]. This invalidates every [`Index`].
-    pub fn remove(&mut self, family: &[Index]) {
+    /// Removes the nodes from [`Dag::with_descendants`], whose contents and blobs came to `bytes`.
+    /// This invalidates every [`Index`].
+    pub fn remove(&mut self, family: &[Index], bytes: usize) {
         debug_assert!(family.is_sorted());
-        for (index, (id, mut node)) in (0..).zip(std::mem::take(&mut self.nodes)) {
+        self.bytes = self.bytes.saturating_sub(family.len() * HEADER_BYTES + bytes);
+        self.tips.clear();
+        self.sole_tips = Bits::default();
+        let moved = |index| index - family.partition_point(|&removed| removed < index) as Index;
+        for (index, mut node) in (0..).zip(std::mem::take(&mut self.nodes).into_nodes()) {
             if family.binary_search(&index).is_ok() {
-                self.bytes -= HEADER_BYTES + node.bytes as usize;
-                continue;
+                self.content_hashes.remove(&node.id);
+            } else {
+                node.set_places(node.places().map(|place| place.map(moved)));
+                self.push(node);
             }
-            for parent in node.parents.iter_mut().filter(|parent| **parent != NO_PARENT) {
-                *parent -= family.partition_point(|removed| removed < parent) as Index;
-            }
-            self.nodes.insert(id, node);
         }
-        self.tips = self.tips_among(|_, _| true);
     }
 
     /// Works out again which nodes are unservable, if content has come. It walks the whole DAG.
@@ -307,11 +274,13 @@ impl Dag {
         if !std::mem::take(&mut self.servable_is_stale) {
             return;
         }
-        let mut unservable = Vec::with_capacity(self.nodes.len());
-        for node in self.nodes.values_mut() {
-            node.unservable = node.header_only
-                || node.parents().any(|at| unservable.get(at as usize) == Some(&true));
-            unservable.push(node.unservable);
+        let mut unservable = Bits::default();
+        for index in 0..self.nodes.len() as Index {
+            let Some(node) = self.nodes.get_mut(index) else { break };
+            node.unservable = node.header_only || node.parents().any(|at| unservable.contains(at));
+            if node.unservable {
+                unservable.insert(index);
+            }
         }
     }
 }

@@ -1,40 +1,20 @@
 //! Reading a DAG: its tips, the parents for a new event, and the pages that peers ask for.
+//!
+//! A query takes memory for its answer and a bit for each node, whatever the DAG's shape.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BinaryHeap};
 
-use super::{Ancestry, Dag, Index, Node, TipSet, View};
-use crate::event_graph::proto::{Cursor, MAX_HEADERS, MAX_TIPS};
-use crate::event_graph::{EventId, Header};
+use super::ancestry::Bits;
+use super::nodes::Block;
+use super::{Ancestry, Dag, Index, Node, Tip, View};
+use crate::event_graph::EventId;
+use crate::event_graph::proto::{Cursor, MAX_TIPS};
 
 impl Dag {
-    /// The members of a set that have no child in it.
-    pub(super) fn tips_among(&self, member: impl Fn(Index, &Node) -> bool) -> TipSet {
-        let mut tips = BTreeSet::new();
-        let mut has_child = vec![false; self.nodes.len()];
-        for (index, (&id, node)) in self.nodes.iter().enumerate().rev() {
-            if member(index as Index, node) {
-                if has_child.get(index) == Some(&false) {
-                    tips.insert((Reverse(node.layer), id));
-                }
-                for parent in node.parents() {
-                    if let Some(flag) = has_child.get_mut(parent as usize) {
-                        *flag = true;
-                    }
-                }
-            }
-        }
-        tips
-    }
-
     /// The highest `limit` tips in `view`.
     pub fn tips(&self, view: View, limit: usize) -> Vec<(u64, EventId)> {
-        let shown =
-            |(_, id): &(_, EventId)| self.find(id).is_some_and(|(_, node)| view.shows(node));
-        if self.tips.iter().take(limit).all(shown) {
-            return highest(&self.tips, limit);
-        }
-        self.tips_of(|_, node| view.shows(node), limit)
+        self.highest_fit(|_, node| view.shows(node), limit)
     }
 
     /// The highest `limit` tips to build on, in a set that includes the ancestors of its members.
@@ -43,15 +23,34 @@ impl Dag {
     pub fn parents(&self, member: impl Fn(Index) -> bool, limit: usize) -> Vec<(u64, EventId)> {
         let is_fit =
             |index, node: &Node| member(index) && View::Servable.shows(node) && !node.carrier;
-        let tips = highest(&self.tips, limit);
+        self.highest_fit(is_fit, limit)
+    }
+
+    /// The highest `limit` fit nodes that have no fit descendant, or else the genesis.
+    fn highest_fit(
+        &self,
+        is_fit: impl Fn(Index, &Node) -> bool,
+        limit: usize,
+    ) -> Vec<(u64, EventId)> {
+        let tips = listed(self.tips.iter().take(limit).copied());
         if tips.iter().all(|(_, id)| self.find(id).is_some_and(|(at, node)| is_fit(at, node))) {
             return tips;
         }
-        let mut spreading = Ancestry::default();
-        for (index, ..) in self.iter().rev().filter(|&(index, _, node)| is_fit(index, node)) {
-            spreading.add(self, index);
+        let mut tips = Least::new(limit);
+        let mut below = Bits::default();
+        for (index, node) in self.nodes.iter().rev() {
+            if !below.contains(index) {
+                if index > 0 && !is_fit(index, node) {
+                    continue;
+                }
+                tips.offer((Reverse(node.layer), node.id));
+            }
+            if self.sole_tips.contains(index) {
+                break;
+            }
+            node.parents().for_each(|parent| below.insert(parent));
         }
-        self.tips_of(|index, _| spreading.contains(index), limit)
+        listed(tips.into_sorted())
     }
 
     /// The highest `limit` members of a set that have no child in it.
@@ -60,7 +59,15 @@ impl Dag {
         member: impl Fn(Index, &Node) -> bool,
         limit: usize,
     ) -> Vec<(u64, EventId)> {
-        highest(&self.tips_among(member), limit)
+        let mut tips = Least::new(limit);
+        let mut has_child = Bits::default();
+        for (index, node) in self.nodes.iter().rev().filter(|&(index, node)| member(index, node)) {
+            if !has_child.contains(index) {
+                tips.offer((Reverse(node.layer), node.id));
+            }
+            node.parents().for_each(|parent| has_child.insert(parent));
+        }
+        listed(tips.into_sorted())
     }
 
     /// Our tips and an event from ever lower layers, so that a peer that lacks the tips still
@@ -71,9 +78,14 @@ impl Dag {
         let depths = std::iter::successors(Some(1u64), |depth| Some(depth + depth.div_ceil(2)));
         let mut samples: BTreeMap<_, Option<EventId>> =
             depths.map_while(|depth| Some((top.checked_sub(depth)?, None))).collect();
-        for (&id, node) in self.nodes.iter().filter(|(_, node)| view.shows(node)) {
-            if let Some(sample) = samples.get_mut(&node.layer.into()) {
-                *sample = Some(sample.map_or(id, |other| other.min(id)));
+        for block in self.nodes.blocks() {
+            if samples.range(block.layers.least..=block.layers.most).next().is_none() {
+                continue;
+            }
+            for (_, node) in block.iter().filter(|(_, node)| view.shows(node)) {
+                if let Some(sample) = samples.get_mut(&node.layer.into()) {
+                    *sample = Some(sample.map_or(node.id, |other| other.min(node.id)));
+                }
             }
         }
         known.extend(samples.into_iter().rev().filter_map(|(layer, id)| Some((layer, id?))));
@@ -87,49 +99,89 @@ impl Dag {
         view: View,
         limit: usize,
     ) -> Vec<(Index, EventId, &Node)> {
-        let beyond =
-            self.iter().filter(|&(index, _, node)| view.shows(node) && !known.contains(index));
-        let page = least(beyond.map(|(index, id, node)| (node.layer, id, index)), limit);
-        page.into_iter().filter_map(|(_, id, index)| Some((index, id, self.at(index)?.1))).collect()
-    }
-
-    /// The set of `ids` that are here, with their ancestors.
-    pub fn ancestry(&self, ids: impl IntoIterator<Item = EventId>) -> Ancestry {
-        let mut ancestry = Ancestry::default();
-        for (index, _) in ids.into_iter().filter_map(|id| self.find(&id)) {
-            ancestry.add(self, index);
-        }
-        ancestry
-    }
-
-    /// The first page of headers in `view` that are not in `known`.
-    pub fn headers_beyond(&self, known: &Ancestry, view: View) -> Vec<Header> {
-        self.beyond(known, view, MAX_HEADERS).iter().map(|(.., node)| self.header(node)).collect()
+        let page = self.least(
+            limit,
+            |block| (!known.is_known_to_cover(block.indexes())).then_some(block.layers.least),
+            |index, node| {
+                let is_beyond = view.shows(node) && !known.contains(index);
+                is_beyond.then_some((node.layer.into(), (node.id, index)))
+            },
+        );
+        page.filter_map(|(_, (id, index))| Some((index, id, self.nodes.get(index)?))).collect()
     }
 
     /// The `limit` events in `view` that follow `cursor` in time, or precede it.
     pub fn range(&self, cursor: Cursor, backward: bool, limit: usize, view: View) -> Vec<Cursor> {
-        let shown = self.iter().filter(|(.., node)| view.shows(node));
-        let places = shown.map(|(_, id, node)| (node.timestamp, id));
-        if backward {
-            let page = least(places.filter(|&place| place < cursor).map(Reverse), limit);
-            return page.into_iter().map(|Reverse(place)| place).collect();
+        let place = |index, node: &Node| {
+            (index > 0 && view.shows(node)).then_some((node.timestamp, node.id))
+        };
+        if !backward {
+            let floor = |block: &Block| (block.times.most >= cursor.0).then_some(block.times.least);
+            let later = |index, node: &Node| place(index, node).filter(|&place| place > cursor);
+            return self.least(limit, floor, later).collect();
         }
-        least(places.filter(|&place| place > cursor), limit)
+        let floor =
+            |block: &Block| (block.times.least <= cursor.0).then_some(Reverse(block.times.most));
+        let earlier = |index, node: &Node| {
+            let (time, id) = place(index, node).filter(|&place| place < cursor)?;
+            Some((Reverse(time), Reverse(id)))
+        };
+        self.least(limit, floor, earlier).map(|(Reverse(time), Reverse(id))| (time, id)).collect()
+    }
+
+    /// The `limit` least items that the nodes yield, in order. `floor` gives a key that no item of
+    /// a block is below, or `None` if the block yields nothing.
+    fn least<Key: Ord, Tie: Ord>(
+        &self,
+        limit: usize,
+        floor: impl Fn(&Block) -> Option<Key>,
+        item: impl Fn(Index, &Node) -> Option<(Key, Tie)>,
+    ) -> impl Iterator<Item = (Key, Tie)> {
+        let blocks = self.nodes.blocks().iter();
+        let mut blocks: Vec<_> = blocks.filter_map(|block| Some((floor(block)?, block))).collect();
+        blocks.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut least = Least::new(limit);
+        for (floor, block) in blocks {
+            if least.ceiling().is_some_and(|(key, _)| *key < floor) {
+                break;
+            }
+            for item in block.iter().filter_map(|(index, node)| item(index, node)) {
+                least.offer(item);
+            }
+        }
+        least.into_sorted().into_iter()
     }
 }
 
-fn highest(tips: &TipSet, limit: usize) -> Vec<(u64, EventId)> {
-    tips.iter().take(limit).map(|&(Reverse(layer), id)| (layer.into(), id)).collect()
+fn listed(tips: impl IntoIterator<Item = Tip>) -> Vec<(u64, EventId)> {
+    tips.into_iter().map(|(Reverse(layer), id)| (layer.into(), id)).collect()
 }
 
-/// The `count` least items, in order.
-fn least<T: Ord>(items: impl Iterator<Item = T>, count: usize) -> Vec<T> {
-    let mut items: Vec<_> = items.collect();
-    if items.len() > count {
-        items.select_nth_unstable(count);
-        items.truncate(count);
+/// The least `limit` of the items that it is offered.
+struct Least<T> {
+    items: BinaryHeap<T>,
+    limit: usize,
+}
+
+impl<T: Ord> Least<T> {
+    fn new(limit: usize) -> Self {
+        Self { items: BinaryHeap::new(), limit }
     }
-    items.sort_unstable();
-    items
+
+    /// What an item has to be below, once there are enough.
+    fn ceiling(&self) -> Option<&T> {
+        self.items.peek().filter(|_| self.items.len() >= self.limit)
+    }
+
+    fn offer(&mut self, item: T) {
+        if self.items.len() < self.limit {
+            self.items.push(item);
+        } else if let Some(mut greatest) = self.items.peek_mut().filter(|it| item < **it) {
+            *greatest = item;
+        }
+    }
+
+    fn into_sorted(self) -> Vec<T> {
+        self.items.into_sorted_vec()
+    }
 }

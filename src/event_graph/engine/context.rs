@@ -57,6 +57,8 @@ pub(super) struct Shared {
     pub refresh_servable_ms: Option<u64>,
     /// The carriers that we have lately added to the graph.
     pub carriers: Window,
+    /// A reply takes no further event once it is this large.
+    pub reply_bytes: usize,
 }
 
 impl Shared {
@@ -83,6 +85,7 @@ impl Shared {
             batches: BTreeMap::new(),
             refresh_servable_ms: None,
             carriers: Window::default(),
+            reply_bytes: super::serve::FULL_REPLY_BYTES,
         };
         shared.own.forget_before(shared.oldest_slot());
         Ok(shared)

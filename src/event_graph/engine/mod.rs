@@ -54,7 +54,7 @@ use self::spare::Spares;
 use super::graph::{Graph, PRUNE_GRACE_MS};
 use super::import::import_legacy_trees;
 use super::proto::GraphMessage;
-use super::{AdmissionPtr, EventId, Header, JournalReader, Settings, Slot};
+use super::{AdmissionPtr, Budget, EventId, Header, JournalReader, Settings, Slot};
 use crate::clock::Now;
 use crate::kvdb::{StoreError, StorePtr};
 use crate::net::{Identity, PeerName};
@@ -92,7 +92,19 @@ impl Engine {
         now: Now,
         seed: [u8; 32],
     ) -> Result<Self, StoreError> {
-        let mut graph = Graph::open(store, settings, admission.as_ref(), now.wall_ms)?;
+        Self::open_within(Budget::UNLIMITED, settings, store, admission, now, seed)
+    }
+
+    /// The same, for a graph that keeps to `budget`.
+    pub fn open_within(
+        budget: Budget,
+        settings: Settings,
+        store: StorePtr,
+        admission: Option<AdmissionPtr>,
+        now: Now,
+        seed: [u8; 32],
+    ) -> Result<Self, StoreError> {
+        let mut graph = Graph::open(store, settings, budget, admission.as_ref(), now.wall_ms)?;
         graph.open_slots(Slot::at(now.wall_ms));
         import_legacy_trees(&mut graph)?;
         Ok(Self {

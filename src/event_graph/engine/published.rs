@@ -76,17 +76,17 @@ impl Engine {
             let own = &mut self.shared.own;
             let key = (link.slot, id);
             let dag = self.shared.graph.dag(link.slot);
-            let header = if let Some((dag, (_, node))) = dag.zip(dag.and_then(|it| it.find(&id))) {
-                Some(dag.header(node)).filter(|_| node.local && !own.is_held(&id))
+            let links = if let Some((dag, (_, node))) = dag.zip(dag.and_then(|it| it.find(&id))) {
+                Some(dag.links(node)).filter(|_| node.local && !own.is_held(&id))
             } else {
                 let waiting = own.stop_offering(&id).map(|event| (*event.put).clone());
                 let put = self.published.withdrawn.remove(&key).or(waiting);
                 absent.extend(put.clone());
-                put.map(|put| put.event.header)
+                put.map(|put| put.event.header.links().collect())
             };
-            if let Some(header) = header.filter(|_| self.published.known_held.insert(key)) {
+            if let Some(links) = links.filter(|_| self.published.known_held.insert(key)) {
                 news.push(id);
-                stack.extend(header.links());
+                stack.extend(links);
             }
         }
         absent.sort_by_key(|put| put.event.header.layer);

@@ -3,18 +3,64 @@
 
 use std::collections::HashSet;
 
+use super::Engine;
 use super::context::{Context, Shared};
 use super::handover::Handover;
-use crate::event_graph::dag::{Dag, View};
+use crate::event_graph::dag::{Dag, Node, View};
+use crate::event_graph::event::HEADER_BYTES;
 use crate::event_graph::proto::{
-    EventPut, EventRep, EventReq, GraphMessage, HeaderRep, HeaderReq, MAX_RANGE, MAX_TIPS,
-    REPLY_BYTES, RangeRep, RangeReq, TipRep, TipReq, Tips,
+    EventPut, EventRep, EventReq, GraphMessage, HeaderRep, HeaderReq, MAX_HEADERS, MAX_RANGE,
+    MAX_TIPS, REPLY_BYTES, RangeRep, RangeReq, TipRep, TipReq, Tips,
 };
 use crate::event_graph::{DagId, EventId};
 
 /// How much one peer is served within the span. A day of 480,000 messages is less.
 const SERVED_KIB: u32 = 256 << 10;
 const SERVED_SPAN_MS: u64 = 10_000;
+
+/// A reply's size when memory is plentiful, and when it is scarce. The least is enough for 128
+/// messages of any kind, so that a reply with only chat in it is never cut.
+pub(super) const FULL_REPLY_BYTES: usize = REPLY_BYTES;
+const LEAST_REPLY_BYTES: usize = 256 << 10;
+/// What an event takes in a reply besides its content and blob, at most.
+const EVENT_OVERHEAD_BYTES: usize = 256;
+
+impl Engine {
+    /// Keeps the following replies to about this size.
+    pub(crate) fn set_reply_bytes(&mut self, bytes: usize) {
+        self.shared.reply_bytes = bytes.clamp(LEAST_REPLY_BYTES, FULL_REPLY_BYTES);
+    }
+
+    /// About how large the reply to `request` can be while memory is scarce. It reads no disk.
+    pub(crate) fn least_room_for(&self, request: &GraphMessage) -> usize {
+        let Shared { graph, .. } = &self.shared;
+        match request {
+            GraphMessage::HeaderReq(request) => {
+                served(&self.shared, &request.dag).map_or(0, |dag| {
+                    let known = dag.ancestry(request.known.ids());
+                    dag.len().saturating_sub(known.len()).min(MAX_HEADERS) * HEADER_BYTES
+                })
+            }
+            GraphMessage::EventReq(request) => {
+                room_for(request.ids.iter().filter_map(|id| Some(graph.locate(id)?.find(id)?.1)))
+            }
+            GraphMessage::RangeReq(request) => {
+                served(&self.shared, &request.dag).map_or(0, |dag| {
+                    let limit = MAX_RANGE.min(request.limit as usize);
+                    let places = dag.range(request.cursor, request.backward, limit, View::All);
+                    room_for(places.iter().filter_map(|(_, id)| Some(dag.find(id)?.1)))
+                })
+            }
+            _ => 0,
+        }
+    }
+}
+
+fn room_for<'a>(nodes: impl Iterator<Item = &'a Node>) -> usize {
+    let sizes = nodes.map(|node| EVENT_OVERHEAD_BYTES + node.most_bytes());
+    let (all, largest) = sizes.fold((0, 0), |(all, largest), size| (all + size, size.max(largest)));
+    all.min(LEAST_REPLY_BYTES + largest)
+}
 
 pub(super) fn tips(cx: &mut Context<'_>, request: &TipReq) {
     let tips = served(cx.shared, &request.dag).map(|dag| dag.tips(cx.conn.dialect.view, MAX_TIPS));
@@ -25,7 +71,10 @@ pub(super) fn tips(cx: &mut Context<'_>, request: &TipReq) {
 
 pub(super) fn headers(cx: &mut Context<'_>, request: &HeaderReq, handover: &Handover) {
     let view = cx.conn.dialect.view;
-    let beyond = |dag: &Dag| dag.headers_beyond(&dag.ancestry(request.known.ids()), view);
+    let beyond = |dag: &Dag| {
+        let page = dag.beyond(&dag.ancestry(request.known.ids()), view, MAX_HEADERS);
+        page.iter().filter_map(|(.., node)| cx.shared.graph.header(dag, node)).collect::<Vec<_>>()
+    };
     let headers = served(cx.shared, &request.dag).map(beyond);
     let found = headers.is_some();
     let mut headers = headers.unwrap_or_default();
@@ -110,10 +159,10 @@ fn load<'a>(cx: &mut Context<'_>, sources: impl Iterator<Item = Source<'a>>) -> 
         if event.is_header_only() && cx.conn.dialect.view == View::Servable {
             continue;
         }
-        bytes += 256 + event.content.len() + blob.0.len();
+        bytes += EVENT_OVERHEAD_BYTES + event.content.len() + blob.0.len();
         reply.events.push(event);
         reply.blobs.push(blob);
-        if bytes >= REPLY_BYTES {
+        if bytes >= cx.shared.reply_bytes {
             break;
         }
     }

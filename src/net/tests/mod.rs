@@ -1,5 +1,6 @@
 //! Nodes and scripted peers on loopback. An address elsewhere is only ever given to a mock proxy.
 
+mod budget;
 mod connections;
 mod discovery;
 mod host_lists;

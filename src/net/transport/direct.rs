@@ -28,8 +28,16 @@ pub async fn resolve(endpoint: &Endpoint) -> io::Result<Vec<SocketAddr>> {
 
 pub async fn connect(sockets: &[SocketAddr]) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(sockets).await?;
-    stream.set_nodelay(true)?;
+    tune(&stream)?;
     Ok(stream)
+}
+
+pub fn tune(stream: &TcpStream) -> io::Result<()> {
+    // The kernel would take megabytes for a peer that does not read, beyond any budget of ours.
+    // This limits only what has not been sent yet, so a long, fast link stays full.
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let _ = socket2::SockRef::from(stream).set_tcp_notsent_lowat(128 << 10);
+    stream.set_nodelay(true)
 }
 
 #[async_trait]

@@ -56,7 +56,7 @@ impl Listener {
         match &self.socket {
             Socket::Tcp(socket) => {
                 let (stream, remote) = socket.accept().await?;
-                stream.set_nodelay(true)?;
+                direct::tune(&stream)?;
                 let scheme = Scheme { network: Network::Tcp, ..self.address.scheme() };
                 Ok((Box::new(stream), Address::new(scheme, remote.into())))
             }

@@ -133,8 +133,9 @@ fn a_peer_that_asks_for_much_and_never_reads() {
         DagId::from(Slot::at(now_ms())).genesis().child(now_ms(), vec![1; MAX_CONTENT_BYTES]);
     peer.send(&put_of(&event));
     (0..2 * CAP_MIB).for_each(|_| peer.send(&EventReq { ids: vec![event.id()] }));
-    node.expect_log("it does not read what we send");
     assert_still_chats(&node);
+    let replies = std::iter::from_fn(|| peer.next()).filter(|(name, _)| name == EventRep::NAME);
+    assert_eq!(replies.take(20).count(), 20, "it is served once it reads");
 }
 
 #[test]
