@@ -119,7 +119,15 @@ impl Node {
             chat::rescue_expiring(&store, &keyring, floor, clock.now()).map_err(in_store)?;
         }
         let p2p = P2p::new(config.net, clock.clone())?;
-        let graph = EventGraph::open(config.event_graph, store.clone(), clock.clone(), admission);
+        p2p.set_buffer_bytes(extensions.budgets.buffer_bytes());
+        let budget = extensions.budgets.graph();
+        let graph = EventGraph::open_within(
+            budget,
+            config.event_graph,
+            store.clone(),
+            clock.clone(),
+            admission,
+        );
         let graph = graph.map_err(in_store)?;
         // Someone who found Tor missing and has no history yet can still choose to do without.
         let records = store.scan(delivery::TREE, &[], 1).map_err(in_store)?;

@@ -2,15 +2,20 @@
 
 use toml::Value;
 
-use super::ConfigError;
 use super::section::Section;
 use super::value::number;
+use super::{Budgets, ConfigError};
 use crate::chat::{HistorySettings, Retention};
 
 const MAX_DAYS: i64 = 36_500;
 
-pub fn read(mut table: Section<'_>, archive_mode: bool) -> Result<HistorySettings, ConfigError> {
-    let mut settings = HistorySettings::default();
+pub fn read(
+    mut table: Section<'_>,
+    archive_mode: bool,
+    budgets: Budgets,
+) -> Result<HistorySettings, ConfigError> {
+    let mut settings =
+        HistorySettings { max_bytes: budgets.history_bytes(), ..HistorySettings::default() };
     if archive_mode {
         (settings.direct, settings.secret) = (Retention::Forever, Retention::Forever);
         settings.max_bytes = u64::MAX;
@@ -20,6 +25,10 @@ pub fn read(mut table: Section<'_>, archive_mode: bool) -> Result<HistorySetting
     table.set("public_days", &mut settings.public, retention)?;
     if let Some(mib) = table.get("max_mib", number::<u64>(1..=u32::MAX.into()))? {
         settings.max_bytes = mib.saturating_mul(1 << 20);
+        if settings.max_bytes > budgets.history_bytes() && !archive_mode {
+            let problem = "is over an eighth of disk_mib, so the datastore can outgrow that";
+            table.warn("max_mib", problem);
+        }
     }
     Ok(settings)
 }

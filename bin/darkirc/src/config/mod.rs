@@ -2,6 +2,7 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
+mod budgets;
 mod changes;
 mod error;
 mod file;
@@ -24,6 +25,7 @@ use darkirc_core::event_graph;
 use darkirc_core::net::{Address, NetError, Network, P2p, Settings as NetSettings};
 use toml::Value;
 
+pub use self::budgets::Budgets;
 pub(crate) use self::changes::Fixed;
 pub use self::error::ConfigError;
 pub use self::file::DEFAULT_CONFIG;
@@ -180,6 +182,8 @@ pub struct Extensions {
     pub server_name: Option<String>,
     /// `[chat] receipt_delay_secs`, in place of the default.
     pub receipt_delay: Option<Duration>,
+    /// `memory_mib` and `disk_mib`. The history's part of the disk is in [`Extensions::history`].
+    pub budgets: Budgets,
 }
 
 impl Config {
@@ -254,7 +258,9 @@ impl Config {
             net,
             datastore,
         };
-        let history = history::read(top.table("history")?, config.event_graph.archive_mode)?;
+        let archive_mode = config.event_graph.archive_mode;
+        let budgets = Budgets::read(&mut top, archive_mode)?;
+        let history = history::read(top.table("history")?, archive_mode, budgets)?;
         let passphrase_file = top.get("passphrase_file", path)?;
         let server_name = top.get("server_name", server_name)?;
         let receipt_delay = top
@@ -270,6 +276,7 @@ impl Config {
                 passphrase_file,
                 server_name,
                 receipt_delay,
+                budgets,
             },
         ))
     }
