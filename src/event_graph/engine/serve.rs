@@ -46,7 +46,7 @@ impl Engine {
             }
             GraphMessage::RangeReq(request) => {
                 served(&self.shared, &request.dag).map_or(0, |dag| {
-                    let limit = MAX_RANGE.min(request.limit as usize);
+                    let limit = MAX_HEADERS.min(request.limit as usize);
                     let places = dag.range(request.cursor, request.backward, limit, View::All);
                     room_for(places.iter().filter_map(|(_, id)| Some(dag.find(id)?.1)))
                 })
