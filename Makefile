@@ -5,8 +5,14 @@ FUZZ_SECONDS ?= 120
 SEEDS ?= 10000
 MESSAGES ?= 600
 PAIRS ?= 1000
+FIGURES ?=
+ABUSE_SECONDS ?= 600
+RELEASED_COMMIT := a40c111
+RELEASED_DIR := $(TARGET_DIR)/released-$(RELEASED_COMMIT)
+RELEASED ?= $(RELEASED_DIR)/target/release/darkirc
+SCRIPT_PYTHON ?= $(TARGET_DIR)/python/bin/python
 
-.PHONY: all test clippy fmt localnet simulate pairs spies bench microbench soak fuzz security-review test-tor dist check-install clean
+.PHONY: all test clippy fmt localnet simulate pairs spies bench abuse microbench soak fuzz security-review test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -33,9 +39,21 @@ pairs:
 spies:
 	$(CARGO) run --release --locked --example simulate -- --spies $(MESSAGES)
 
-# Needs inspircd and faketime from Debian.
-bench: all
-	script/bench $(TARGET_DIR)/release/darkirc
+# These two need inspircd, faketime and python3-venv from Debian. `script/bench -h` lists the FIGURES.
+bench: all $(RELEASED) | $(SCRIPT_PYTHON)
+	$(SCRIPT_PYTHON) script/bench $(TARGET_DIR)/release/darkirc --released $(RELEASED) $(FIGURES)
+
+abuse: all | $(SCRIPT_PYTHON)
+	$(SCRIPT_PYTHON) script/abuse $(TARGET_DIR)/release/darkirc --seconds $(ABUSE_SECONDS)
+
+$(RELEASED_DIR)/target/release/darkirc:
+	mkdir -p $(RELEASED_DIR)
+	git archive $(RELEASED_COMMIT) | tar -x -C $(RELEASED_DIR)
+	cd $(RELEASED_DIR) && $(CARGO) build --release --locked -p darkirc --target-dir target
+
+$(TARGET_DIR)/python/bin/python:
+	python3 -m venv $(TARGET_DIR)/python && $@ -m pip install --quiet 'blake3>=1,<2' \
+		|| { rm -rf $(TARGET_DIR)/python; exit 1; }
 
 microbench:
 	$(CARGO) bench --locked -p darkirc-microbench
