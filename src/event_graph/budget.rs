@@ -45,8 +45,9 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn new(total: u64, dags: u64) -> Self {
-        let margin = total / 16;
+    /// `largest` is the most that one event takes.
+    pub fn new(total: u64, dags: u64, largest: usize) -> Self {
+        let margin = (dags * largest as u64).clamp(total / 16, total / 2);
         let share = (total - margin) / 3 / dags.max(1);
         Self { share, common: total - margin - share * dags, taken: 0, margin }
     }

@@ -6,7 +6,7 @@ use super::budget::{Budget, Claim, Pool};
 use super::dag::{Dag, EVENT_MEMORY, Index};
 use super::event::HEADER_BYTES;
 use super::proto::EventPut;
-use super::{DagId, EventId, SLOT_MS, Slot};
+use super::{DagId, EventId, MAX_BLOB_BYTES, MAX_CONTENT_BYTES, SLOT_MS, Slot};
 
 /// With no more slots than this, asking each is as quick as a directory.
 const FEW_SLOTS: u32 = 48;
@@ -34,8 +34,8 @@ impl Dags {
         let count = u64::from(retention_slots) + 2;
         let mut dags = Self {
             all: BTreeMap::new(),
-            memory: Pool::new(budget.memory_bytes, count),
-            disk: Pool::new(budget.disk_bytes, count),
+            memory: Pool::new(budget.memory_bytes, count, 3 * EVENT_MEMORY),
+            disk: Pool::new(budget.disk_bytes, count, MAX_CONTENT_BYTES + MAX_BLOB_BYTES),
             directory: (retention_slots > FEW_SLOTS).then(BTreeSet::new),
         };
         dags.get_or_make(DagId::Static);

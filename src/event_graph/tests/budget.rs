@@ -59,8 +59,8 @@ fn a_busy_day_a_busy_hour_and_a_quiet_month_all_fit() {
 
 #[test]
 fn floods_stay_in_the_budget_and_leave_each_later_hour_its_share() {
-    let budget = Budget::new(MIB, 8 * MIB);
-    for bytes in [1, 3000] {
+    let budget = Budget::new(MIB, 14 * MIB);
+    for bytes in [1, 3000, MAX_CONTENT_BYTES] {
         let mut graph = open(&MemoryStore::new(), budget, 4);
         fill(&mut graph, DagId::Static, usize::MAX, bytes, false);
         for later in 0..8 {
