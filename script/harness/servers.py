@@ -7,10 +7,16 @@ import pathlib
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 
 from .waiting import connect, free_ports, until
+
+
+def stop_servers_on_sigterm():
+    """They have sessions of their own, so only an orderly exit stops them."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
 
 
 class Server:
