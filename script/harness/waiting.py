@@ -1,16 +1,25 @@
 """Ports, and waiting for things to happen."""
 
 import contextlib
+import itertools
+import random
 import socket
 import sys
 import time
 
 PATIENCE = 180
+# Below those that the system gives to outgoing connections, one of which could take a port before its server does.
+PORTS = itertools.cycle(random.sample(range(20_000, 30_000), 10_000))
+
+
+def is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    return list(itertools.islice(filter(is_free, PORTS), count))
 
 
 def until(what, probe, pause=0.002):
