@@ -112,10 +112,11 @@ impl Maker {
 
     /// Why a queued message waits, if it is not just its turn.
     pub fn reason(&self, engine: &mut Engine, record: &Record) -> Option<Reason> {
-        let parked = self.parking.as_ref().and_then(Parking::reason).cloned();
+        let weight = self.turns.weight(record);
+        let parked = self.parking.as_ref().and_then(|it| it.reason(weight)).cloned();
         parked
             .or_else(|| held_until(engine).map(|(_, reason)| reason))
-            .or_else(|| engine.paced_until_for(self.turns.weight(record)).map(|_| Reason::Paced))
+            .or_else(|| engine.paced_until_for(weight).map(|_| Reason::Paced))
     }
 
     /// About how long the pace or the rate limit will hold back a conversation's last queued message.
@@ -130,9 +131,10 @@ impl Maker {
         // Each of the others has a turn for each of its own.
         let lanes = ledger.lanes.values();
         let ahead = lanes.map(|lane| lane.queued.len().min(queued.len()) as u64).sum();
-        let paced_ms = engine.paced_for_ms(ahead, self.turns.weight(last));
+        let (weight, wall_ms) = (self.turns.weight(last), engine.now().wall_ms);
+        let paced_ms = engine.paced_for_ms(ahead, weight);
         match &self.parking {
-            Some(parking) => Some(parking.wait_ms(ahead, engine.now().wall_ms)?.max(paced_ms)),
+            Some(parking) => Some(parking.wait_ms(ahead, weight, wall_ms)?.max(paced_ms)),
             None => Some(paced_ms),
         }
     }

@@ -14,6 +14,7 @@
 mod announcer;
 mod courier;
 mod evidence;
+mod explaining;
 mod ledger;
 mod maker;
 mod mending;
@@ -27,12 +28,13 @@ mod types;
 use std::sync::Arc;
 
 use darkirc_core::event_graph::proto::{EventPutResult, EventPutStatus, GraphMessage};
-use darkirc_core::event_graph::{Engine, EventId, Outgoing, PeerId, Signal, SpareState};
+use darkirc_core::event_graph::{Engine, EventId, Outgoing, PeerId, Signal};
 use darkirc_core::kvdb::{StoreError, StorePtr, Transaction};
 use log::warn;
 
 use self::courier::Courier;
 use self::evidence::Assessor;
+use self::explaining::{doubt, forecast, reason};
 use self::ledger::Ledger;
 use self::maker::Maker;
 use self::mending::Mending;
@@ -40,21 +42,19 @@ use self::resender::Resender;
 pub use self::types::{Accepted, Graph, ProofJob, SubmitError, Undelivered};
 use super::message::is_same_user;
 use super::migration::migrate;
-use super::reason::{Doubt, Forecast, Reason};
+use super::reason::{Doubt, Forecast};
 use super::receipt::{Receipt, Wait};
 use super::record::{Conversation, Outbound, Record, Stage, State};
 use super::selection::Selection;
 use super::{
     Composer, FullReport, MsgId, Notice, RateLimiter, Report, SendMode, Settings, Submission,
-    Terms, policy, wording,
+    Terms, wording,
 };
 
 /// The wait before trying again after the store failed.
 const STORE_RETRY_MS: u64 = 1000;
 /// A paste asks the disk how full it is only this often.
 const SPACE_CHECK_MS: u64 = 10;
-/// A shorter wait is not worth a forecast.
-const LEAST_FORECAST_MS: u64 = 1000;
 /// With this many messages failed or without a receipt, or `max_queued` if that is more, no new one is
 /// accepted.
 const MAX_KEPT: usize = 10_000;
@@ -448,63 +448,5 @@ impl Outbox {
             warn!("Cannot record the progress of messages, and will keep trying: {error}");
         }
         self.is_store_failing = error.is_some();
-    }
-}
-
-/// Why a message is not delivered. What the user can mend comes first.
-fn reason(
-    maker: &Maker,
-    courier: &Courier,
-    is_store_failing: bool,
-    engine: &mut Engine,
-    record: &Record,
-) -> Reason {
-    let (status, unmade) =
-        (engine.status(), maker.reason(engine, record).filter(|_| record.link().is_none()));
-    match (&record.stage, unmade) {
-        (Stage::Failed { failure, .. }, _) => {
-            Reason::Failed { failure: failure.clone(), attempts: record.attempts }
-        }
-        (_, Some(parked @ (Reason::Parked(_) | Reason::BudgetKept { .. }))) => parked,
-        _ if wording::clock_skew(status.clock_skew_ms).is_some() => {
-            Reason::ClockSkew(status.clock_skew_ms)
-        }
-        _ if status.peers == 0 => Reason::NoPeers,
-        _ if !status.synced => Reason::Syncing,
-        _ if is_store_failing => Reason::StoreFailing,
-        (_, unmade) => {
-            let ahead = courier.reason(&record.conversation).filter(|it| *it != Reason::NoReceipt);
-            ahead.or(unmade).unwrap_or(Reason::NoReceipt)
-        }
-    }
-}
-
-/// How long a conversation's messages will wait, if they are moving or will at a known time.
-fn forecast(
-    maker: &Maker,
-    courier: &Courier,
-    ledger: &Ledger,
-    engine: &mut Engine,
-    conversation: &Conversation,
-) -> Option<Forecast> {
-    let lane = ledger.lanes.get(conversation)?;
-    let is_online = engine.is_synced() && engine.connection_count() > 0;
-    let waiting = lane.queued.values().chain(lane.outside.iter().map(|(_, msgid)| msgid));
-    let waiting = waiting.filter_map(|msgid| ledger.unsent(*msgid));
-    let messages = waiting.filter(|it| it.state().is_open() && !it.is_quiet()).count() as u64;
-    let handing_ms = courier.wait_ms(conversation, lane.outside.len() as u64, engine.now().mono_ms);
-    let wait_ms = maker.wait_ms(ledger, engine, conversation).max(handing_ms)?;
-    (is_online && messages > 0 && wait_ms >= LEAST_FORECAST_MS)
-        .then_some(Forecast { messages, wait_ms })
-}
-
-fn doubt(mode: SendMode, engine: &Engine) -> Doubt {
-    let dialled = policy::count(engine.neighbours().iter().filter(|peer| peer.is_dialled));
-    let skew_ms = engine.status().clock_skew_ms;
-    match mode {
-        SendMode::Flood => Doubt::Flooding,
-        _ if wording::clock_skew(skew_ms).is_some() => Doubt::ClockSkew(skew_ms),
-        _ if dialled < 2 && engine.spare() == SpareState::Unavailable => Doubt::TooFewDialled,
-        _ => Doubt::NoEcho,
     }
 }

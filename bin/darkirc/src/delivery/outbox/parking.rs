@@ -29,8 +29,9 @@ impl Parking {
         Self { limiter, parked: None }
     }
 
-    pub fn reason(&self) -> Option<&Reason> {
-        self.parked.as_ref().map(|(reason, _)| reason)
+    /// Why a message of this `weight` is parked, if it is.
+    pub fn reason(&self, weight: Weight) -> Option<&Reason> {
+        self.parked.as_ref().map(|(reason, _)| reason).filter(|it| !is_exempt(weight, it))
     }
 
     /// Until when a message of this `weight` need not ask.
@@ -63,7 +64,7 @@ impl Parking {
                 Err(refusal) => Reason::Parked(refusal),
             },
         };
-        if self.reason() != Some(&reason) {
+        if self.reason(weight) != Some(&reason) {
             let queued = ledger.lanes.values().flat_map(|lane| lane.queued.values());
             let is_told = |&&id: &&MsgId| ledger.unsent(id).is_some_and(|it| !it.is_quiet());
             let told: Vec<_> = queued.filter(is_told).copied().collect();
@@ -75,10 +76,10 @@ impl Parking {
     }
 
     /// About how long the last of so many `messages` will wait for a slot, if that can be told.
-    pub fn wait_ms(&self, messages: u64, wall_ms: u64) -> Option<u64> {
+    pub fn wait_ms(&self, messages: u64, weight: Weight, wall_ms: u64) -> Option<u64> {
         let Slots { left, limit } = self.limiter.slots(wall_ms)?;
         let epochs = messages.saturating_sub(left.into()).div_ceil(limit.max(1).into());
-        let parked_ms = self.reason().and_then(until_ms).unwrap_or(wall_ms);
+        let parked_ms = self.reason(weight).and_then(until_ms).unwrap_or(wall_ms);
         let last_epoch_ms = (wall_ms / EPOCH_MS + epochs) * EPOCH_MS;
         Some(parked_ms.max(last_epoch_ms).saturating_sub(wall_ms))
     }
