@@ -7,6 +7,7 @@ mod legacy;
 mod limits;
 mod mesh;
 mod polling;
+mod relay;
 mod rig;
 mod room;
 mod scripted;

@@ -14,6 +14,7 @@ use super::own::OwnEvents;
 use super::rate::Window;
 use super::room::{Claim, Room, Way};
 use crate::clock::Now;
+use crate::event_graph::dag::Index;
 use crate::event_graph::graph::{Graph, InsertError};
 use crate::event_graph::journal::Origin;
 use crate::event_graph::proto::{Blob, EventPut, GraphMessage, StaticPut};
@@ -215,6 +216,13 @@ impl Context<'_> {
         }
         self.note_given(dag, &event.id);
         true
+    }
+
+    /// Reads an event of the graph back.
+    pub fn load(&self, dag: DagId, index: Index) -> Option<Candidate> {
+        let dag = self.shared.graph.dag(dag)?;
+        let (id, _) = dag.at(index)?;
+        Some(Candidate { id, put: Arc::new(self.shared.graph.load(dag, &id)?) })
     }
 
     /// Asks for the peer's tips once it has had time to take in what was just sent.

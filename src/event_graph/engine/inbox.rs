@@ -21,7 +21,7 @@ const INBOX_BYTES: usize = 4 << 20;
 /// How many statuses for one peer may wait for the disk.
 const MAX_REPLIES: usize = 32_768;
 /// An orphan this many layers above our tips is reached sooner by headers than parent by parent.
-const DEEP_GAP_LAYERS: u64 = 8;
+const DEEP_GAP_LAYERS: u64 = 3;
 
 const HAS_ALREADY: EventPutResult = EventPutResult::Has { inserted: false };
 

@@ -16,6 +16,7 @@ mod feed;
 mod goal;
 mod handover;
 mod inbox;
+mod link_share;
 mod met;
 mod neighbour;
 mod own;
@@ -26,6 +27,7 @@ mod published;
 mod push;
 mod push_static;
 mod rate;
+mod relay;
 mod repair;
 mod room;
 mod sending;
@@ -42,6 +44,7 @@ pub use self::action::{Action, Signal, Status};
 use self::candidate::Candidate;
 pub use self::connection::{PeerId, PeerProfile};
 use self::context::{News, Shared};
+use self::link_share::Source;
 pub use self::neighbour::{Neighbour, SpareState};
 pub use self::own::{Cover, Evidence, Finding};
 use self::pacer::Pacer;
@@ -80,6 +83,7 @@ struct Withheld {
     until_ms: u64,
     slot: Slot,
     event: Candidate,
+    source: Source,
     witnesses: Vec<PeerName>,
 }
 
@@ -133,7 +137,7 @@ impl Engine {
         while let Some(due) = self.withheld.pop_front_if(|next| next.until_ms <= now_ms) {
             let is_witness = |peer: &&mut Box<Peer>| due.witnesses.contains(&peer.name());
             for peer in self.peers.values_mut().filter(is_witness) {
-                peer.relay_unless_held(&mut self.shared, due.slot, &due.event);
+                peer.relay_unless_held(&mut self.shared, due.slot, &due.event, due.source);
             }
         }
         self.spread_news(None);
@@ -323,7 +327,7 @@ impl Engine {
     }
 
     /// Passes the queued news to the peers. `source`, the peer that caused it, is not sent it back.
-    fn spread_news(&mut self, source: Option<PeerId>) {
+    fn spread_news(&mut self, source: Source) {
         while let Some(news) = self.shared.news.pop_front() {
             let shared = &mut self.shared;
             let peers = self.peers.values_mut().filter(|peer| peer.is_active());
@@ -336,7 +340,7 @@ impl Engine {
                 }
                 News::Grown(dag) => {
                     for peer in peers.filter(is_other) {
-                        peer.announce(shared, dag);
+                        peer.announce(shared, dag, source);
                     }
                 }
                 News::New(slot, event) => {
@@ -346,11 +350,17 @@ impl Engine {
                         if witnesses.contains(&peer.name()) {
                             peer.await_echo(until_ms);
                         } else {
-                            peer.relay(shared, slot, &event);
+                            peer.relay(shared, slot, &event, source);
                         }
                     }
                     if !witnesses.is_empty() {
-                        self.withheld.push_back(Withheld { until_ms, slot, event, witnesses });
+                        self.withheld.push_back(Withheld {
+                            until_ms,
+                            slot,
+                            event,
+                            source,
+                            witnesses,
+                        });
                     }
                 }
             }

@@ -15,6 +15,7 @@ use super::feed::Feed;
 use super::goal::Goal;
 use super::handover::{Handover, Parcel};
 use super::inbox::Inbox;
+use super::link_share::Source;
 use super::repair::Repair;
 use super::transfer::Job;
 use super::{Cover, Neighbour, PeerId, PeerProfile, Signal, serve};
@@ -86,7 +87,7 @@ impl Peer {
         let cx = &mut Context { shared, conn: &mut self.conn };
         match message {
             GraphMessage::EventPut(put) => {
-                self.repair.on_put();
+                self.repair.on_put(cx);
                 self.inbox.on_put(cx, put, false);
             }
             GraphMessage::StaticPut(message) => Inbox::on_static_put(cx, &message.put),
@@ -123,8 +124,9 @@ impl Peer {
 
     pub fn receive_oversized_put(&mut self, shared: &mut Shared, header: Header) {
         self.activate(shared);
-        self.repair.on_put();
-        self.inbox.on_put(&mut Context { shared, conn: &mut self.conn }, header_only(header), true);
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        self.repair.on_put(cx);
+        self.inbox.on_put(cx, header_only(header), true);
     }
 
     /// Hands a reply to the job, if there is one.
@@ -160,19 +162,25 @@ impl Peer {
     }
 
     /// Passes on an event that has just joined the graph.
-    pub fn relay(&mut self, shared: &mut Shared, slot: Slot, event: &Candidate) {
+    pub fn relay(&mut self, shared: &mut Shared, slot: Slot, event: &Candidate, source: Source) {
         let cx = &mut Context { shared, conn: &mut self.conn };
         if self.handover.forget(&event.id) {
             self.feed.note_sent(cx, &event.id);
         } else {
-            self.feed.relay(cx, slot, event);
+            self.feed.relay(cx, slot, event, source);
         }
     }
 
-    pub fn relay_unless_held(&mut self, shared: &mut Shared, slot: Slot, event: &Candidate) {
+    pub fn relay_unless_held(
+        &mut self,
+        shared: &mut Shared,
+        slot: Slot,
+        event: &Candidate,
+        source: Source,
+    ) {
         let index = shared.graph.index_of(slot, &event.id);
         if self.is_active() && index.is_some_and(|index| !self.conn.has_shown(slot, index)) {
-            self.relay(shared, slot, event);
+            self.relay(shared, slot, event, source);
         }
     }
 
@@ -181,8 +189,8 @@ impl Peer {
         self.feed.pause(until_ms);
     }
 
-    pub fn announce(&mut self, shared: &mut Shared, dag: DagId) {
-        self.feed.announce(&mut Context { shared, conn: &mut self.conn }, dag);
+    pub fn announce(&mut self, shared: &mut Shared, dag: DagId, source: Source) {
+        self.feed.announce(&mut Context { shared, conn: &mut self.conn }, dag, source);
     }
 
     /// See [`Handover::add`].

@@ -134,7 +134,7 @@ impl Engine {
         let event = Candidate::new(outgoing.put.clone());
         let now_ms = shared.now.mono_ms;
         if slot == shared.open {
-            peer.relay(shared, slot, &event);
+            peer.relay(shared, slot, &event, None);
         } else if peer.conn.dialect.has_statuses {
             Context { shared, conn: &mut peer.conn }.put(slot.into(), &event);
         } else if shared.is_repaired(slot.into()) {

@@ -12,6 +12,7 @@ use super::candidate::Candidate;
 use super::connection::SETTLE_MS;
 use super::context::{Context, News};
 use super::goal::Comparison;
+use super::link_share::{PutPace, is_scarce};
 use super::push_static::StaticPush;
 use super::rate::{LEGACY_BURST, LEGACY_PACE, MINUTE_MS};
 use crate::event_graph::dag::{Ancestry, Index, Node, View};
@@ -44,6 +45,8 @@ pub(super) struct Push {
     /// Comparisons in a row that showed our puts to have had no effect.
     stalls: u32,
     pace: Meter,
+    /// Holds back puts while the budget is scarce.
+    scarce_pace: PutPace,
     static_push: StaticPush,
 }
 
@@ -70,7 +73,8 @@ impl Push {
 
     /// Sends an event, and asks for the tips that tell whether it arrived.
     pub fn relay(&mut self, cx: &mut Context<'_>, event: &Candidate) {
-        if !self.put_directly(cx, event) {
+        let must_wait = is_scarce(cx) && self.scarce_pace.ready_ms(cx) > cx.now_ms();
+        if must_wait || !self.put_directly(cx, event) {
             self.start_soon(cx);
             cx.compare_soon(cx.shared.open);
         }
@@ -142,7 +146,7 @@ impl Push {
     pub fn poll(&mut self, cx: &mut Context<'_>) {
         let Some(at_ms) = self.at_ms else { return };
         let now = cx.now();
-        let budget_ms = cx.conn.out_of_budget(now).unwrap_or(0);
+        let budget_ms = if is_scarce(cx) { self.scarce_pace.ready_ms(cx) } else { 0 };
         let pace_ms = self.pace.ready_ms(LEGACY_PACE);
         let waits = [budget_ms, pace_ms, cx.conn.fetching_until, self.paused_until];
         if !cx.due(waits.into_iter().fold(at_ms, u64::max)) {
@@ -154,10 +158,11 @@ impl Push {
             return;
         }
         let has_waited = std::mem::take(&mut self.waited_for_carrier);
-        match self.plan(cx) {
+        let most_puts = if is_scarce(cx) { 1 } else { LEGACY_BURST };
+        match self.plan(cx, most_puts) {
             Plan::Direct(indexes) => {
                 for index in indexes {
-                    if let Some(event) = load(cx, index)
+                    if let Some(event) = cx.load(cx.shared.open.into(), index)
                         && self.put_directly(cx, &event)
                     {
                         self.pace.add(LEGACY_PACE, now.mono_ms);
@@ -188,12 +193,14 @@ impl Push {
             && node.parents().all(|parent| self.will_hold(cx, parent));
         let is_sent = is_safe && cx.put(open.into(), event);
         if is_sent {
+            self.scarce_pace.note_put(cx.now_ms());
             self.note_sent(cx, &event.id);
         }
         is_sent
     }
 
-    fn plan(&self, cx: &Context<'_>) -> Plan {
+    /// A plan that makes no more than `most_puts` puts.
+    fn plan(&self, cx: &Context<'_>, most_puts: usize) -> Plan {
         let Some(dag) = cx.shared.graph.dag(cx.shared.open) else {
             return Plan::Direct(Vec::new());
         };
@@ -207,7 +214,7 @@ impl Push {
         let can_be_put =
             |node: &Node| !node.is_large() && cx.conn.accepts_stamp(node.timestamp, cx.now());
         let wanted: Vec<_> = lacking.iter().filter(|(index, ..)| is_needed(*index)).collect();
-        if wanted.len() <= LEGACY_BURST && wanted.iter().all(|(.., node)| can_be_put(node)) {
+        if wanted.len() <= most_puts && wanted.iter().all(|(.., node)| can_be_put(node)) {
             return Plan::Direct(wanted.iter().map(|&&(index, ..)| index).collect());
         }
         let mut depths = HashMap::new();
@@ -260,16 +267,17 @@ impl Push {
     /// Puts a fresh event whose ancestors it must fetch, and sends no more until that is done.
     fn start_step(&mut self, cx: &mut Context<'_>, index: Index) {
         let open = cx.shared.open;
-        if let Some(event) = load(cx, index)
+        if let Some(event) = cx.load(open.into(), index)
             && cx.put(open.into(), &event)
         {
             self.step = Some((index, cx.now_ms() + cx.conn.profile.reply_timeout_ms));
+            self.scarce_pace.note_put(cx.now_ms());
             cx.compare_soon(open);
+            if is_scarce(cx) {
+                // Chat waits behind these steps, so we look as soon as one can have ended.
+                let step_ms = u64::from(STEP_LAYERS + 1) * cx.conn.round_trip_ms + GATHER_MS;
+                cx.conn.want_tips(open.into(), cx.now_ms() + step_ms);
+            }
         }
     }
-}
-
-fn load(cx: &Context<'_>, index: Index) -> Option<Candidate> {
-    let dag = cx.shared.graph.dag(cx.shared.open)?;
-    cx.shared.graph.load(dag, &dag.at(index)?.0).map(Candidate::new)
 }

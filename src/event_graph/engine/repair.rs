@@ -10,6 +10,7 @@ use super::connection::Connection;
 use super::context::{Context, News};
 use super::goal::{Comparison, Outcome};
 use super::polling::Polling;
+use super::rate::{MINUTE_MS, Window};
 use super::transfer::Job;
 use crate::event_graph::dag::View;
 use crate::event_graph::proto::{GraphMessage, MAX_TIPS, TipReq, Tips};
@@ -25,6 +26,8 @@ const RETRY_MS: u64 = 5000;
 const PATIENCE_MS: u64 = 20_000;
 /// How often a pull that has to wait is looked at.
 const RECHECK_MS: u64 = 50;
+/// The wait between comparisons with a peer whose link to us is crowded.
+const CROWDED_MS: u64 = 1000;
 /// Enough for the polls of a round trip over Tor, and one more.
 const REQUESTS_WHILE_POLLING: usize = 4;
 /// Asking again for missing content may make the peer list the whole slot. To bound that cost, a
@@ -79,6 +82,8 @@ pub(super) struct Repair {
     next_round_ms: u64,
     rounds: u32,
     polling: Polling,
+    /// Its puts that may still count against its budget.
+    recent_puts: Window,
 }
 
 impl Repair {
@@ -100,12 +105,23 @@ impl Repair {
             next_round_ms: 0,
             rounds: 0,
             polling: Polling::new(conn, now_ms),
+            recent_puts: Window::default(),
         }
     }
 
     /// The peer has put an event to us.
-    pub fn on_put(&mut self) {
+    pub fn on_put(&mut self, cx: &mut Context<'_>) {
         self.polling.on_put();
+        self.recent_puts.add(cx.now_ms(), MINUTE_MS + cx.conn.profile.reply_timeout_ms);
+        self.compare_if_crowded(cx);
+    }
+
+    /// A peer like us that has used much of its budget for puts may be holding some back.
+    fn compare_if_crowded(&mut self, cx: &mut Context<'_>) {
+        let puts = self.recent_puts.count(cx.now_ms());
+        if puts > cx.shared.graph.settings.flood_limit / 3 && cx.conn.dialect.pulls {
+            cx.conn.want_tips(cx.shared.open.into(), cx.now_ms() + CROWDED_MS);
+        }
     }
 
     /// How many DAGs its full sync has yet to finish.
@@ -235,6 +251,7 @@ impl Repair {
                 comparison.tips.extend(put);
             }
         }
+        self.compare_if_crowded(cx);
         self.pull_or_conclude(cx, comparison, has_news);
     }
 

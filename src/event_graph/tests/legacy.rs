@@ -102,13 +102,22 @@ fn a_peer_gets_at_most_nine_tenths_of_its_limit() {
         rig.meet(OTHER, modern());
         let events = chain(&rig.genesis(), START_MS + 40_000, 190);
         events.iter().for_each(|event| rig.put(OTHER, event));
-        for _ in 0..74 {
-            rig.pass(1000);
-            rig.answer_tips(PEER, &[&events[budget - 1]]);
+        let mut puts = Vec::new();
+        let mut last = events[189].clone();
+        for _ in 0..740 {
+            last = last.child(rig.now.wall_ms, "more");
+            rig.put(OTHER, &last);
+            rig.pass(100);
+            puts.extend(rig.puts(PEER));
+            rig.answer_tips(PEER, &[puts.last().unwrap()]);
         }
-        assert_eq!(rig.puts(PEER).len(), budget);
-        rig.pass(2000);
-        assert_eq!(rig.puts(PEER).last(), events.last(), "it is caught up once there is budget");
+        assert!((budget * 2 / 3..=budget).contains(&puts.len()), "{}", puts.len());
+        while puts.last() != Some(&last) {
+            assert!(rig.now.mono_ms < 150_000, "it is caught up once there is budget");
+            rig.pass(100);
+            puts.extend(rig.puts(PEER));
+            rig.answer_tips(PEER, &[puts.last().unwrap()]);
+        }
     }
 }
 

@@ -88,6 +88,23 @@ fn reconnecting_gains_a_filler_nothing() {
 }
 
 #[test]
+fn many_connections_that_put_within_the_limit_do_not_stop_chat() {
+    let (mut mesh, row) = network();
+    let fillers: Vec<_> = (0..10).map(PeerId).collect();
+    fillers.iter().for_each(|&peer| mesh.nodes[row[2]].meet(peer, visitor()));
+    for peer in fillers {
+        for event in deep(mesh.open_slot().into(), peer.0, 199) {
+            mesh.nodes[row[2]].put(peer, &event);
+        }
+        mesh.pass(100);
+    }
+    mesh.pass(5000);
+    let id = mesh.say(row[2], "honest");
+    assert!(mesh.events(row[2]) < CAPACITY);
+    assert!(mesh.ms_until_held(row[4], &id) < 3000, "those that dialled it keep up");
+}
+
+#[test]
 fn a_filler_that_stays_leaves_room_until_the_hour_ends() {
     let (mut mesh, row) = network();
     let open = mesh.open_slot();
