@@ -26,12 +26,19 @@ pub const MAX_HEADERS: usize = 4096;
 pub const MAX_IDS: usize = 128;
 /// The most events in a page of a range.
 pub const MAX_RANGE: usize = 100;
+/// The same between peers that offer statuses. One that knows only the shorter page sends that.
+pub(super) const MAX_LONG_RANGE: usize = 2048;
 /// A reply takes no further event once it is this large.
 pub const REPLY_BYTES: usize = 6 << 20;
 
 const PUT_BYTES: usize = MAX_CONTENT_BYTES + MAX_BLOB_BYTES + 256;
 const EVENTS_BYTES: usize = REPLY_BYTES + PUT_BYTES + 256;
 const TIPS_BYTES: usize = MAX_TIPS * 41 + 256;
+
+/// A first sync asks about every DAG, and for the headers of each. These let a month of hours pass
+/// at once, and hold what follows to a rate that costs us little.
+const TIPS_METERING: Metering = Metering::throttle(1000, 5000);
+const PAGES_METERING: Metering = Metering::throttle(1000, 25_000);
 
 /// The rate-limit proof beside an event; empty on a network without rate limits.
 #[derive(Clone, Debug, Default, PartialEq, Eq, bincode::Encode, bincode::Decode)]
@@ -194,7 +201,7 @@ pub struct TipReq {
     pub dag: String,
 }
 impl_decode!(TipReq { dag });
-impl_p2p_message!(TipReq, "EventGraph::TipReq", 64, Metering::throttle(200, 1000));
+impl_p2p_message!(TipReq, "EventGraph::TipReq", 64, TIPS_METERING);
 
 /// Answers a [`TipReq`].
 #[derive(Clone, Debug, PartialEq, Eq, SerialEncodable)]
@@ -203,7 +210,7 @@ pub struct TipRep {
     pub tips: Tips,
 }
 impl_decode!(TipRep { tips });
-impl_p2p_message!(TipRep, "EventGraph::TipRep", TIPS_BYTES, Metering::throttle(200, 1000));
+impl_p2p_message!(TipRep, "EventGraph::TipRep", TIPS_BYTES, TIPS_METERING);
 
 /// Asks for the headers that are neither among `known` nor their ancestors.
 #[derive(Clone, Debug, PartialEq, Eq, SerialEncodable)]
@@ -214,7 +221,7 @@ pub struct HeaderReq {
     pub known: Tips,
 }
 impl_decode!(HeaderReq { dag, known });
-impl_p2p_message!(HeaderReq, "EventGraph::HeaderReq", TIPS_BYTES, Metering::throttle(200, 5000));
+impl_p2p_message!(HeaderReq, "EventGraph::HeaderReq", TIPS_BYTES, PAGES_METERING);
 
 /// Answers a [`HeaderReq`].
 #[derive(Clone, Debug, PartialEq, Eq, SerialEncodable)]
@@ -223,12 +230,7 @@ pub struct HeaderRep {
     pub headers: Vec<Header>,
 }
 impl_decode!(HeaderRep { headers });
-impl_p2p_message!(
-    HeaderRep,
-    "EventGraph::HeaderRep",
-    MAX_HEADERS * 208 + 3,
-    Metering::throttle(200, 5000)
-);
+impl_p2p_message!(HeaderRep, "EventGraph::HeaderRep", MAX_HEADERS * 208 + 3, PAGES_METERING);
 
 /// Asks for events by id.
 #[derive(Clone, Debug, PartialEq, Eq, SerialEncodable)]
@@ -292,7 +294,7 @@ pub struct RangeRep {
     pub exhausted: bool,
 }
 impl_decode!(RangeRep { page, next, exhausted });
-impl_p2p_message!(RangeRep, "EventGraph::RangeRep", EVENTS_BYTES, Metering::throttle(200, 5000));
+impl_p2p_message!(RangeRep, "EventGraph::RangeRep", EVENTS_BYTES, PAGES_METERING);
 
 /// Any message of the event graph, as the engine takes and gives them.
 #[derive(Clone, Debug, PartialEq, Eq)]

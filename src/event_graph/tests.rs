@@ -1,8 +1,10 @@
 //! Statuses between two real nodes. The modules test the rest of the graph.
 
+mod allowance;
 mod anonymity;
 mod cut_tips;
 mod handover;
+mod joining;
 mod legacy;
 mod limits;
 mod mesh;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::event_graph::proto::{Blob, EventPut};
 use crate::event_graph::{Event, EventId, Header};
 
-/// A well-formed event, whose place in the graph is yet to be checked.
+/// An event with its id, which is hashed once. Its place in the graph is yet to be checked.
 #[derive(Clone)]
 pub(super) struct Candidate {
     pub id: EventId,

@@ -100,6 +100,8 @@ pub(super) struct Connection {
     pub left_out: LeftOut,
     /// The KiB that we have served it.
     pub served: Window,
+    /// The `event_put_limit` in its handshake.
+    stated_limit: Option<u32>,
     /// Our puts, against its limit. It counts those of the static DAG apart.
     spent: Spent,
     spent_static: Spent,
@@ -111,6 +113,7 @@ impl Connection {
             id,
             dialect: if profile.is_legacy() { &Dialect::LEGACY } else { &Dialect::OURS },
             round_trip_ms: profile.reply_timeout_ms / 3,
+            stated_limit: profile.feature(LIMIT_FEATURE),
             profile,
             identity,
             met: now,
@@ -210,7 +213,7 @@ impl Connection {
     /// How many puts we allow ourselves, 10% under its limit, and over what span. The span is
     /// longer than a minute because puts can be delayed and then counted together.
     pub fn put_budget(&self) -> (u32, u64) {
-        let stated = self.profile.feature(LIMIT_FEATURE).filter(|_| self.dialect.has_statuses);
+        let stated = self.stated_limit.filter(|_| self.dialect.has_statuses);
         let limit = stated.unwrap_or(DEFAULT_PUT_LIMIT);
         ((limit - limit.div_ceil(10)).max(1), MINUTE_MS + self.profile.reply_timeout_ms)
     }

@@ -8,6 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::action::{Action, Signal};
+use super::allowance::Allowance;
 use super::candidate::{Candidate, header_only};
 use super::connection::Connection;
 use super::own::OwnEvents;
@@ -43,12 +44,15 @@ pub(super) struct Shared {
     pub graph: Graph,
     pub own: OwnEvents,
     pub room: Room,
+    pub allowance: Allowance,
     /// Why writes no longer reach the disk, if so.
     pub store_failure: Option<String>,
     pub has_shortage_news: bool,
     pub admission: Option<AdmissionPtr>,
     pub now: Now,
     pub open: Slot,
+    /// The id of the genesis of the slot after that.
+    next_genesis: EventId,
     pub synced: bool,
     pub rng: StdRng,
     pub actions: Vec<Action>,
@@ -73,11 +77,13 @@ impl Shared {
             synced: graph.settings.skip_dag_sync,
             graph,
             room: Room::default(),
+            allowance: Allowance::default(),
             store_failure: None,
             has_shortage_news: false,
             admission,
             now,
             open,
+            next_genesis: DagId::from(open.next()).genesis().id(),
             rng: StdRng::from_seed(seed),
             actions: Vec::new(),
             news: VecDeque::new(),
@@ -92,6 +98,7 @@ impl Shared {
     /// Opens the slot that the clock shows.
     pub fn rotate(&mut self) {
         self.open = Slot::at(self.now.wall_ms);
+        self.next_genesis = DagId::from(self.open.next()).genesis().id();
         trace!("Slot {} is now open", self.open.start_ms());
         self.graph.open_slots(self.open);
         self.room.prune(&self.graph);
@@ -128,7 +135,7 @@ impl Shared {
 
     /// The slot of an event that we hold, or of the genesis that is about to open.
     pub fn slot_of(&self, id: &EventId) -> Option<Slot> {
-        let next = Some(self.open.next()).filter(|&next| DagId::from(next).genesis().id() == *id);
+        let next = (*id == self.next_genesis).then(|| self.open.next());
         self.graph.locate(id).and_then(|dag| dag.id.slot()).or(next)
     }
 
@@ -141,7 +148,7 @@ impl Shared {
     pub fn examine(
         &self,
         dag: DagId,
-        put: &Arc<EventPut>,
+        Candidate { id, put }: &Candidate,
         skipped: bool,
     ) -> Result<Candidate, Fault> {
         let EventPut { event, blob } = &**put;
@@ -161,7 +168,7 @@ impl Shared {
         } else {
             put.clone()
         };
-        Ok(Candidate { id: event.id(), put: kept })
+        Ok(Candidate { id: *id, put: kept })
     }
 }
 

@@ -1,6 +1,7 @@
 //! How darkirc 0.5.1 differs from a peer like us, as a table that the machines consult.
 
 use crate::event_graph::dag::View;
+use crate::event_graph::proto::{MAX_LONG_RANGE, MAX_RANGE};
 
 pub(super) struct Dialect {
     /// It answers a put with a status, and does not ban for one.
@@ -15,6 +16,8 @@ pub(super) struct Dialect {
     pub falls_silent: bool,
     /// How many requests for tips may be outstanding.
     pub tip_requests: usize,
+    /// The most events in a page of a range, asked for or served.
+    pub range_page: usize,
     pub lists_static_headers: bool,
     /// It strikes for a put that is far from its clock, and for asking for an id that it has not
     /// revealed in the hour that its clock shows.
@@ -31,6 +34,7 @@ impl Dialect {
         view: View::All,
         falls_silent: false,
         tip_requests: 32,
+        range_page: MAX_LONG_RANGE,
         lists_static_headers: true,
         is_strict_about_time: false,
         bans_on_seed_visits: false,
@@ -43,6 +47,7 @@ impl Dialect {
         view: View::Servable,
         falls_silent: true,
         tip_requests: 1,
+        range_page: MAX_RANGE,
         lists_static_headers: false,
         is_strict_about_time: true,
         bans_on_seed_visits: true,

@@ -37,6 +37,11 @@ pub(super) struct Comparison {
 }
 
 impl Comparison {
+    /// Its memory.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.tips.capacity() * size_of::<EventId>()
+    }
+
     /// Whether the tips are cut, and the rest can be listed.
     pub fn needs_listing(&self, dialect: &Dialect) -> bool {
         self.is_cut && (self.dag != DagId::Static || dialect.lists_static_headers)

@@ -23,6 +23,9 @@ const MAX_REPLIES: usize = 32_768;
 /// An orphan this many layers above our tips is reached sooner by headers than parent by parent.
 const DEEP_GAP_LAYERS: u64 = 3;
 
+/// The places that an empty queue keeps.
+const KEPT_PLACES: usize = 64;
+
 const HAS_ALREADY: EventPutResult = EventPutResult::Has { inserted: false };
 
 /// A peer's puts, which are judged in the order they came.
@@ -37,8 +40,7 @@ pub(super) struct Inbox {
 }
 
 struct Incoming {
-    id: EventId,
-    put: Arc<EventPut>,
+    event: Candidate,
     /// Its content was too large to read.
     skipped: bool,
     /// We have already pulled the slot to find its parents.
@@ -75,7 +77,12 @@ impl Inbox {
         }
         self.bytes += Candidate::size(&put);
         let revealed_in = cx.conn.reveal_slot(now);
-        self.waiting.push_back(Incoming { id, put, skipped, pulled: false, revealed_in });
+        self.waiting.push_back(Incoming {
+            event: Candidate { id, put },
+            skipped,
+            pulled: false,
+            revealed_in,
+        });
     }
 
     pub fn on_static_put(cx: &mut Context<'_>, put: &EventPut) {
@@ -87,7 +94,10 @@ impl Inbox {
             return;
         }
         let fit = dag.check(&put.event.header, |_| None);
-        match (shared.examine(DagId::Static, &Arc::new(put.clone()), false), fit) {
+        match (
+            shared.examine(DagId::Static, &Candidate { id, put: Arc::new(put.clone()) }, false),
+            fit,
+        ) {
             (Err(fault), _) | (_, Err(Unfit::Malformed(fault))) => cx.strike(fault),
             (Ok(candidate), Ok(())) if shared.admission.is_none() => {
                 if cx.store(DagId::Static, &candidate).is_ok() {
@@ -107,12 +117,15 @@ impl Inbox {
     /// Judges waiting puts until one has to wait for the peer's `job`, which it may have started.
     pub fn poll(&mut self, cx: &mut Context<'_>, job: &mut Option<Job>) {
         while !job.as_ref().is_some_and(Job::is_for_put) {
-            let Some(mut incoming) = self.waiting.pop_front() else { return };
+            let Some(mut incoming) = self.waiting.pop_front() else {
+                self.waiting.shrink_to(KEPT_PLACES);
+                return;
+            };
             if !self.judge(cx, &mut incoming, job) {
                 self.waiting.push_front(incoming);
                 return;
             }
-            self.bytes -= Candidate::size(&incoming.put);
+            self.bytes -= Candidate::size(&incoming.event.put);
             debug_assert_eq!(self.waiting.is_empty(), self.bytes == 0);
         }
     }
@@ -124,8 +137,8 @@ impl Inbox {
         incoming: &mut Incoming,
         job: &mut Option<Job>,
     ) -> bool {
-        let id = incoming.id;
-        let header = incoming.put.event.header;
+        let id = incoming.event.id;
+        let header = *incoming.event.header();
         let slot = slot_by_ancestry(cx.shared, &header);
         if cx.shared.graph.holds(slot, &id) {
             cx.note_held(slot.into(), &id);
@@ -140,16 +153,16 @@ impl Inbox {
         let fit = dag.check(&header, |_| None);
         let missing_layers = header.layer.saturating_sub(dag.top_layer());
         let ahead = header.timestamp > cx.now().wall_ms.saturating_add(MAX_DRIFT_MS);
-        let candidate = match (cx.shared.examine(slot.into(), &incoming.put, incoming.skipped), fit)
-        {
-            // However far ahead it is stamped, a wrong clock is likelier than malice.
-            (Ok(candidate), Err(Unfit::Malformed(Fault::Timestamp))) if ahead => candidate,
-            (Err(fault), _) | (_, Err(Unfit::Malformed(fault))) => {
-                cx.strike(fault);
-                return true;
-            }
-            (Ok(candidate), _) => candidate,
-        };
+        let candidate =
+            match (cx.shared.examine(slot.into(), &incoming.event, incoming.skipped), fit) {
+                // However far ahead it is stamped, a wrong clock is likelier than malice.
+                (Ok(candidate), Err(Unfit::Malformed(Fault::Timestamp))) if ahead => candidate,
+                (Err(fault), _) | (_, Err(Unfit::Malformed(fault))) => {
+                    cx.strike(fault);
+                    return true;
+                }
+                (Ok(candidate), _) => candidate,
+            };
         // Puts that queue up behind a fetch are likely to be orphans too.
         let is_far_behind = missing_layers > DEEP_GAP_LAYERS || !self.waiting.is_empty();
         if ahead {
@@ -218,6 +231,29 @@ impl Inbox {
         }
     }
 
+    /// The memory of the puts that wait.
+    pub fn put_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The memory of the statuses that wait, with what their queue keeps spare.
+    pub fn status_bytes(&self) -> usize {
+        2 * self.replies.len() * size_of::<(Ticket, EventPutStatus)>()
+    }
+
+    pub fn refuse_newest(&mut self, cx: &mut Context<'_>) {
+        if let Some(Incoming { event, .. }) = self.waiting.pop_back() {
+            self.bytes -= Candidate::size(&event.put);
+            cx.compare_soon(cx.shared.open);
+            self.reply(cx, event.id, Busy.into());
+        }
+    }
+
+    pub fn drop_newest_statuses(&mut self) {
+        self.replies.truncate(self.replies.len() / 2);
+        self.replies.shrink_to_fit();
+    }
+
     pub fn awaits_disk(&self) -> bool {
         !self.replies.is_empty()
     }
@@ -235,13 +271,16 @@ impl Inbox {
             }
             cx.send(GraphMessage::EventPutStatus(status));
         }
+        if self.replies.len() < self.replies.capacity() / 4 {
+            self.replies.shrink_to(KEPT_PLACES.max(2 * self.replies.len()));
+        }
     }
 }
 
 /// Whether to fetch below an orphan that is this many layers above our tips. If not, the peer's
 /// events count as left out.
 fn has_room_below(cx: &mut Context<'_>, slot: Slot, layers: u64) -> bool {
-    let way = Way::Fetch { events_left: layers as usize };
+    let way = Way::Fetch { more_events: layers as usize, mean_bytes: 0 };
     let claim = Claim { dag: slot.into(), bytes: 0, way };
     let has_room = cx.admits(claim);
     if !has_room {

@@ -8,6 +8,7 @@
 //! machines have to tell the others comes back as `News`.
 
 mod action;
+mod allowance;
 mod candidate;
 mod connection;
 mod context;
@@ -41,6 +42,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use log::info;
 
 pub use self::action::{Action, Signal, Status};
+use self::allowance::Holdings;
 use self::candidate::Candidate;
 pub use self::connection::{PeerId, PeerProfile};
 use self::context::{News, Shared};
@@ -175,7 +177,10 @@ impl Engine {
 
     /// The same, for a connection that may lead to the same node as another.
     pub fn connect_as(&mut self, id: PeerId, profile: PeerProfile, identity: Identity) {
-        self.peers.insert(id, Box::new(Peer::new(id, profile, identity, &self.shared)));
+        let peer = Box::new(Peer::new(id, profile, identity, &self.shared));
+        if let Some(replaced) = self.peers.insert(id, peer) {
+            self.shared.allowance.replace(replaced.holdings, Holdings::default());
+        }
         self.poll_peer(id);
     }
 
@@ -300,8 +305,13 @@ impl Engine {
         self.peers.values().map(|peer| &**peer).filter(|peer| peer.is_active())
     }
 
-    /// Runs `input` on one peer, then everything of that peer's that can go on.
+    /// Runs `input` on one peer, then everything that can go on.
     fn with_peer(&mut self, id: PeerId, input: impl FnOnce(&mut Peer, &mut Shared)) {
+        self.run_peer(id, input);
+        self.keep_to_allowance();
+    }
+
+    fn run_peer(&mut self, id: PeerId, input: impl FnOnce(&mut Peer, &mut Shared)) {
         let Some(mut peer) = self.peers.remove(&id) else { return };
         input(&mut peer, &mut self.shared);
         let others = &self.peers;
@@ -311,6 +321,7 @@ impl Engine {
         if peer.conn.is_closing {
             peer.close(&mut self.shared);
         } else {
+            peer.count_holdings(&mut self.shared);
             self.peers.insert(id, peer);
         }
         self.spread_news(Some(id));

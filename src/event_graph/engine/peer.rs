@@ -8,11 +8,12 @@
 //! | [`Feed`] | passes on to it what is new in the graph |
 //! | [`Handover`] | gives it own events that are not in the graph yet |
 
+use super::allowance::Holdings;
 use super::candidate::{Candidate, header_only};
 use super::connection::Connection;
 use super::context::{Context, News, Shared};
 use super::feed::Feed;
-use super::goal::Goal;
+use super::goal::{Goal, Outcome};
 use super::handover::{Handover, Parcel};
 use super::inbox::Inbox;
 use super::link_share::Source;
@@ -30,6 +31,8 @@ const ANONYMOUS_SEED_VISIT_MS: u64 = 20_000;
 
 pub(super) struct Peer {
     pub conn: Connection,
+    /// What the allowance has counted for it.
+    pub holdings: Holdings,
     /// Until then it is not a peer, and is sent nothing.
     inactive_until: Option<u64>,
     inbox: Inbox,
@@ -52,6 +55,7 @@ impl Peer {
             inbox: Inbox::default(),
             repair: Repair::new(&conn, shared.now.mono_ms),
             job: None,
+            holdings: Holdings::default(),
             feed: Feed::new(conn.dialect, shared.graph.journal.last_seq()),
             handover: Handover::default(),
             conn,
@@ -108,10 +112,11 @@ impl Peer {
             }
             GraphMessage::HeaderRep(reply) => {
                 // An event of our own may be among the tips that were cut.
-                for header in &reply.headers {
-                    store_handed_over(cx, &mut self.handover, &header.id());
+                let ids: Vec<_> = reply.headers.iter().map(Header::id).collect();
+                for id in &ids {
+                    store_handed_over(cx, &mut self.handover, id);
                 }
-                self.with_job(shared, |job, cx| job.on_headers(cx, &reply.headers));
+                self.with_job(shared, |job, cx| job.on_headers(cx, &reply.headers, &ids));
             }
             GraphMessage::EventRep(reply) => {
                 self.with_job(shared, |job, cx| job.on_events(cx, reply))
@@ -249,7 +254,37 @@ impl Peer {
         }
     }
 
+    /// Tells the allowance what the machines now hold.
+    pub fn count_holdings(&mut self, shared: &mut Shared) {
+        let job = self.job.as_ref().map_or(0, Job::bytes);
+        let is_judged = self.job.as_ref().is_some_and(Job::is_being_judged);
+        let holdings = Holdings {
+            puts: self.inbox.put_bytes(),
+            statuses: self.inbox.status_bytes(),
+            tips: self.repair.tip_bytes(),
+            job: if is_judged { 0 } else { job },
+            judged: if is_judged { job } else { 0 },
+        };
+        shared.allowance.replace(std::mem::replace(&mut self.holdings, holdings), holdings);
+    }
+
+    /// Gives up some of what takes most memory. Repair brings it again.
+    pub fn give_way(&mut self, shared: &mut Shared) {
+        let cx = &mut Context { shared, conn: &mut self.conn };
+        let largest = self.holdings.largest_droppable();
+        if largest == self.holdings.puts {
+            self.inbox.refuse_newest(cx);
+        } else if largest == self.holdings.statuses {
+            self.inbox.drop_newest_statuses();
+        } else if largest == self.holdings.tips {
+            self.repair.drop_last_pull(cx);
+        } else if let Some(job) = &mut self.job {
+            job.end(Outcome::Failed);
+        }
+    }
+
     pub fn close(self, shared: &mut Shared) {
+        shared.allowance.replace(self.holdings, Holdings::default());
         shared.has_shortage_news |= !self.conn.left_out.is_empty();
         if self.is_active() {
             if let Some(job) = &self.job {

@@ -133,6 +133,18 @@ impl Repair {
         }
     }
 
+    /// The memory of the tips that wait to be pulled.
+    pub fn tip_bytes(&self) -> usize {
+        self.pulls.values().map(Comparison::bytes).sum()
+    }
+
+    /// Forgets the pull that would come last, and compares every DAG again a little later.
+    pub fn drop_last_pull(&mut self, cx: &Context<'_>) {
+        let last_hour = self.pulls.keys().rev().copied().find(|&dag| dag != DagId::Static);
+        self.pulls.remove(&last_hour.unwrap_or(DagId::Static));
+        self.fail_full_sync(cx);
+    }
+
     pub fn take_completed(&mut self) -> Vec<Comparison> {
         std::mem::take(&mut self.completed)
     }

@@ -45,8 +45,8 @@ const TRIFLE: f64 = 1e-9;
 pub(super) enum Way {
     /// It was put, and its parents are here.
     Put,
-    /// It was fetched, and this many events, itself included, are all that the peer has for us.
-    Fetch { events_left: usize },
+    /// It was fetched. The peer has this many more for us, of about this size each.
+    Fetch { more_events: usize, mean_bytes: usize },
     /// It was fetched, and no end is in sight.
     Bulk,
 }
@@ -89,15 +89,15 @@ impl Room {
         }
         let waterline = waterline(claim.dag, now);
         // A user who lets one peer put a whole DAG in a minute wants no shares.
-        let is_shared = (graph.settings.flood_limit as usize) < graph.capacity(claim.dag).events;
+        let is_shared = graph.settings.flood_limit < graph.settings.max_slot_events;
         if !is_shared || level(graph, claim.dag, 1, claim.bytes) <= waterline {
             return true;
         }
         let ledger = self.ledgers.entry(claim.dag);
         let ledger = ledger.or_insert(Ledger { since_ms: now.mono_ms, debts: BTreeMap::new() });
-        let Some((events, weight)) = terms(conn, claim, now) else { return false };
+        let Some(Terms { events, bytes, weight }) = terms(conn, claim, now) else { return false };
         let before = level(graph, claim.dag, 0, 0).max(waterline);
-        let after = level(graph, claim.dag, events, claim.bytes);
+        let after = level(graph, claim.dag, events, bytes);
         ledger.forgive_down_to(before - waterline);
 
         let debtor = ledger.debtor(conn, now);
@@ -162,16 +162,28 @@ impl Ledger {
     }
 }
 
-/// How many events must fit in the reserve for a claim, and its weight. `None` if it gets none.
-fn terms(conn: &Connection, claim: Claim, now: Now) -> Option<(usize, f64)> {
+/// What must fit in the reserve for a claim to be admitted.
+struct Terms {
+    events: usize,
+    bytes: usize,
+    weight: f64,
+}
+
+/// `None` if the claim gets nothing of the reserve.
+fn terms(conn: &Connection, claim: Claim, now: Now) -> Option<Terms> {
+    let alone = Terms { events: 1, bytes: claim.bytes, weight: FETCH_WEIGHT };
     let is_open = claim.dag == Slot::at(now.wall_ms).into();
     match claim.way {
         _ if is_open && claim.bytes >= LARGE_BYTES => None,
-        Way::Put => Some((1, PUT_WEIGHT)),
+        Way::Put => Some(Terms { weight: PUT_WEIGHT, ..alone }),
         // Any part of history is worth having, and the waterline rises no further there.
-        _ if !is_open && !conn.profile.inbound => Some((1, FETCH_WEIGHT)),
+        _ if !is_open && !conn.profile.inbound => Some(alone),
         // Chat builds on the newest events, so a fetch that stops short of those is of no use.
-        Way::Fetch { events_left } => Some((events_left.max(1), FETCH_WEIGHT)),
+        Way::Fetch { more_events, mean_bytes } => Some(Terms {
+            events: more_events.saturating_add(1),
+            bytes: more_events.saturating_mul(mean_bytes).saturating_add(claim.bytes),
+            ..alone
+        }),
         Way::Bulk => None,
     }
 }
@@ -185,7 +197,8 @@ fn waterline(dag: DagId, now: Now) -> f64 {
 /// How full a DAG is with this many more events, which have this much content.
 fn level(graph: &Graph, id: DagId, events: usize, bytes: usize) -> f64 {
     let (held, held_bytes) = graph.dag(id).map_or((0, 0), |dag| (dag.len(), dag.bytes()));
-    let bytes = events.saturating_mul(HEADER_BYTES).saturating_add(held_bytes + bytes);
+    let bytes =
+        events.saturating_mul(HEADER_BYTES).saturating_add(bytes).saturating_add(held_bytes);
     fraction(graph, id, held.saturating_add(events), bytes)
 }
 

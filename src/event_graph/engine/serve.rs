@@ -7,8 +7,8 @@ use super::context::{Context, Shared};
 use super::handover::Handover;
 use crate::event_graph::dag::{Dag, View};
 use crate::event_graph::proto::{
-    EventPut, EventRep, EventReq, GraphMessage, HeaderRep, HeaderReq, MAX_RANGE, MAX_TIPS,
-    REPLY_BYTES, RangeRep, RangeReq, TipRep, TipReq, Tips,
+    EventPut, EventRep, EventReq, GraphMessage, HeaderRep, HeaderReq, MAX_TIPS, REPLY_BYTES,
+    RangeRep, RangeReq, TipRep, TipReq, Tips,
 };
 use crate::event_graph::{DagId, EventId};
 
@@ -39,7 +39,7 @@ pub(super) fn events(cx: &mut Context<'_>, request: &EventReq, handover: &Handov
 }
 
 pub(super) fn range(cx: &mut Context<'_>, request: &RangeReq) {
-    let limit = MAX_RANGE.min(request.limit as usize);
+    let limit = cx.conn.dialect.range_page.min(request.limit as usize);
     let mut page = EventRep::default();
     let mut exhausted = true;
     if let Some(dag) = served(cx.shared, &request.dag) {

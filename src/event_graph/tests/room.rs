@@ -9,7 +9,7 @@ use crate::event_graph::*;
 const CAPACITY: usize = 1000;
 
 fn small() -> Settings {
-    Settings { max_slot_events: CAPACITY as u32, max_slot_mib: 8, ..synced() }
+    Settings { max_slot_events: CAPACITY as u32, max_slot_mib: 2, ..synced() }
 }
 
 /// A node, one that has dialled it, one that it has dialled, and a further hop beyond each.
@@ -48,7 +48,9 @@ fn heavy(dag: DagId, bytes: usize, count: usize) -> Vec<Event> {
 #[test]
 fn a_peer_that_offers_more_than_fits_does_not_stop_chat() {
     let open = DagId::from(Slot::at(START_MS));
-    for filling in [deep(open, 0, 1100), wide(open, 1100), heavy(open, 200_000, 50)] {
+    let by_count = [deep(open, 0, 1100), wide(open, 1100)];
+    let by_bytes = [heavy(open, 200_000, 12), heavy(open, 7000, 300)];
+    for filling in by_count.into_iter().chain(by_bytes) {
         for is_dialled in [false, true] {
             let (mut mesh, row) = network();
             let filler = mesh.add_holder(open, &filling);

@@ -3,7 +3,6 @@
 mod store;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
-use std::sync::Arc;
 
 use super::candidate::{Candidate, header_only};
 use super::context::{Context, News, Shared};
@@ -11,8 +10,8 @@ use super::goal::{Comparison, Goal, Outcome};
 use crate::event_graph::dag::{Dag, View};
 use crate::event_graph::event::HEADER_BYTES;
 use crate::event_graph::proto::{
-    Cursor, EventPut, EventRep, EventReq, GraphMessage, HeaderReq, MAX_HEADERS, MAX_IDS, MAX_RANGE,
-    MAX_TIPS, RangeRep, RangeReq, Tips,
+    Cursor, EventPut, EventRep, EventReq, GraphMessage, HeaderReq, MAX_HEADERS, MAX_IDS, MAX_TIPS,
+    RangeRep, RangeReq, Tips,
 };
 use crate::event_graph::{DagId, EventId, Header, Slot};
 
@@ -122,6 +121,26 @@ impl Job {
         self.dag == dag && !self.is_for_put() && now_ms < self.asked_ms + STALL_MS
     }
 
+    /// Whether it waits for the admission.
+    pub fn is_being_judged(&self) -> bool {
+        matches!(self.awaiting, Some(Awaiting::Verdicts(_)))
+    }
+
+    /// Roughly its memory.
+    pub fn bytes(&self) -> usize {
+        let ids = match &self.source {
+            Source::Walk { seen } => seen.capacity(),
+            Source::Headers { frontier, .. } => 2 * frontier.len(),
+            Source::Tips | Source::Range { .. } => 0,
+        };
+        let judged = match &self.awaiting {
+            Some(Awaiting::Verdicts(ready)) => size_of_all(ready),
+            _ => 0,
+        };
+        let tips = if let Goal::Tips(comparison) = &self.goal { comparison.bytes() } else { 0 };
+        self.pool_bytes + judged + tips + (ids + self.wanted.capacity()) * size_of::<EventId>()
+    }
+
     pub fn into_goal(self) -> Goal {
         self.goal
     }
@@ -131,8 +150,7 @@ impl Job {
         while self.outcome.is_none() && self.awaiting.is_none() {
             self.advance(cx);
         }
-        let is_verifying = matches!(self.awaiting, Some(Awaiting::Verdicts(_)));
-        if !is_verifying && cx.due(self.asked_ms + cx.conn.profile.reply_timeout_ms) {
+        if !self.is_being_judged() && cx.due(self.asked_ms + cx.conn.profile.reply_timeout_ms) {
             self.on_unanswered(cx.shared);
             self.end(Outcome::Failed);
         }
@@ -157,13 +175,14 @@ impl Job {
         let verdicts = self.awaiting.take_if(|awaiting| matches!(awaiting, Awaiting::Verdicts(_)));
         if let Some(Awaiting::Verdicts(ready)) = verdicts {
             self.asked_ms = cx.now_ms();
-            self.commit(cx, ready.into_iter().zip(admitted.iter().copied()));
+            self.commit(cx, ready.into_iter().zip(admitted.iter().copied()).collect());
         }
     }
 
-    pub fn on_headers(&mut self, cx: &mut Context<'_>, headers: &[Header]) {
+    /// Takes a page of headers, and the id of each.
+    pub fn on_headers(&mut self, cx: &mut Context<'_>, headers: &[Header], ids: &[EventId]) {
         if matches!(self.awaiting, Some(Awaiting::Headers)) {
-            self.note_listed(cx, headers.iter().map(|header| (header, 0)));
+            self.note_listed(cx, ids.iter().map(|&id| (id, 0)));
         }
         let wants_content = self.wants_content();
         let (Some(Awaiting::Headers), Source::Headers { frontier, more }, Some(dag)) =
@@ -172,8 +191,7 @@ impl Job {
             return;
         };
         let before = frontier.clone();
-        for header in headers {
-            let id = header.id();
+        for (header, &id) in headers.iter().zip(ids) {
             for parent in header.links() {
                 frontier.remove(&parent);
             }
@@ -201,7 +219,7 @@ impl Job {
             return;
         }
         let mut missing: HashSet<_> = asked.iter().copied().collect();
-        let puts: Vec<_> = puts_of(reply).filter(|put| missing.remove(&put.event.id())).collect();
+        let puts: Vec<_> = candidates(reply).filter(|event| missing.remove(&event.id)).collect();
         if puts.is_empty() {
             // The late answer to a request that timed out.
             return;
@@ -219,8 +237,9 @@ impl Job {
 
     pub fn on_oversized_events(&mut self, cx: &mut Context<'_>, first: Header) {
         let Some(Awaiting::Events(asked)) = &self.awaiting else { return };
-        if *asked == [first.id()] {
-            match cx.shared.examine(self.dag, &header_only(first), true) {
+        let first = Candidate { id: first.id(), put: header_only(first) };
+        if *asked == [first.id] {
+            match cx.shared.examine(self.dag, &first, true) {
                 Ok(candidate) => self.add_to_pool(candidate),
                 Err(_) => self.end(Outcome::Failed),
             }
@@ -241,23 +260,22 @@ impl Job {
         };
         *next = Some(reply.next).filter(|&cursor| !reply.exhausted && Some(cursor) > *next);
         self.awaiting = None;
-        let events = reply.page.events.iter();
-        self.note_listed(cx, events.map(|event| (&event.header, event.content.len())));
-        self.take_events(cx, puts_of(reply.page));
+        let events: Vec<_> = candidates(reply.page).collect();
+        self.note_listed(cx, events.iter().map(|event| (event.id, event.put.payload_bytes())));
+        self.take_events(cx, events);
     }
 
     /// If its tips were cut, notes that the peer holds those of the listed events that we have
     /// already. Each comes with the size of the content that was sent along.
-    fn note_listed<'a>(
+    fn note_listed(
         &mut self,
         cx: &mut Context<'_>,
-        listed: impl Iterator<Item = (&'a Header, usize)>,
+        listed: impl Iterator<Item = (EventId, usize)>,
     ) {
         let Goal::Tips(comparison @ Comparison { is_cut: true, .. }) = &mut self.goal else {
             return;
         };
-        for (header, content_bytes) in listed {
-            let id = header.id();
+        for (id, content_bytes) in listed {
             if cx.shared.graph.index_of(self.dag, &id).is_some() {
                 cx.note_held(self.dag, &id);
                 comparison.relisted_bytes += HEADER_BYTES + content_bytes;
@@ -288,7 +306,7 @@ impl Job {
         matches!(&self.goal, Goal::Put(_, put) if put.id == *id)
     }
 
-    fn end(&mut self, outcome: Outcome) {
+    pub fn end(&mut self, outcome: Outcome) {
         self.outcome.get_or_insert(outcome);
     }
 
@@ -304,15 +322,15 @@ impl Job {
         self.pool_changed = true;
     }
 
-    fn take_events(&mut self, cx: &mut Context<'_>, puts: impl IntoIterator<Item = EventPut>) {
-        for put in puts {
-            if put.event.header.layer == 0 {
+    fn take_events(&mut self, cx: &mut Context<'_>, events: Vec<Candidate>) {
+        for event in events {
+            if event.header().layer == 0 {
                 // The genesis of a slot that we do not have.
                 self.end(Outcome::Failed);
                 return;
             }
-            let skipped = put.event.is_header_only() && cx.conn.dialect.view == View::All;
-            match cx.shared.examine(self.dag, &Arc::new(put), skipped) {
+            let skipped = event.is_header_only() && cx.conn.dialect.view == View::All;
+            match cx.shared.examine(self.dag, &event, skipped) {
                 Ok(candidate) => self.add_to_pool(candidate),
                 Err(fault) => {
                     cx.strike(fault);
@@ -376,7 +394,7 @@ impl Job {
             }
             &Source::Range { next: Some(cursor) } => {
                 let dag = self.dag.to_string();
-                let limit = MAX_RANGE as u32;
+                let limit = cx.conn.dialect.range_page as u32;
                 let request = RangeReq { dag, cursor, backward: false, limit };
                 (GraphMessage::RangeReq(request), Awaiting::Range)
             }
@@ -396,8 +414,13 @@ impl Job {
     }
 }
 
-fn puts_of(reply: EventRep) -> impl Iterator<Item = EventPut> {
-    reply.events.into_iter().zip(reply.blobs).map(|(event, blob)| EventPut { event, blob })
+fn candidates(reply: EventRep) -> impl Iterator<Item = Candidate> {
+    let pairs = reply.events.into_iter().zip(reply.blobs);
+    pairs.map(|(event, blob)| Candidate::new(EventPut { event, blob }))
+}
+
+fn size_of_all(events: &[Candidate]) -> usize {
+    events.iter().map(|event| Candidate::size(&event.put)).sum()
 }
 
 /// Asks for what lies beyond the pages so far and beyond `held`.

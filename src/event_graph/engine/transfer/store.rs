@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Awaiting, Job, Source};
+use super::{Awaiting, Job, Source, size_of_all};
 use crate::event_graph::dag::Unfit;
 use crate::event_graph::engine::action::Action;
 use crate::event_graph::engine::candidate::Candidate;
@@ -49,7 +49,11 @@ impl Job {
             return;
         }
         if cx.shared.admission.is_none() || ready.is_empty() {
-            self.commit(cx, ready.into_iter().map(|candidate| (candidate, true)));
+            self.commit(cx, ready.into_iter().map(|candidate| (candidate, true)).collect());
+            return;
+        }
+        if !cx.shared.allowance.may_judge(size_of_all(&ready)) {
+            self.end(Outcome::Failed);
             return;
         }
         let route = |id| if self.is_the_put(id) { Route::Put } else { Route::Fetch };
@@ -58,19 +62,18 @@ impl Job {
         self.awaiting = Some(Awaiting::Verdicts(ready));
     }
 
-    pub(super) fn commit(
-        &mut self,
-        cx: &mut Context<'_>,
-        judged: impl ExactSizeIterator<Item = (Candidate, bool)>,
-    ) {
+    pub(super) fn commit(&mut self, cx: &mut Context<'_>, judged: Vec<(Candidate, bool)>) {
         let before = cx.shared.graph.journal.last_seq();
         let open = cx.shared.open;
         let is_limited = cx.shared.admission.is_some();
         let beyond = self.events_beyond();
-        for (left, (candidate, admitted)) in (1..=judged.len()).rev().zip(judged) {
+        let mut bytes_left: usize = judged.iter().map(|(event, _)| event.put.payload_bytes()).sum();
+        for (more, (candidate, admitted)) in (0..judged.len()).rev().zip(judged) {
+            let mean_bytes = bytes_left / (more + 1);
+            bytes_left -= candidate.put.payload_bytes();
             let way = match beyond {
                 _ if self.is_the_put(&candidate.id) => Way::Put,
-                Some(beyond) => Way::Fetch { events_left: beyond.saturating_add(left) },
+                Some(beyond) => Way::Fetch { more_events: beyond.saturating_add(more), mean_bytes },
                 None => Way::Bulk,
             };
             let is_fill = !candidate.is_header_only()
