@@ -11,7 +11,9 @@ fn plant_chain(node: &TestNode, slot: Slot, count: usize) -> Vec<EventId> {
 }
 
 fn arrived(node: &TestNode) -> Vec<EventId> {
-    node.graph.journal().arrivals(0, 10_000).unwrap().iter().map(|arrival| arrival.id).collect()
+    let page = |after| Some(node.graph.journal().arrivals(after, 10_000).unwrap());
+    let pages = std::iter::successors(page(0), |last| page(last.last()?.seq));
+    pages.flatten().map(|arrival| arrival.id).collect()
 }
 
 #[test]
