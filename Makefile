@@ -4,6 +4,8 @@ DIST_DIR ?= dist
 FUZZ_SECONDS ?= 120
 SEEDS ?= 10000
 MESSAGES ?= 600
+DISK_SEEDS ?= 2000
+NODES ?= 1000
 PAIRS ?= 1000
 FIGURES ?=
 ABUSE_SECONDS ?= 600
@@ -12,7 +14,7 @@ RELEASED_DIR := $(TARGET_DIR)/released-$(RELEASED_COMMIT)
 RELEASED ?= $(RELEASED_DIR)/target/release/darkirc
 SCRIPT_PYTHON ?= $(TARGET_DIR)/python/bin/python
 
-.PHONY: all test clippy fmt localnet simulate pairs spies bench abuse microbench soak fuzz security-review test-tor dist check-install clean
+.PHONY: all test clippy fmt localnet simulate disks spread pairs spies bench abuse microbench soak fuzz security-review test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -32,6 +34,12 @@ localnet: all
 
 simulate:
 	$(CARGO) run --release --locked --example simulate -- $(SEEDS)
+
+disks:
+	$(CARGO) run --release --locked --example simulate -- $(DISK_SEEDS) 0 bad-disks
+
+spread:
+	$(CARGO) run --release --locked --example simulate -- --spread $(NODES)
 
 pairs:
 	$(CARGO) run --release --locked --example simulate -- --pairs $(PAIRS)

@@ -103,6 +103,11 @@ impl EventGraph {
         }))
     }
 
+    /// Sets the memory for what waits on peers. See [`Engine::set_waiting_bytes`].
+    pub fn set_waiting_bytes(&self, bytes: usize) {
+        self.with_engine(|engine| engine.set_waiting_bytes(bytes));
+    }
+
     /// Joins `p2p`, which must not have started yet, and runs until [`EventGraph::stop`].
     pub fn start(self: &Arc<Self>, p2p: &P2p) {
         p2p.register_protocol(ProtocolEventGraph::new(self.clone()));

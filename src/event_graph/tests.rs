@@ -1,13 +1,16 @@
 //! Statuses between two real nodes. The modules test the rest of the graph.
 
+mod allowance;
 mod anonymity;
 mod budget;
 mod cut_tips;
 mod handover;
+mod joining;
 mod legacy;
 mod limits;
 mod mesh;
 mod polling;
+mod relay;
 mod rig;
 mod room;
 mod scripted;

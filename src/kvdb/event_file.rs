@@ -15,6 +15,9 @@ use super::medium::ClosedFile;
 /// Memory has one entry for this much of the file, which is read in one piece.
 const PAGE_BYTES: u64 = 4 << 10;
 
+/// An event's number in the journal, and its record.
+pub(super) type Numbered = (u64, Vec<u8>);
+
 /// What it takes to find and open a file.
 #[derive(Clone, bincode::Encode, bincode::Decode)]
 pub(super) struct Listing {
@@ -109,7 +112,7 @@ impl EventFile {
         &self,
         page: &Page,
         numbers: RangeInclusive<u64>,
-    ) -> Result<(Vec<(u64, Vec<u8>)>, bool), StoreError> {
+    ) -> Result<(Vec<Numbered>, bool), StoreError> {
         let mut events = Vec::new();
         let reading = self.log.read(page.offsets.clone(), |_, payload| {
             let wanted = split(payload).filter(|(number, _)| numbers.contains(number));

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::copies::Copies;
 use super::damage::Damage;
-use super::event_file::{EventFile, Listing, Page};
+use super::event_file::{EventFile, Listing, Numbered, Page};
 use super::sealed::Sealed;
 use super::{Batch, Store, StoreError, Ticket, Transaction, Urgency};
 use crate::codec::record;
@@ -27,9 +27,6 @@ const SCAN_BYTES: u64 = 48 << 10;
 const COPY_BYTES: usize = 1 << 20;
 /// A page of chat is kept for the next read, and a large event is not.
 const KEPT_PAGE_BYTES: u64 = 8 << 10;
-
-/// An event's number in the journal, and its record.
-type Numbered = (u64, Vec<u8>);
 
 /// A store's files of events. Only the event graph can use them.
 ///

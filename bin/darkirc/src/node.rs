@@ -129,6 +129,7 @@ impl Node {
             admission,
         );
         let graph = graph.map_err(in_store)?;
+        graph.set_waiting_bytes(extensions.budgets.waiting_bytes());
         // Someone who found Tor missing and has no history yet can still choose to do without.
         let records = store.scan(delivery::TREE, &[], 1).map_err(in_store)?;
         let is_guarded = !config.allow_linking && (graph.last_seq() > 0 || !records.is_empty());

@@ -8,12 +8,14 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::action::{Action, Signal};
+use super::allowance::Allowance;
 use super::candidate::{Candidate, header_only};
 use super::connection::Connection;
 use super::own::OwnEvents;
 use super::rate::Window;
 use super::room::{Claim, Room, Way};
 use crate::clock::Now;
+use crate::event_graph::dag::Index;
 use crate::event_graph::graph::{Graph, InsertError};
 use crate::event_graph::journal::Origin;
 use crate::event_graph::proto::{Blob, EventPut, GraphMessage, StaticPut};
@@ -42,12 +44,15 @@ pub(super) struct Shared {
     pub graph: Graph,
     pub own: OwnEvents,
     pub room: Room,
+    pub allowance: Allowance,
     /// Why writes no longer reach the disk, if so.
     pub store_failure: Option<String>,
     pub has_shortage_news: bool,
     pub admission: Option<AdmissionPtr>,
     pub now: Now,
     pub open: Slot,
+    /// The id of the genesis of the slot after that.
+    next_genesis: EventId,
     pub synced: bool,
     pub rng: StdRng,
     pub actions: Vec<Action>,
@@ -74,11 +79,13 @@ impl Shared {
             synced: graph.settings.skip_dag_sync,
             graph,
             room: Room::default(),
+            allowance: Allowance::default(),
             store_failure: None,
             has_shortage_news: false,
             admission,
             now,
             open,
+            next_genesis: DagId::from(open.next()).genesis().id(),
             rng: StdRng::from_seed(seed),
             actions: Vec::new(),
             news: VecDeque::new(),
@@ -94,6 +101,7 @@ impl Shared {
     /// Opens the slot that the clock shows.
     pub fn rotate(&mut self) {
         self.open = Slot::at(self.now.wall_ms);
+        self.next_genesis = DagId::from(self.open.next()).genesis().id();
         trace!("Slot {} is now open", self.open.start_ms());
         self.graph.open_slots(self.open);
         self.room.prune(&self.graph);
@@ -130,7 +138,7 @@ impl Shared {
 
     /// The slot of an event that we hold, or of the genesis that is about to open.
     pub fn slot_of(&self, id: &EventId) -> Option<Slot> {
-        let next = Some(self.open.next()).filter(|&next| DagId::from(next).genesis().id() == *id);
+        let next = (*id == self.next_genesis).then(|| self.open.next());
         self.graph.locate(id).and_then(|dag| dag.id.slot()).or(next)
     }
 
@@ -143,7 +151,7 @@ impl Shared {
     pub fn examine(
         &self,
         dag: DagId,
-        put: &Arc<EventPut>,
+        Candidate { id, put }: &Candidate,
         skipped: bool,
     ) -> Result<Candidate, Fault> {
         let EventPut { event, blob } = &**put;
@@ -163,7 +171,7 @@ impl Shared {
         } else {
             put.clone()
         };
-        Ok(Candidate { id: event.id(), put: kept })
+        Ok(Candidate { id: *id, put: kept })
     }
 }
 
@@ -218,6 +226,13 @@ impl Context<'_> {
         }
         self.note_given(dag, &event.id);
         true
+    }
+
+    /// Reads an event of the graph back.
+    pub fn load(&self, dag: DagId, index: Index) -> Option<Candidate> {
+        let dag = self.shared.graph.dag(dag)?;
+        let (id, _) = dag.at(index)?;
+        Some(Candidate { id, put: Arc::new(self.shared.graph.load(dag, &id)?) })
     }
 
     /// Asks for the peer's tips once it has had time to take in what was just sent.

@@ -8,6 +8,7 @@
 //! machines have to tell the others comes back as `News`.
 
 mod action;
+mod allowance;
 mod candidate;
 mod connection;
 mod context;
@@ -16,6 +17,7 @@ mod feed;
 mod goal;
 mod handover;
 mod inbox;
+mod link_share;
 mod met;
 mod neighbour;
 mod own;
@@ -26,6 +28,7 @@ mod published;
 mod push;
 mod push_static;
 mod rate;
+mod relay;
 mod repair;
 mod room;
 mod sending;
@@ -39,9 +42,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use log::info;
 
 pub use self::action::{Action, Signal, Status};
+use self::allowance::Holdings;
 use self::candidate::Candidate;
 pub use self::connection::{PeerId, PeerProfile};
 use self::context::{News, Shared};
+use self::link_share::Source;
 pub use self::neighbour::{Neighbour, SpareState};
 pub use self::own::{Cover, Evidence, Finding};
 use self::pacer::Pacer;
@@ -80,6 +85,7 @@ struct Withheld {
     until_ms: u64,
     slot: Slot,
     event: Candidate,
+    source: Source,
     witnesses: Vec<PeerName>,
 }
 
@@ -145,7 +151,7 @@ impl Engine {
         while let Some(due) = self.withheld.pop_front_if(|next| next.until_ms <= now_ms) {
             let is_witness = |peer: &&mut Box<Peer>| due.witnesses.contains(&peer.name());
             for peer in self.peers.values_mut().filter(is_witness) {
-                peer.relay_unless_held(&mut self.shared, due.slot, &due.event);
+                peer.relay_unless_held(&mut self.shared, due.slot, &due.event, due.source);
             }
         }
         self.spread_news(None);
@@ -183,7 +189,10 @@ impl Engine {
 
     /// The same, for a connection that may lead to the same node as another.
     pub fn connect_as(&mut self, id: PeerId, profile: PeerProfile, identity: Identity) {
-        self.peers.insert(id, Box::new(Peer::new(id, profile, identity, &self.shared)));
+        let peer = Box::new(Peer::new(id, profile, identity, &self.shared));
+        if let Some(replaced) = self.peers.insert(id, peer) {
+            self.shared.allowance.replace(replaced.holdings, Holdings::default());
+        }
         self.poll_peer(id);
     }
 
@@ -308,8 +317,13 @@ impl Engine {
         self.peers.values().map(|peer| &**peer).filter(|peer| peer.is_active())
     }
 
-    /// Runs `input` on one peer, then everything of that peer's that can go on.
+    /// Runs `input` on one peer, then everything that can go on.
     fn with_peer(&mut self, id: PeerId, input: impl FnOnce(&mut Peer, &mut Shared)) {
+        self.run_peer(id, input);
+        self.keep_to_allowance();
+    }
+
+    fn run_peer(&mut self, id: PeerId, input: impl FnOnce(&mut Peer, &mut Shared)) {
         let Some(mut peer) = self.peers.remove(&id) else { return };
         input(&mut peer, &mut self.shared);
         let others = &self.peers;
@@ -319,6 +333,7 @@ impl Engine {
         if peer.conn.is_closing {
             peer.close(&mut self.shared);
         } else {
+            peer.count_holdings(&mut self.shared);
             self.peers.insert(id, peer);
         }
         self.spread_news(Some(id));
@@ -335,7 +350,7 @@ impl Engine {
     }
 
     /// Passes the queued news to the peers. `source`, the peer that caused it, is not sent it back.
-    fn spread_news(&mut self, source: Option<PeerId>) {
+    fn spread_news(&mut self, source: Source) {
         while let Some(news) = self.shared.news.pop_front() {
             let shared = &mut self.shared;
             let peers = self.peers.values_mut().filter(|peer| peer.is_active());
@@ -348,7 +363,7 @@ impl Engine {
                 }
                 News::Grown(dag) => {
                     for peer in peers.filter(is_other) {
-                        peer.announce(shared, dag);
+                        peer.announce(shared, dag, source);
                     }
                 }
                 News::New(slot, event) => {
@@ -358,11 +373,17 @@ impl Engine {
                         if witnesses.contains(&peer.name()) {
                             peer.await_echo(until_ms);
                         } else {
-                            peer.relay(shared, slot, &event);
+                            peer.relay(shared, slot, &event, source);
                         }
                     }
                     if !witnesses.is_empty() {
-                        self.withheld.push_back(Withheld { until_ms, slot, event, witnesses });
+                        self.withheld.push_back(Withheld {
+                            until_ms,
+                            slot,
+                            event,
+                            source,
+                            witnesses,
+                        });
                     }
                 }
             }

@@ -59,7 +59,7 @@ impl Budgets {
     }
 
     /// For the events that wait in the engine.
-    pub fn waiting_bytes(self) -> usize {
+    pub(crate) fn waiting_bytes(self) -> usize {
         self.memory_share(4).try_into().unwrap_or(usize::MAX)
     }
 
