@@ -12,34 +12,68 @@ pub(crate) const OVER: &str =
 /// How many files or hours are named.
 const MAX_NAMED: usize = 3;
 
+/// Peers can start and end a shortage at will. One of theirs stands until it has been gone this long,
+/// so that they cannot fill a client's window or the log with notices.
+const HOLD_MS: u64 = 60_000;
+
+/// The shortage that clients, or the log, were last told of.
+#[derive(Default)]
+pub(crate) struct Told {
+    shortage: Option<Shortage>,
+    held_until_ms: u64,
+}
+
+impl Told {
+    /// Takes in what is `found` now, and returns whether there is news.
+    pub fn update(&mut self, found: Option<Shortage>, mono_ms: u64) -> bool {
+        let is_the_store = matches!(found, Some(Shortage::Store(_)));
+        let is_news = found != self.shortage;
+        if is_news && !is_the_store && mono_ms < self.held_until_ms {
+            return false;
+        }
+        let is_from_peers = found.is_some() && !is_the_store;
+        self.held_until_ms = if is_from_peers { mono_ms.saturating_add(HOLD_MS) } else { 0 };
+        self.shortage = found;
+        is_news
+    }
+
+    pub fn text(&self) -> Option<String> {
+        self.shortage.as_ref().map(shortage)
+    }
+}
+
 /// What the log has last been told.
 #[derive(Default)]
 pub(crate) struct Logged {
-    shortage: Option<String>,
+    shortage: Told,
     damage: Option<String>,
 }
 
 impl Logged {
     /// Logs what has changed.
-    pub fn update(&mut self, graph: &EventGraph, store: &dyn Store) {
-        let now =
-            Self { shortage: shortage(graph, store), damage: store.damage().as_ref().map(damage) };
-        match &now.shortage {
-            _ if now.shortage == self.shortage => {}
-            Some(shortage) => warn!("{shortage}"),
-            None => info!("{OVER}"),
+    pub fn update(&mut self, graph: &EventGraph, store: &dyn Store, mono_ms: u64) {
+        if self.shortage.update(find_shortage(graph, store), mono_ms) {
+            match self.shortage.text() {
+                Some(text) => warn!("{text}"),
+                None => info!("{OVER}"),
+            }
         }
-        if let Some(damage) = now.damage.as_ref().filter(|_| now.damage != self.damage) {
-            warn!("{damage}");
+        let found = store.damage().as_ref().map(damage);
+        if let Some(text) = found.as_ref().filter(|_| found != self.damage) {
+            warn!("{text}");
         }
-        *self = now;
+        self.damage = found;
     }
 }
 
 /// Why the node is not taking in all that others say, if it is not.
-pub(crate) fn shortage(graph: &EventGraph, store: &dyn Store) -> Option<String> {
+pub(crate) fn find_shortage(graph: &EventGraph, store: &dyn Store) -> Option<Shortage> {
     let failure = store.check_space().err().map(Shortage::Store);
-    Some(match failure.or_else(|| graph.with_engine(|engine| engine.shortage()))? {
+    failure.or_else(|| graph.with_engine(|engine| engine.shortage()))
+}
+
+pub(crate) fn shortage(shortage: &Shortage) -> String {
+    match shortage {
         Shortage::Store(StoreError::Full) => {
             "The disk is full, so you cannot send, and may not see what others write. Free some \
              space, and the node catches up by itself."
@@ -60,7 +94,7 @@ pub(crate) fn shortage(graph: &EventGraph, store: &dyn Store) -> Option<String> 
             format_minute(slot.start_ms())
         ),
         _ => "Peers have more events for the static DAG than the node takes. Chat goes on.".into(),
-    })
+    }
 }
 
 pub(crate) fn damage(damage: &Damage) -> String {
@@ -102,4 +136,33 @@ fn list(mut names: Vec<String>) -> String {
         names.push(format!("{more} more"));
     }
     names.join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FLOOD: Option<Shortage> = Some(Shortage::Share(DagId::Static));
+    const DISK: Option<Shortage> = Some(Shortage::Store(StoreError::Full));
+
+    #[test]
+    fn a_flood_that_comes_and_goes_is_told_once_and_its_end_once() {
+        let mut told = Told::default();
+        let flooding = (0..600).map(|second| (FLOOD.filter(|_| second % 2 == 0), second));
+        let calm = (600..700).map(|second| (None, second));
+        let news: Vec<u64> = flooding
+            .chain(calm)
+            .filter_map(|(found, second)| told.update(found, second * 1000).then_some(second))
+            .collect();
+        assert_eq!(news, [0, 658]);
+    }
+
+    #[test]
+    fn a_full_disk_and_its_end_are_told_at_once_even_in_a_flood() {
+        let mut told = Told::default();
+        assert_eq!(
+            [FLOOD, DISK, DISK, None].map(|found| told.update(found, 0)),
+            [true, true, false, true]
+        );
+    }
 }

@@ -367,7 +367,7 @@ impl Chat {
     async fn watch(self: Arc<Self>) {
         let mut logged = trouble::Logged::default();
         loop {
-            logged.update(&self.graph, &*self.store);
+            logged.update(&self.graph, &*self.store, self.clock.now().mono_ms);
             if self.store.damage().is_some_and(|damage| !damage.is_told) {
                 self.history.touched.notify(1);
             }

@@ -7,6 +7,7 @@ use super::client::{Client, ClientId};
 use super::line::Line;
 use super::status::Condition;
 use crate::chat::PasswordHash;
+use crate::trouble::Told;
 
 pub(super) struct Topic {
     pub text: String,
@@ -33,7 +34,7 @@ pub(super) struct Hub {
     pub autojoin: Vec<String>,
     pub condition: Condition,
     /// Why the node is not taking in all that others say, as clients were last told.
-    pub shortage: Option<String>,
+    pub shortage: Told,
 }
 
 /// Clients may share a nick, so others are told of a nick's coming and going, not a connection's.

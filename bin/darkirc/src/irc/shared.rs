@@ -52,7 +52,7 @@ impl Shared {
             password: setup.password.take(),
             autojoin: std::mem::take(&mut setup.autojoin),
             condition: Condition::default().next(&setup.graph.status(), &setup.trouble),
-            shortage: None,
+            shortage: trouble::Told::default(),
         };
         Self {
             hub: Mutex::new(hub),
@@ -178,10 +178,9 @@ impl Shared {
             hub.announce(&condition.describe(), self.now_ms());
             hub.condition = condition;
         }
-        let shortage = trouble::shortage(&self.setup.graph, &*self.setup.store);
-        if shortage != hub.shortage {
-            hub.announce(shortage.as_deref().unwrap_or(trouble::OVER), self.now_ms());
-            hub.shortage = shortage;
+        let shortage = trouble::find_shortage(&self.setup.graph, &*self.setup.store);
+        if hub.shortage.update(shortage, self.setup.clock.now().mono_ms) {
+            hub.announce(hub.shortage.text().as_deref().unwrap_or(trouble::OVER), self.now_ms());
         }
     }
 

@@ -83,7 +83,8 @@ impl Methods {
     fn trouble(&self) -> Option<String> {
         let store = &**self.delivery.store();
         let damage = store.damage().map(|damage| trouble::damage(&damage));
-        let all = [self.p2p.trouble(), trouble::shortage(&self.graph, store), damage];
+        let shortage = trouble::find_shortage(&self.graph, store).as_ref().map(trouble::shortage);
+        let all = [self.p2p.trouble(), shortage, damage];
         all.into_iter().flatten().reduce(|a, b| format!("{}. {b}", a.trim_end_matches('.')))
     }
 

@@ -45,7 +45,7 @@ pub(super) fn welcome(context: &mut Context<'_>) {
     motd(context);
     context.shared.update_condition(context.hub);
     context.notice(&context.hub.condition.describe());
-    for warning in context.hub.shortage.clone().into_iter().chain(context.shared.limit_warning()) {
+    for warning in context.hub.shortage.text().into_iter().chain(context.shared.limit_warning()) {
         context.notice(&warning);
     }
 }
