@@ -1,7 +1,7 @@
 //! The sled database, which has every tree as of the last checkpoint.
 //!
 //! On damaged files sled may panic, or silently drop writes. So a panic is caught here, and the files
-//! are checked against a digest before they are trusted.
+//! are checked against a digest, and the trees against their sums, before they are trusted.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -10,14 +10,19 @@ use std::io::{self, BufRead, BufReader};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::damage::{Damage, DamageReport};
 use super::recent::Changes;
+use super::sums::{Sum, Sums};
 use super::{Entry, StoreError};
+use crate::codec::record;
 
 const LOG_FILE: &str = "db";
 const BLOB_DIRECTORY: &str = "blobs";
+/// A tree that only this module sees, with one entry.
+const SUMS: &str = "darkirc_sums";
+const SUMS_VERSION: u8 = 3;
 
 thread_local! {
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
@@ -47,6 +52,8 @@ impl From<sled::Error> for StoreError {
 
 pub(super) struct Base {
     trees: RwLock<BTreeMap<String, sled::Tree>>,
+    /// What the trees should hold. It follows every change, and is never read back from them.
+    sums: Mutex<Sums>,
     db: sled::Db,
     path: PathBuf,
 }
@@ -68,7 +75,10 @@ impl Base {
                     trees.insert(text.to_owned(), db.open_tree(&name)?);
                 }
             }
-            Ok(Self { trees: RwLock::new(trees), db, path: path.to_owned() })
+            let stored = trees.remove(SUMS).map(|tree| tree.get(SUMS)).transpose()?.flatten();
+            let sums = stored.and_then(|bytes| record::decode(SUMS_VERSION, &bytes).ok());
+            let sums = Mutex::new(sums.unwrap_or_default());
+            Ok(Self { trees: RwLock::new(trees), sums, db, path: path.to_owned() })
         })
     }
 
@@ -96,23 +106,56 @@ impl Base {
         })
     }
 
-    /// Applies `changes`, which a crash may leave half done. Returns by how many bytes the trees grew.
-    pub fn apply(&self, changes: &Changes) -> Result<i64, StoreError> {
+    /// Applies `changes`, which a crash may leave half done.
+    pub fn apply(&self, changes: &Changes) -> Result<(), StoreError> {
         guarded(|| {
-            let mut growth = 0;
+            let Sums(sums) = &mut *self.sums.lock();
             for (name, entries) in changes.trees() {
-                let tree = self.created(name)?;
+                let (tree, sum) = (self.created(name)?, sums.entry(name.to_owned()).or_default());
                 for (key, value) in entries {
                     let old = match value {
-                        Some(value) => tree.insert(key.as_slice(), value.as_slice())?,
+                        Some(value) => {
+                            sum.add(Sum::of(key, value));
+                            tree.insert(key.as_slice(), value.as_slice())?
+                        }
                         None => tree.remove(key)?,
                     };
-                    let size = |value: Option<&[u8]>| value.map_or(0, |it| key.len() + it.len());
-                    growth += size(value.as_deref()) as i64 - size(old.as_deref()) as i64;
+                    sum.remove(old.map(|old| Sum::of(key, &old)).unwrap_or_default());
                 }
             }
-            Ok(growth)
+            Ok(())
         })
+    }
+
+    /// Stores the sums and syncs. Returns their total.
+    pub fn save(&self) -> Result<Sum, StoreError> {
+        let sums = self.sums.lock().clone();
+        guarded(|| {
+            Ok(self.db.open_tree(SUMS)?.insert(SUMS, record::encode(SUMS_VERSION, &sums))?)
+        })?;
+        self.sync()?;
+        Ok(sums.total())
+    }
+
+    /// Takes the trees as they are for right.
+    pub fn set_sums(&self, sums: Sums) {
+        *self.sums.lock() = sums;
+    }
+
+    /// Whether the sums have this `total`, and each tree of up to `most_bytes` matches its own.
+    pub fn is_sound(&self, total: Sum, most_bytes: u64) -> bool {
+        let sums = self.sums.lock().clone();
+        let mut checked = sums.0.iter().filter(|(_, sum)| sum.bytes <= most_bytes);
+        sums.total() == total && checked.all(|(tree, &sum)| self.count(tree) == Ok(sum))
+    }
+
+    fn count(&self, tree: &str) -> Result<Sum, StoreError> {
+        let mut sum = Sum::default();
+        for entry in self.range(tree, &[]) {
+            let (key, value) = entry?;
+            sum.add(Sum::of(&key, &value));
+        }
+        Ok(sum)
     }
 
     /// sled's own flush is no `fsync`, and leaves out the file that it makes for each large page.

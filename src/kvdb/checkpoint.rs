@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use super::base::Digest;
 use super::medium::{self, Medium};
+use super::sums::Sum;
 use crate::codec::record;
 
 pub(super) const FILE_NAME: &str = "darkirc_checkpoint";
@@ -20,8 +21,8 @@ pub(super) struct Checkpoint {
     pub offset: u64,
     /// When that was the log's end, in milliseconds since 1970.
     pub time_ms: u64,
-    /// The size of the keys and values in sled.
-    pub live_bytes: u64,
+    /// Of all the keys and values in sled.
+    pub live: Sum,
     /// `None` while sled's files may change.
     pub digest: Option<Digest>,
     /// The store was closed, so the log has nothing more.

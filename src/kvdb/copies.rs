@@ -53,6 +53,10 @@ pub(super) struct Front {
     pub failure: Option<StoreError>,
     /// A write to sled has failed, after which it takes none.
     is_base_broken: bool,
+    /// Every tree has been held against its sum since sled was opened.
+    is_base_checked: bool,
+    /// Both copies have lost writes. Only a start guards against what may follow from that.
+    has_lost_writes: bool,
     /// Where the older of the recent changes end in the log, and when that was.
     older_end: Option<(u64, u64)>,
 }
@@ -63,10 +67,17 @@ impl Front {
         self.recent.newer.bytes() >= 2 * CHECKPOINT_BYTES
     }
 
-    /// Fails if they would wait in vain.
+    /// Fails if they would wait in vain, or must not write.
     pub fn check_room(&self) -> Result<(), StoreError> {
+        if self.has_lost_writes {
+            return Err(lost_writes());
+        }
         self.failure.clone().filter(|_| self.is_full()).map_or(Ok(()), Err)
     }
+}
+
+fn lost_writes() -> StoreError {
+    StoreError::Failed("it is damaged, and is repaired only when the node is restarted".into())
 }
 
 impl Copies {
@@ -84,6 +95,8 @@ impl Copies {
             base: Some(Arc::new(base)),
             failure: None,
             is_base_broken: false,
+            is_base_checked: false,
+            has_lost_writes: false,
             older_end: None,
         };
         Ok(Self {
@@ -128,10 +141,10 @@ impl Copies {
     /// Gives the disk back what is outdated, if that is much.
     pub fn shrink(&self) -> Result<(), StoreError> {
         let checkpoint = &mut *self.checkpoint.lock();
-        if checkpoint.offset <= 2 * checkpoint.live_bytes + SLACK_BYTES {
+        if checkpoint.offset <= 2 * checkpoint.live.bytes + SLACK_BYTES {
             return Ok(());
         }
-        self.space.require(checkpoint.live_bytes + 2 * RESERVE_BYTES)?;
+        self.space.require(checkpoint.live.bytes + 2 * RESERVE_BYTES)?;
         self.compact(checkpoint)?;
         // sled hardly ever gives space back, so it is made anew.
         if base::size(&self.path)? > SLED_FACTOR * (checkpoint.offset + SLACK_BYTES / 2) {
@@ -152,6 +165,9 @@ impl Copies {
     /// A database that takes writes.
     fn base(&self, checkpoint: &mut Checkpoint) -> Result<Arc<Base>, StoreError> {
         let front = self.front.lock();
+        if front.has_lost_writes {
+            return Err(lost_writes());
+        }
         let sound = front.base.clone().filter(|_| !front.is_base_broken);
         drop(front);
         sound.map_or_else(|| self.rebuild(checkpoint), Ok)
@@ -175,10 +191,12 @@ impl Copies {
         drop(old);
         let (base, reading) = rebuild(&self.path, self.cache_bytes, &log, checkpoint)?;
         if reading.damage_end.is_some() {
-            self.report.note(Damage::in_file(redo::FILE_NAME).losing(Some(0)));
+            self.front.lock().has_lost_writes = true;
+            self.report.note(Damage::in_file(redo::FILE_NAME).losing(Some(0)).unmended());
+            return Err(lost_writes());
         }
         let front = &mut *self.front.lock();
-        front.is_base_broken = false;
+        (front.is_base_broken, front.is_base_checked) = (false, true);
         Ok(front.base.insert(Arc::new(base)).clone())
     }
 
@@ -201,12 +219,11 @@ impl Copies {
         // sled takes no transactions, so it must never be ahead of what a power cut leaves of the log.
         self.committer.sync()?;
         self.drop_digest(checkpoint)?;
-        let growth = match base.apply(&changes).and_then(|growth| base.sync().map(|()| growth)) {
-            Ok(growth) => growth,
+        let live = match base.apply(&changes).and_then(|()| base.save()) {
+            Ok(live) => live,
             Err(error) => return self.give_up(&base, error != StoreError::Full).and(Err(error)),
         };
-        let live_bytes = checkpoint.live_bytes.saturating_add_signed(growth);
-        *checkpoint = Checkpoint { offset, time_ms, live_bytes, ..*checkpoint };
+        *checkpoint = Checkpoint { offset, time_ms, live, ..*checkpoint };
         {
             let front = &mut *self.front.lock();
             (front.recent.older, front.older_end) = Default::default();
@@ -239,6 +256,12 @@ impl Copies {
     fn compact(&self, checkpoint: &mut Checkpoint) -> Result<(), StoreError> {
         let (base, begun) = (self.base(checkpoint)?, checkpoint.offset);
         self.drop_digest(checkpoint)?;
+        let is_checked = self.front.lock().is_base_checked;
+        if !is_checked && !base.is_sound(checkpoint.live, u64::MAX) {
+            self.give_up(&base, true)?;
+            return self.base(checkpoint).map(drop);
+        }
+        self.front.lock().is_base_checked = true;
         let mut draft = Draft::of(&base, &self.path, || {
             let is_due = self.front.lock().recent.newer.bytes() >= CHECKPOINT_BYTES;
             if is_due { self.advance(checkpoint) } else { Ok(()) }

@@ -32,6 +32,8 @@ pub struct Damage {
     pub doubted_trees: BTreeSet<String>,
     /// The DAGs that have lost events: the start of each hour, and `u64::MAX` for the static one.
     pub lost_events: BTreeSet<u64>,
+    /// Whether some of it was met while running, and is repaired only by the next start.
+    pub needs_restart: bool,
     /// Whether the user has been told. If so, the next start knows nothing of it.
     pub is_told: bool,
 }
@@ -45,9 +47,14 @@ impl Damage {
         Self { lost_since_ms, ..self }
     }
 
+    pub(super) fn unmended(self) -> Self {
+        Self { needs_restart: true, ..self }
+    }
+
     fn add(&mut self, other: Self) {
         self.files.extend(other.files);
         self.is_kept_aside |= other.is_kept_aside;
+        self.needs_restart |= other.needs_restart;
         self.doubted_trees.extend(other.doubted_trees);
         self.lost_events.extend(other.lost_events);
         self.lost_since_ms = self.lost_since_ms.into_iter().chain(other.lost_since_ms).min();
@@ -87,6 +94,13 @@ impl DamageReport {
 
     pub fn get(&self) -> Option<Damage> {
         self.found.lock().clone()
+    }
+
+    /// The start has repaired all that has been noted.
+    pub fn note_mended(&self) {
+        if let Some(found) = &mut *self.found.lock() {
+            found.needs_restart = false;
+        }
     }
 
     pub fn note_told(&self, told: &Damage) {

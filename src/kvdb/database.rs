@@ -116,10 +116,11 @@ impl Store for Database {
         let entry = redo::encode(&transaction)?;
 
         let mut front = self.copies.front.lock();
+        front.check_room()?;
         while front.is_full() {
-            front.check_room()?;
             changed.notify_all();
             changed.wait(&mut front);
+            front.check_room()?;
         }
         front.log.append_flushed(&entry)?;
         for (tree, _) in &transaction.0 {
@@ -157,7 +158,10 @@ impl Store for Database {
     }
 
     fn note_damage_told(&self, told: &Damage) {
-        self.copies.report.note_told(told);
+        // Or a power cut could take the notice, and the guards against a loss, with the report.
+        if self.copies.committer.sync().is_ok() {
+            self.copies.report.note_told(told);
+        }
     }
 
     fn prepare_to_stop(&self) -> Result<(), StoreError> {

@@ -73,6 +73,7 @@ impl EventFiles {
             }
         }
         *this.state.lock() = state;
+        this.copies().report.note_mended();
         Ok(this)
     }
 
@@ -218,7 +219,7 @@ impl EventFiles {
 
     fn note_damage(&self, dag: u64, file: &EventFile) {
         let name = file.path.strip_prefix(&self.copies().path).unwrap_or(&file.path);
-        let damage = Damage::in_file(&name.to_string_lossy());
+        let damage = Damage::in_file(&name.to_string_lossy()).unmended();
         self.copies().report.note(Damage { lost_events: [dag].into(), ..damage });
     }
 
@@ -232,8 +233,22 @@ impl EventFiles {
         let Some(old) = state.files.get(&dag) else { return Ok(()) };
         let listing = Listing::new(dag);
         let mut new = EventFile::create(&self.directory, &listing);
+        if let Err(error) = self.copy(dag, old, &mut new, is_kept) {
+            new.delete()?;
+            return Err(error);
+        }
+        let has_events = new.numbers().is_some();
+        self.replace(state, dag, has_events.then_some((new, listing)))
+    }
+
+    fn copy(
+        &self,
+        dag: u64,
+        old: &EventFile,
+        new: &mut EventFile,
+        is_kept: impl Fn(u64) -> bool,
+    ) -> Result<(), StoreError> {
         let (mut from, mut unsynced_bytes) = (0, 0);
-        // A file that is left half written is not listed, and goes at the next start.
         while let Some(page) = old.pages_from(from, SCAN_BYTES) {
             for (number, sealed) in self.read(dag, old, &page, from, page.last)? {
                 if is_kept(number)
@@ -248,11 +263,10 @@ impl EventFiles {
             }
             from = page.last.saturating_add(1);
         }
-        if new.numbers().is_none() {
-            return self.replace(state, dag, None);
+        if new.numbers().is_some() {
+            new.log.sync()?;
         }
-        new.log.sync()?;
-        self.replace(state, dag, Some((new, listing)))
+        Ok(())
     }
 
     fn replace(

@@ -6,6 +6,12 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::io::Errno;
+
+use crate::private_file;
+
+const SECTOR_BYTES: u64 = 4 << 10;
+
 pub(super) trait Medium: Send + Sync {
     fn len(&self) -> io::Result<u64>;
 
@@ -32,6 +38,10 @@ impl Medium for File {
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         match self.read_exact_at(buffer, offset) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+            Err(error) if error.raw_os_error() == Some(Errno::IO.raw_os_error()) => {
+                read_around_bad_sectors(buffer, offset, |part, at| self.read_exact_at(part, at));
+                Ok(())
+            }
             result => result,
         }
     }
@@ -49,6 +59,22 @@ impl Medium for File {
     }
 }
 
+/// Gives zeros for what cannot be read, which then counts as damage like any other.
+pub(super) fn read_around_bad_sectors(
+    mut buffer: &mut [u8],
+    mut offset: u64,
+    read: impl Fn(&mut [u8], u64) -> io::Result<()>,
+) {
+    while !buffer.is_empty() {
+        let to_next_sector = (SECTOR_BYTES - offset % SECTOR_BYTES) as usize;
+        let (part, rest) = buffer.split_at_mut(to_next_sector.min(buffer.len()));
+        if read(part, offset).is_err() {
+            part.fill(0);
+        }
+        (buffer, offset) = (rest, offset + part.len() as u64);
+    }
+}
+
 /// A file that is opened for each use, since a year of hours has more than a process may keep open.
 pub(super) struct ClosedFile {
     path: PathBuf,
@@ -60,27 +86,38 @@ impl ClosedFile {
     pub fn new(path: PathBuf) -> Self {
         Self { is_new: AtomicBool::new(!path.exists()), path }
     }
+
+    /// One that was removed comes back empty, with its directory, and what it had shows as damage.
+    fn open(&self) -> io::Result<File> {
+        match (open(&self.path), self.path.parent()) {
+            (Err(error), Some(directory)) if error.kind() == io::ErrorKind::NotFound => {
+                private_file::create_dir(directory)?;
+                open(&self.path)
+            }
+            (opened, _) => opened,
+        }
+    }
 }
 
 impl Medium for ClosedFile {
     fn len(&self) -> io::Result<u64> {
-        open(&self.path)?.len()
+        self.open()?.len()
     }
 
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        Medium::read(&open(&self.path)?, buffer, offset)
+        Medium::read(&self.open()?, buffer, offset)
     }
 
     fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        Medium::write(&open(&self.path)?, bytes, offset)
+        Medium::write(&self.open()?, bytes, offset)
     }
 
     fn truncate(&self, len: u64) -> io::Result<()> {
-        open(&self.path)?.set_len(len)
+        self.open()?.set_len(len)
     }
 
     fn sync(&self) -> io::Result<()> {
-        open(&self.path)?.sync_data()?;
+        self.open()?.sync_data()?;
         if let Some(directory) = self.path.parent().filter(|_| self.is_new.load(Ordering::Relaxed))
         {
             File::open(directory)?.sync_all()?;

@@ -34,6 +34,7 @@ mod redo;
 mod replay;
 mod sealed;
 mod space;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod upgrade;

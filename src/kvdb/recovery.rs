@@ -2,7 +2,7 @@
 //!
 //! | sled's files | The log is whole | The log is damaged |
 //! |---|---|---|
-//! | match their digest | both are used | it is made anew. Writes since the checkpoint may be lost |
+//! | match their digest and sums | both are used | it is made anew. Writes since the checkpoint may be lost |
 //! | were being changed | sled is made anew | the same, but any write may be lost |
 //! | are damaged | sled is made anew | both are made from what is left of the log, or else of sled |
 
@@ -17,6 +17,9 @@ use super::log_file::{LogFile, Reading, START};
 use super::recent::Changes;
 use super::replay::{Draft, rebuild, replay, sync_directory};
 use super::{StoreError, medium, redo};
+
+/// A start reads no larger tree to check its sum. Those wait until the log is to be made from them.
+pub(super) const CHECKED_TREE_BYTES: u64 = 16 << 20;
 
 /// Both copies, which agree up to the checkpoint.
 pub(super) struct Recovered {
@@ -61,7 +64,7 @@ impl Recovery<'_> {
     pub fn start_log(&self, base: Base) -> Result<Recovered, StoreError> {
         base.sync()?;
         let draft = Draft::of(&base, self.path, || Ok(()))?;
-        let (live_bytes, is_whole) = (draft.live_bytes, draft.is_whole);
+        let (sums, is_whole) = (draft.sums.clone(), draft.is_whole);
         if !is_whole {
             self.condemn_sled(Some(0))?;
         }
@@ -71,7 +74,8 @@ impl Recovery<'_> {
             drop(base);
             return self.rebuild(log);
         }
-        let checkpoint = Checkpoint { live_bytes, ..at_end_of(&log) };
+        base.set_sums(sums);
+        let checkpoint = Checkpoint { live: base.save()?, ..at_end_of(&log) };
         checkpoint.write(self.path)?;
         Ok(Recovered { base, log, checkpoint, changes: Changes::default() })
     }
@@ -92,10 +96,12 @@ impl Recovery<'_> {
             return self.replace_log(log, reading, checkpoint.unwrap_or_default(), condition);
         }
         match (condition, checkpoint) {
-            (Condition::Sound, Some(checkpoint)) => match self.open_sled(checkpoint)? {
-                Some(base) => return resume(base, log, checkpoint),
-                None => self.condemn_sled(None)?,
-            },
+            (Condition::Sound, Some(checkpoint)) => {
+                match self.open_sound(checkpoint, CHECKED_TREE_BYTES)? {
+                    Some(base) => return resume(base, log, checkpoint),
+                    None => self.condemn_sled(None)?,
+                }
+            }
             (Condition::Damaged, _) => self.condemn_sled(None)?,
             _ => info!("The datastore was not closed, so it is being read from its log"),
         }
@@ -139,6 +145,15 @@ impl Recovery<'_> {
         }
     }
 
+    /// The same if it has not all that it had at the `checkpoint`, in trees of up to `most_bytes`.
+    fn open_sound(
+        &self,
+        checkpoint: Checkpoint,
+        most_bytes: u64,
+    ) -> Result<Option<Base>, StoreError> {
+        Ok(self.open_sled(checkpoint)?.filter(|base| base.is_sound(checkpoint.live, most_bytes)))
+    }
+
     fn rebuild(&self, log: LogFile) -> Result<Recovered, StoreError> {
         let mut checkpoint = at_end_of(&log);
         let (base, _) = rebuild(self.path, self.cache_bytes, &log, &mut checkpoint)?;
@@ -150,8 +165,15 @@ impl Recovery<'_> {
         log: LogFile,
         reading: Reading,
         checkpoint: Checkpoint,
-        condition: Condition,
+        mut condition: Condition,
     ) -> Result<Recovered, StoreError> {
+        let mut base = None;
+        if condition == Condition::Sound {
+            base = self.open_sound(checkpoint, u64::MAX)?;
+            if base.is_none() {
+                condition = Condition::Damaged;
+            }
+        }
         // Without its header the log's end is unknown, unless the store was closed.
         let ends_in_sled = reading.damage_end <= Some(checkpoint.offset)
             || (checkpoint.is_last && log.id().is_none());
@@ -166,9 +188,11 @@ impl Recovery<'_> {
         if condition == Condition::Damaged {
             self.condemn_sled(Some(0))?;
         }
-        if base::exists(self.path)
-            && (condition != Condition::Damaged || !is_log_of_use)
-            && let Some(base) = self.open_sled(checkpoint)?
+        let is_sled_of_use = condition != Condition::Damaged || !is_log_of_use;
+        if base.is_none() && is_sled_of_use && base::exists(self.path) {
+            base = self.open_sled(checkpoint)?;
+        }
+        if let Some(base) = base
             && replay(&log, checkpoint.offset.max(START)..log.len(), &base).is_ok()
         {
             return self.start_log(base);

@@ -9,6 +9,7 @@ use super::base::{self, Base};
 use super::checkpoint::Checkpoint;
 use super::log_file::{LogFile, Reading, START};
 use super::recent::Changes;
+use super::sums::{Sum, Sums};
 use super::{Batch, StoreError, Transaction, medium, redo};
 
 const DRAFT_NAME: &str = "darkirc_redo_draft";
@@ -17,21 +18,22 @@ const STEP_BYTES: usize = 1 << 20;
 /// Damage costs a whole frame, so they are kept small.
 const FRAME_BYTES: usize = 4 << 10;
 
-/// Applies the log's whole frames to `base`. Returns by how many bytes the trees grew.
+/// Applies the log's whole frames to `base`.
 pub(super) fn replay(
     log: &LogFile,
     offsets: Range<u64>,
     base: &Base,
-) -> Result<(i64, Reading), StoreError> {
-    let (mut changes, mut growth) = (Changes::default(), 0);
+) -> Result<Reading, StoreError> {
+    let mut changes = Changes::default();
     let reading = log.read(offsets, |_, payload| {
         changes.add(redo::decode(payload)?);
         if changes.bytes() > STEP_BYTES {
-            growth += base.apply(&std::mem::take(&mut changes))?;
+            base.apply(&std::mem::take(&mut changes))?;
         }
         Ok(())
     })?;
-    Ok((growth + base.apply(&changes)?, reading))
+    base.apply(&changes)?;
+    Ok(reading)
 }
 
 /// Replaces sled's files with a database that has the log up to the `checkpoint`.
@@ -45,9 +47,8 @@ pub(super) fn rebuild(
     Checkpoint { offset: START, time_ms: 0, ..*checkpoint }.write(path)?;
     base::files(path)?.iter().try_for_each(fs::remove_file)?;
     let base = Base::open(path, cache_bytes)?;
-    let (live_bytes, reading) = replay(log, START..checkpoint.offset, &base)?;
-    base.sync()?;
-    checkpoint.live_bytes = live_bytes.unsigned_abs();
+    let reading = replay(log, START..checkpoint.offset, &base)?;
+    checkpoint.live = base.save()?;
     checkpoint.write(path)?;
     Ok((base, reading))
 }
@@ -55,8 +56,8 @@ pub(super) fn rebuild(
 /// A new redo log that has yet to take the place of the old. Dropping it removes its file.
 pub(super) struct Draft {
     pub log: LogFile,
-    /// The size of the keys and values that were copied.
-    pub live_bytes: u64,
+    /// Of what was copied.
+    pub sums: Sums,
     /// Whether sled could give all that it has.
     pub is_whole: bool,
     name: DraftName,
@@ -82,27 +83,26 @@ impl Draft {
         Self::remove_unfinished(path);
         let name = DraftName(path.join(DRAFT_NAME));
         let log = LogFile::create(medium::open(&name.0)?);
-        let mut draft = Self { log, live_bytes: 0, is_whole: true, name, synced_len: 0 };
+        let mut draft = Self { log, sums: Sums::default(), is_whole: true, name, synced_len: 0 };
         for tree in base.tree_names() {
-            let (mut batch, mut bytes) = (Batch::default(), 0);
+            let (mut batch, mut bytes, mut sum) = (Batch::default(), 0, Sum::default());
             for entry in base.range(&tree, &[]) {
                 let Ok((key, value)) = entry else {
                     draft.is_whole = false;
                     break;
                 };
                 bytes += key.len() + value.len();
+                sum.add(Sum::of(&key, &value));
                 batch = batch.put(key, value);
                 if bytes >= FRAME_BYTES {
-                    draft.add_batch(
-                        &tree,
-                        std::mem::take(&mut batch),
-                        std::mem::take(&mut bytes),
-                    )?;
+                    draft.add_batch(&tree, std::mem::take(&mut batch))?;
+                    bytes = 0;
                     pause()?;
                 }
             }
             // Even an empty one, since a tree's existence counts.
-            draft.add_batch(&tree, batch, bytes)?;
+            draft.add_batch(&tree, batch)?;
+            draft.sums.0.insert(tree, sum);
         }
         Ok(draft)
     }
@@ -126,8 +126,7 @@ impl Draft {
         Ok(self.log)
     }
 
-    fn add_batch(&mut self, tree: &str, batch: Batch, bytes: usize) -> io::Result<()> {
-        self.live_bytes += bytes as u64;
+    fn add_batch(&mut self, tree: &str, batch: Batch) -> io::Result<()> {
         self.add(&redo::encode(&Transaction(vec![(tree.to_owned(), batch)]))?)
     }
 

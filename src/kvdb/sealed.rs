@@ -41,7 +41,7 @@ fn is_by_name(tree: &str) -> bool {
     tree.ends_with(BY_NAME) || OLDER_BY_NAME.contains(&tree)
 }
 
-fn stored_name(tree: &str) -> String {
+pub(super) fn stored_name(tree: &str) -> String {
     [PREFIX, tree].concat()
 }
 

@@ -98,10 +98,15 @@ pub(crate) fn shortage(shortage: &Shortage) -> String {
 }
 
 pub(crate) fn damage(damage: &Damage) -> String {
-    let mut text = format!(
-        "The datastore was damaged ({}), and has been repaired. Check the disk.",
-        list(damage.files.iter().cloned().collect())
-    );
+    let files = list(damage.files.iter().cloned().collect());
+    let mut text = match damage.needs_restart {
+        true => format!(
+            "The datastore is damaged ({files}). Check the disk, and restart the node to repair it."
+        ),
+        false => {
+            format!("The datastore was damaged ({files}), and has been repaired. Check the disk.")
+        }
+    };
     if let Some(since_ms) = damage.lost_since_ms {
         let what = match since_ms {
             0 => "Anything that was saved".into(),

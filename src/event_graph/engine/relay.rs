@@ -40,7 +40,11 @@ impl Relay {
     /// Sends an event that has just joined the open slot, now or when its source's turn has come.
     pub fn relay(&mut self, cx: &mut Context<'_>, event: &Candidate, source: Source) {
         let open = cx.shared.open;
-        let Some(index) = cx.shared.graph.index_of(open, &event.id) else { return };
+        let Some(index) = cx.shared.graph.index_of(open, &event.id) else {
+            // It was broadcast without being stored, so it cannot wait.
+            cx.put(open.into(), event);
+            return;
+        };
         if !self.shares.is_light(cx, source) {
             self.add_waiting(cx, source, index);
         } else if cx.put(open.into(), event) {

@@ -1,5 +1,6 @@
 //! Real files that are damaged, cut short or missing.
 
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use super::*;
@@ -154,13 +155,127 @@ fn a_damaged_file_is_left_aside_as_it_was_and_reported_until_the_user_is_told() 
     assert!(aside.iter().any(|(path, bytes)| path.ends_with("db") && *bytes == damaged));
 }
 
-#[test]
-fn sled_is_made_anew_if_it_is_damaged_while_the_store_is_open() {
+/// With a last entry that makes the tree too large for a start to read.
+fn closed_large_store() -> tempfile::TempDir {
     let home = closed_store();
     let store = SledStore::open(home.path(), CACHE).unwrap();
+    put(&*store, "tree", "large", &"x".repeat(recovery::CHECKED_TREE_BYTES as usize));
+    close(store, home.path());
+    home
+}
+
+#[test]
+fn sled_is_made_anew_if_it_is_damaged_while_the_store_is_open() {
+    let home = closed_large_store();
+    let store = SledStore::open(home.path(), CACHE).unwrap();
     store.prepare_to_stop().unwrap();
-    let file = fs::File::options().write(true).open(home.path().join("db")).unwrap();
+    let file = File::options().write(true).open(home.path().join("db")).unwrap();
     file.write_all_at(&vec![0x55; file.metadata().unwrap().len() as usize], 0).unwrap();
-    assert_eq!(keys(&*store, "tree").len(), ENTRIES);
+    assert_eq!(keys(&*store, "tree").len(), ENTRIES + 1);
     assert_eq!(store.damage(), Some(Damage { is_kept_aside: true, ..Damage::in_file("db") }));
+}
+
+/// As a disk does it: in place, and under a store that has the file open.
+fn flip_in_place(file: &Path, offset: impl Fn(usize) -> usize) {
+    let bytes = fs::read(file).unwrap();
+    let offset = offset(bytes.iter().rposition(|&byte| byte != 0).unwrap());
+    let file = File::options().write(true).open(file).unwrap();
+    file.write_all_at(&[bytes[offset] ^ 4], offset as u64).unwrap();
+}
+
+fn entry_count(store: &SledStore) -> usize {
+    store.scan("tree", &[], usize::MAX).unwrap().len()
+}
+
+#[test]
+fn harm_to_sled_while_it_is_open_takes_no_record_along() {
+    for hundredths in [Some(10), Some(30), Some(50), Some(90), None] {
+        let home = tempfile::tempdir().unwrap();
+        let (store, file) = (SledStore::open(home.path(), CACHE).unwrap(), home.path().join("db"));
+        write(&store, 0..ENTRIES);
+        store.prepare_to_stop().unwrap();
+        match hundredths {
+            Some(hundredths) => flip_in_place(&file, |used| used * hundredths / 100),
+            None => fs::remove_file(file).unwrap(),
+        }
+        write(&store, ENTRIES..ENTRIES + 1);
+        drop(store);
+        let copy = copy_of(home.path());
+        let store = SledStore::open(copy.path(), CACHE).unwrap();
+        assert_eq!((entry_count(&store), event_count(&store)), (ENTRIES + 1, ENTRIES + 1));
+        assert_eq!(store.damage().and_then(|it| it.lost_since_ms), None, "{hundredths:?}");
+        assert!(hundredths.is_some() || store.damage().is_some());
+    }
+}
+
+/// Takes the first entry out of sled, and leaves files that match their digest.
+fn drop_an_entry(home: &Path) {
+    let db = sled::open(home).unwrap();
+    db.open_tree(sealed::stored_name("tree")).unwrap().pop_min().unwrap().unwrap();
+    db.flush().unwrap();
+    drop(db);
+    base::await_release(home).unwrap();
+    let digest = Some(base::digest(home).unwrap());
+    let checkpoint = checkpoint::Checkpoint::read(home).unwrap();
+    checkpoint::Checkpoint { digest, ..checkpoint }.write(home).unwrap();
+}
+
+#[test]
+fn an_entry_that_sled_has_dropped_comes_back_at_the_start() {
+    let home = closed_store();
+    drop_an_entry(home.path());
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    assert_eq!(entry_count(&store), ENTRIES);
+    assert_eq!(store.damage().unwrap().lost_since_ms, None);
+}
+
+#[test]
+fn in_a_large_tree_it_comes_back_before_the_log_is_made_from_sled() {
+    let home = closed_large_store();
+    drop_an_entry(home.path());
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    store.write("tree", Batch::default().remove("large")).unwrap();
+    let copies = store.sealed.database.copies();
+    copies.checkpoint().and_then(|()| copies.shrink()).unwrap();
+    assert_eq!(entry_count(&store), ENTRIES);
+    assert_eq!(store.damage().unwrap().lost_since_ms, None);
+}
+
+#[test]
+fn a_loss_that_is_found_while_running_stops_the_store_until_a_start_has_seen_it() {
+    let home = closed_store();
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    flip_in_place(&home.path().join(redo::FILE_NAME), |used| used / 2);
+    let copies = store.sealed.database.copies();
+    let base = copies.front.lock().base.clone();
+    assert!(copies.repair(base).is_err());
+    assert!(store.write("tree", Batch::default().remove("0001")).is_err());
+    assert!(store.get("tree", b"0001").is_err() && store.check_space().is_err());
+    assert!(store.damage().unwrap().needs_restart);
+    close(store, home.path());
+
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    let damage = store.damage().unwrap();
+    assert!(damage.doubted_trees.contains("tree") && !damage.needs_restart);
+    assert_eq!(entry_count(&store), ENTRIES - 1);
+}
+
+#[test]
+fn events_are_taken_after_their_directory_is_removed_and_the_lost_ones_are_reported() {
+    let home = closed_store();
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    fs::remove_dir_all(home.path().join("events")).unwrap();
+    write(&store, ENTRIES..ENTRIES + 1);
+    assert_eq!(event_count(&store), 1);
+    assert_eq!(store.damage().unwrap().lost_events, [HOUR].into());
+}
+
+#[test]
+fn a_sector_that_cannot_be_read_costs_only_itself() {
+    let mut buffer = vec![9; 9000];
+    medium::read_around_bad_sectors(&mut buffer, 4000, |part, offset| {
+        part.fill(1);
+        if offset == 4096 { Err(std::io::ErrorKind::Other.into()) } else { Ok(()) }
+    });
+    assert_eq!(buffer, [vec![1; 96], vec![0; 4096], vec![1; 4808]].concat());
 }

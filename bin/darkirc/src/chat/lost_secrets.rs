@@ -14,6 +14,8 @@ const VERSION: u8 = 1;
 
 /// The mark under this name stands for every channel: damage may have taken a secret with its mark.
 const ANY_CHANNEL: &str = "";
+/// A channel's mark under this user says that damage may have taken a newer secret than the one it has.
+const DOUBTER: Option<&str> = Some("\0");
 
 pub(super) struct LostSecrets {
     store: StorePtr,
@@ -28,24 +30,29 @@ fn key(user: Option<&str>, channel: &str) -> [u8; 32] {
     blake3::hash(&record::encode(VERSION, &(user, fold(channel)))).into()
 }
 
+/// A new mark for each channel that has a secret.
+fn marks_of(user: Option<&str>, keyring: &Keyring) -> Batch {
+    let mut marks = Batch::default();
+    for channel in keyring.conversations().filter(|it| it.is_channel() && it.fingerprint.is_some())
+    {
+        marks = marks.put(key(user, &channel.name), new_mark());
+    }
+    marks
+}
+
 impl LostSecrets {
-    pub fn open(store: &StorePtr) -> Result<Self, StoreError> {
-        let key = key(None, ANY_CHANNEL);
+    pub fn open(store: &StorePtr, keyring: &Keyring) -> Result<Self, StoreError> {
+        let any_key = key(None, ANY_CHANNEL);
         if store.damage().is_some_and(|it| !it.is_told && it.doubted_trees.contains(secrets::TREE))
         {
-            store.write(TREE, Batch::default().put(key, new_mark()))?;
+            store.write(TREE, marks_of(DOUBTER, keyring).put(any_key, new_mark()))?;
         }
-        Ok(Self { store: store.clone(), any_mark: store.get(TREE, &key)?.unwrap_or_default() })
+        Ok(Self { store: store.clone(), any_mark: store.get(TREE, &any_key)?.unwrap_or_default() })
     }
 
     /// A new mark voids what users accepted the last time that the secret was lost.
     pub fn note(&self, keyring: &Keyring) -> Result<(), StoreError> {
-        let mut marks = Batch::default();
-        for channel in
-            keyring.conversations().filter(|it| it.is_channel() && it.fingerprint.is_some())
-        {
-            marks = marks.put(key(None, &channel.name), new_mark());
-        }
+        let marks = marks_of(None, keyring);
         if !marks.is_empty() {
             self.store.write(TREE, marks)?;
         }
@@ -59,6 +66,16 @@ impl LostSecrets {
             Ok(mark) => self.store.get(TREE, &key(Some(user), channel)) != Ok(mark),
             Err(_) => true,
         }
+    }
+
+    /// Whether the channel's secret may be one that was replaced to exclude a member.
+    pub fn is_in_doubt(&self, channel: &str) -> bool {
+        !self.any_mark.is_empty() && self.store.get(TREE, &key(DOUBTER, channel)) != Ok(None)
+    }
+
+    pub fn accept_doubt(&self, channel: &str) {
+        // If this fails, messages there are still refused.
+        let _ = self.store.write(TREE, Batch::default().remove(key(DOUBTER, channel)));
     }
 
     pub fn accept(&self, user: &str, channel: &str) {

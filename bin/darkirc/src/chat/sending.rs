@@ -63,6 +63,9 @@ pub enum SendError {
     /// It would go in the clear to a channel that the user knew to have a secret.
     #[error("the channel's secret has left the config, or was forgotten")]
     SecretGone,
+    /// The channel's secret may have been replaced in a write that damage has taken.
+    #[error("the datastore was damaged, and may have lost a newer secret for this channel")]
+    SecretInDoubt,
     /// It would go in the clear to a channel that is about to have a secret.
     #[error(
         "the config file gives this channel a secret that is not loaded yet. Load it with /quote REHASH"
@@ -104,6 +107,8 @@ pub(super) fn prepare(
     let (sealed, speech) = (conversation.fingerprint.is_some(), Speech::of(line.text));
     if !sealed && (line.expects_key || guards.lost_secrets.is_expected(&from.user, line.target)) {
         return Err(SendError::SecretGone);
+    } else if sealed && guards.lost_secrets.is_in_doubt(line.target) {
+        return Err(SendError::SecretInDoubt);
     } else if !sealed && (guards.has_secret_on_disk)(line.target) {
         return Err(SendError::SecretNotLoaded);
     } else if !sealed && (invite::is_in(line.text) || keyring.has_secret_in(line.text)) {

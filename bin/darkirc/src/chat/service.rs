@@ -117,9 +117,10 @@ impl Chat {
             composer: keys.clone(),
             limiter,
         })?;
+        let lost_secrets = LostSecrets::open(&store, &keys.get())?;
         let chat = Self {
             keys,
-            guards: Guards { lost_secrets: LostSecrets::open(&store)?, has_secret_on_disk },
+            guards: Guards { lost_secrets, has_secret_on_disk },
             answer_delay_ms: receipt_delay.as_millis().try_into().unwrap_or(u64::MAX),
             history: History::open(store.clone(), clock.clone(), history, graph.last_seq())?,
             reports: delivery.subscribe_in_full(),
@@ -199,10 +200,13 @@ impl Chat {
         self.keys.get()
     }
 
-    /// Lets `user` write in the clear to a channel that once had a secret.
+    /// Lets `user` write in the clear to a channel that once had a secret, or under a secret that
+    /// damage has put in doubt.
     pub fn accept_lost_secret(&self, user: &str, channel: &str) {
-        if self.keyring().conversation(channel).is_some_and(|it| it.fingerprint.is_none()) {
-            self.guards.lost_secrets.accept(user, channel);
+        match self.keyring().conversation(channel).map(|it| it.fingerprint) {
+            Some(None) => self.guards.lost_secrets.accept(user, channel),
+            Some(Some(_)) => self.guards.lost_secrets.accept_doubt(channel),
+            None => {}
         }
     }
 

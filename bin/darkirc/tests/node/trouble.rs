@@ -128,6 +128,23 @@ fn a_channel_whose_secret_may_be_lost_is_not_written_to_in_the_clear() {
 }
 
 #[test]
+fn a_secret_that_a_lost_write_may_have_replaced_is_used_only_once_the_user_agrees() {
+    let mut node = Node::spawn(Config::default());
+    let irc = node.irc("alice");
+    irc.send("PRIVMSG KeyServ :INVITE #plans");
+    irc.expect("JOIN #plans");
+    lose(&mut node, |_| {});
+    let irc = node.irc_with_caps("alice", "echo-message").join("#plans");
+    irc.send("PRIVMSG #plans :quartz");
+    irc.expect("may have lost a newer secret");
+    assert_eq!(node.delivery_states(), [""; 0]);
+    irc.send("PART #plans");
+    irc.send("JOIN #plans");
+    irc.send("PRIVMSG #plans :granite");
+    irc.expect("PRIVMSG #plans :granite");
+}
+
+#[test]
 fn a_full_hour_is_told_to_the_reader() {
     let writer = Node::spawn(Config::default());
     let node = Node::spawn(Config::with("event_graph.max_slot_events = 20").peer(&writer));

@@ -143,6 +143,7 @@ fn delivery_timeouts_reset_a_stream_that_is_not_read() {
         run(async |net| {
             let ((publisher, witness), subscriber) =
                 (net.pair().await, net.subscriber(number(timeout, 50)).await);
+            let later = net.subscriber(number(key::SUBGROUP_DELIVERY_TIMEOUT, 100)).await;
             let mut upstream = publisher.stream(header(0), []).await;
             // More than a stream's flow control lets through unread.
             for id in 0..2 {
@@ -151,9 +152,19 @@ fn delivery_timeouts_reset_a_stream_that_is_not_read() {
             drop(upstream);
             let mut whole = witness.client.accept_subgroup().await.unwrap();
             while whole.next().await.unwrap().is_some() {}
-            let mut unread = subscriber.client.session.connection.accept_uni().await.unwrap();
-            let code = unread.received_reset().await.unwrap();
-            assert_eq!(code, Some((ResetCode::DeliveryTimeout as u32).into()));
+            // When the longer timeout has passed, so has the one under test.
+            let mut unread = later.client.session.connection.accept_uni().await.unwrap();
+            unread.received_reset().await.unwrap();
+            let read = async {
+                let mut stream = subscriber.client.accept_subgroup().await?;
+                while stream.next().await?.is_some() {}
+                Ok(())
+            };
+            let outcome: Result<()> = read.await;
+            assert!(
+                matches!(outcome, Err(Error::Cancelled(code)) if code == ResetCode::DeliveryTimeout as u64),
+                "{outcome:?}"
+            );
         });
     }
 }

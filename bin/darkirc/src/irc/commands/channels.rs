@@ -105,7 +105,7 @@ fn part_one(context: &mut Context<'_>, name: &str, why: Option<&str>) {
     let Some(channel) = joined(context, name) else { return };
     let line = Line::from_nick(&context.client.nick, "PART", &[&spelling(context, name)]);
     context.reply(line.text_if_any(why));
-    // Leaving is how a user who has been told accepts that the channel no longer has a secret.
+    // Leaving is how a user who has been told accepts that the secret is gone, or in doubt.
     let follow = context.client.feed.follows.get(&channel.name);
     if follow.is_some_and(|follow| follow.told_of_lost_secret) {
         context.chat().accept_lost_secret(&context.client.device.user, name);

@@ -30,6 +30,10 @@ impl From<SendError> for Refusal {
                 "KEY_REMOVED",
                 format!("{error}. To talk there unencrypted, leave it and come back"),
             ),
+            SendError::SecretInDoubt => Self::cannot_send(
+                "KEY_IN_DOUBT",
+                format!("{error}. To use the one that it has, leave and come back"),
+            ),
             SendError::SecretNotLoaded => Self::cannot_send("KEY_NOT_LOADED", error),
             SendError::InviteInPublic => Self::cannot_send("INVITE_IN_PUBLIC", error),
             SendError::Ctcp => Self::cannot_send("CTCP_BLOCKED", error),
@@ -146,7 +150,9 @@ fn send(context: &mut Context<'_>, typed: Typed<'_>) -> Result<(), Refusal> {
     let expects_key = follow.as_ref().is_some_and(|it| it.conversation.fingerprint.is_some());
     let line = Typed { target: &name, expects_key, ..typed };
     let accepted = chat.accept(&Sender::on(&client.device, &client.nick), &line);
-    if let (Some(follow), Err(SendError::SecretGone)) = (&mut follow, &accepted) {
+    if let (Some(follow), Err(SendError::SecretGone | SendError::SecretInDoubt)) =
+        (&mut follow, &accepted)
+    {
         follow.told_of_lost_secret = true;
     }
     let (messages, ticket) = accepted?;
