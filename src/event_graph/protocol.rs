@@ -117,8 +117,9 @@ impl ProtocolEventGraph {
     /// The same for a request, which waits until its reply can be afforded.
     fn serve<M: Message>(&self, channel: &ChannelPtr, wrap: fn(M) -> GraphMessage) {
         let (graph, sizer) = (self.graph.clone(), self.graph.clone());
+        let peer = PeerId::from(channel);
         channel.add_request(
-            move |request| sizer.with_engine(|engine| engine.least_room_for(&wrap(request))),
+            move |request| sizer.with_engine(|engine| engine.least_room_for(peer, &wrap(request))),
             move |channel, payload| match payload {
                 Payload::Whole(request) => {
                     let request = wrap(request);

@@ -3,9 +3,9 @@
 
 use std::collections::HashSet;
 
-use super::Engine;
 use super::context::{Context, Shared};
 use super::handover::Handover;
+use super::{Engine, PeerId};
 use crate::event_graph::dag::{Dag, Node, View};
 use crate::event_graph::event::HEADER_BYTES;
 use crate::event_graph::proto::{
@@ -32,7 +32,11 @@ impl Engine {
     }
 
     /// About how large the reply to `request` can be while memory is scarce. It reads no disk.
-    pub(crate) fn least_room_for(&self, request: &GraphMessage) -> usize {
+    pub(crate) fn least_room_for(&self, peer: PeerId, request: &GraphMessage) -> usize {
+        // A spare's host could tell from the wait whether the graph has an event that it planted.
+        if !self.peers.contains_key(&peer) {
+            return 0;
+        }
         let Shared { graph, .. } = &self.shared;
         match request {
             GraphMessage::HeaderReq(request) => {

@@ -156,7 +156,7 @@ fn while_memory_is_scarce_a_reply_fits_the_room_that_was_asked_for_it() {
             (0..count).map(|n| rig.genesis().child(START_MS + n, vec![1; bytes])).collect();
         rig.hold(&events);
         let request = EventReq { ids: events.iter().map(Event::id).collect() };
-        let room = rig.engine.least_room_for(&GraphMessage::EventReq(request));
+        let room = rig.engine.least_room_for(PEER, &GraphMessage::EventReq(request));
         rig.engine.set_reply_bytes(0);
         assert_eq!(rig.fetch(PEER, &events.iter().collect::<Vec<_>>()).len() as u64, served);
         assert!((served as usize * (bytes + 208)..3 << 19).contains(&room), "{room}");

@@ -103,3 +103,15 @@ fn its_host_cannot_tell_whether_the_node_holds_a_tip_that_it_names() {
     });
     assert_eq!(holder, other);
 }
+
+#[test]
+fn whether_its_hosts_request_waits_for_room_does_not_depend_on_the_graph() {
+    let mut rig = Rig::new(synced());
+    rig.meet(PEER, modern());
+    open_spare(&mut rig, 9, &[]);
+    let planted = rig.genesis().child(START_MS, vec![1; 100_000]);
+    rig.put(PEER, &planted);
+    let request = proto::GraphMessage::EventReq(proto::EventReq { ids: vec![planted.id()] });
+    assert!(rig.engine.least_room_for(PEER, &request) > 100_000);
+    assert_eq!(rig.engine.least_room_for(SPARE, &request), 0);
+}
