@@ -61,7 +61,7 @@ struct Entry {
     held: usize,
     /// When that last became large.
     large_since: Instant,
-    /// The same, or when the peer last sent or read some of it.
+    /// The same, or when it began to hold anything, or the peer last sent or read a good part.
     moved_at: Instant,
     patience: u32,
     eviction: Arc<Eviction>,
@@ -74,9 +74,18 @@ struct Eviction {
 }
 
 impl Entry {
+    fn is_large(&self) -> bool {
+        self.held >= SMALL_BYTES
+    }
+
     fn is_overdue(&self, now: Instant) -> bool {
         now - self.moved_at >= STALL * self.patience
             || now - self.large_since >= TENURE * self.patience
+    }
+
+    /// The highest is dropped first.
+    fn rank(&self, now: Instant) -> impl Ord + use<> {
+        (self.is_large(), self.badness(now))
     }
 
     /// Grows with how much it holds, and with how long that has not moved.
@@ -99,7 +108,10 @@ impl Ledger {
 
     fn add(&mut self, id: AccountId, bytes: usize) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
-        if entry.held < SMALL_BYTES && entry.held + bytes >= SMALL_BYTES {
+        if entry.held == 0 {
+            entry.moved_at = Instant::now();
+        }
+        if !entry.is_large() && entry.held + bytes >= SMALL_BYTES {
             entry.large_since = Instant::now();
             entry.moved_at = entry.large_since;
         }
@@ -110,11 +122,10 @@ impl Ledger {
 
     /// Whether `bytes` may be taken now. If that takes dropping someone, it does so for next time.
     fn make_room(&mut self, bytes: usize) -> bool {
-        let is_large = |entry: &Entry| entry.held >= SMALL_BYTES;
-        if bytes <= self.free() || !self.entries.values().any(is_large) {
+        if bytes <= self.free() || !self.entries.values().any(Entry::is_large) {
             return true;
         }
-        while bytes > self.free() && self.evict_worst(|it, now| is_large(it) && it.is_overdue(now))
+        while bytes > self.free() && self.evict_worst(|it, now| it.is_large() && it.is_overdue(now))
         {
         }
         false
@@ -123,7 +134,7 @@ impl Ledger {
     fn evict_worst(&mut self, may_go: impl Fn(&Entry, Instant) -> bool) -> bool {
         let now = Instant::now();
         let candidates = self.entries.iter().filter(|(_, it)| it.held > 0 && may_go(it, now));
-        let worst = candidates.max_by_key(|(_, entry)| entry.badness(now)).map(|(&id, _)| id);
+        let worst = candidates.max_by_key(|(_, entry)| entry.rank(now)).map(|(&id, _)| id);
         worst.map(|id| self.evict(id)).is_some()
     }
 
@@ -318,5 +329,36 @@ impl Held {
 impl Drop for Held {
     fn drop(&mut self) {
         self.shrink(self.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Makes it so that all its entry remembers happened this much earlier.
+    fn age(account: &Account, by: Duration) {
+        let mut ledger = account.buffers.ledger.lock();
+        let entry = ledger.entries.get_mut(&account.id).unwrap();
+        entry.moved_at -= by;
+        entry.large_since -= by;
+    }
+
+    #[test]
+    fn a_quiet_time_with_nothing_held_is_no_stall() {
+        let account = Buffers::new().open_account(false);
+        age(&account, 10 * STALL);
+        let _held = account.hold(8000);
+        assert!(account.buffers.ledger.lock().entries[&account.id].moved_at.elapsed() < 10 * STALL);
+    }
+
+    #[test]
+    fn at_the_limit_a_large_holder_goes_before_any_small_one() {
+        let buffers = Buffers::new();
+        let [small, large] = [(); 2].map(|()| buffers.open_account(false));
+        let _held = small.hold(SMALL_BYTES - 1);
+        age(&small, 60 * STALL);
+        let _hoard = large.hold(DEFAULT_BYTES);
+        assert_eq!([small.is_evicted(), large.is_evicted()], [false, true]);
     }
 }
