@@ -71,6 +71,8 @@ struct Entry {
 struct Eviction {
     has_happened: AtomicBool,
     happened: Event,
+    /// It would leave an outgoing frame half written.
+    cuts_frame: AtomicBool,
 }
 
 impl Entry {
@@ -79,13 +81,17 @@ impl Entry {
     }
 
     fn is_overdue(&self, now: Instant) -> bool {
+        self.has_stalled(now) || now - self.large_since >= TENURE * self.patience
+    }
+
+    fn has_stalled(&self, now: Instant) -> bool {
         now - self.moved_at >= STALL * self.patience
-            || now - self.large_since >= TENURE * self.patience
     }
 
     /// The highest is dropped first.
     fn rank(&self, now: Instant) -> impl Ord + use<> {
-        (self.is_large(), self.badness(now))
+        let is_reading = self.eviction.cuts_frame.load(Ordering::SeqCst) && !self.has_stalled(now);
+        (self.is_large(), self.is_overdue(now) && !is_reading, self.badness(now))
     }
 
     /// Grows with how much it holds, and with how long that has not moved.
@@ -255,6 +261,15 @@ impl Account {
         self.buffers.changed.notify(usize::MAX);
     }
 
+    /// Notes whether a frame to the peer may be half written.
+    pub fn set_mid_frame(&self, is_mid_frame: bool) {
+        self.eviction.cuts_frame.store(is_mid_frame, Ordering::SeqCst);
+    }
+
+    pub fn is_mid_frame(&self) -> bool {
+        self.eviction.cuts_frame.load(Ordering::SeqCst)
+    }
+
     pub fn is_evicted(&self) -> bool {
         self.eviction.has_happened.load(Ordering::SeqCst)
     }
@@ -360,5 +375,17 @@ mod tests {
         age(&small, 60 * STALL);
         let _hoard = large.hold(DEFAULT_BYTES);
         assert_eq!([small.is_evicted(), large.is_evicted()], [false, true]);
+    }
+
+    #[test]
+    fn of_the_overdue_a_reader_that_moves_in_mid_frame_goes_last() {
+        let buffers = Buffers::new();
+        let [reader, sender] = [(); 2].map(|()| buffers.open_account(true));
+        let held = [reader.hold(12 << 20), sender.hold(2 << 20)];
+        reader.set_mid_frame(true);
+        [&reader, &sender].into_iter().for_each(|it| age(it, TENURE * DIALLED_PATIENCE));
+        held.iter().for_each(Held::note_progress);
+        buffers.ledger.lock().make_room(3 << 20);
+        assert_eq!([reader.is_evicted(), sender.is_evicted()], [false, true]);
     }
 }

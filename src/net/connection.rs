@@ -69,11 +69,19 @@ impl Connection {
         };
         let linger = async {
             timeout(timeouts.reply, writer).await;
-            Timer::after(LINGER).await;
+            // Half a frame can no longer be finished. We stay silent until the peer gives up on us.
+            let has_cut_frame = channel.account().is_evicted() && channel.account().is_mid_frame();
+            let would_ban = has_cut_frame && channel.info().features.is_empty();
+            Timer::after(if would_ban { longest_silence(timeouts) } else { LINGER }).await;
         };
         linger.or(drain).await;
         channel.queue.discard();
     }
+}
+
+/// By then a peer that has heard nothing has hung up.
+fn longest_silence(timeouts: Timeouts) -> Duration {
+    timeouts.heartbeat.saturating_add(timeouts.reply)
 }
 
 /// Pings, and fails if nothing at all follows. A busy peer's pong may wait behind other frames.
@@ -125,11 +133,13 @@ async fn write_queue(channel: &ChannelPtr, writer: &mut WriteHalf<BoxStream>, ti
             writer.write_all(last.unwrap_or(chunk.bytes())).await?;
             writer.flush().await
         };
-        let outcome = timeout(timeouts.heartbeat.saturating_add(timeouts.reply), write).await;
+        channel.account().set_mid_frame(true);
+        let outcome = timeout(longest_silence(timeouts), write).await;
         if !matches!(outcome, Some(Ok(()))) {
             log::debug!("Can't write to peer {}: {outcome:?}", channel.id());
             return;
         }
+        channel.account().set_mid_frame(last.is_none() && !chunk.ends_frame());
         if last.is_some() {
             break;
         }

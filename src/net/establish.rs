@@ -248,6 +248,9 @@ impl State {
             true => connection.run(&never, &Turns::default()).await,
             false => connection.run(&self.woke, &self.turns).await,
         };
+        if channel.info().inbound {
+            self.closing_inbound.lock().insert(channel.id(), channel.address().clone());
+        }
         if self.peers.lock().remove(&channel.id()).is_some() {
             log::log!(level(&channel), "Disconnected from {}: {reason}", channel.address());
         }
@@ -260,6 +263,7 @@ impl State {
         }
         self.changed.notify(usize::MAX);
         connection.close().await;
+        self.closing_inbound.lock().remove(&channel.id());
         self.open_inbound.fetch_sub(channel.info().inbound.into(), Ordering::SeqCst);
         let were_open = self.open.fetch_sub(1, Ordering::SeqCst);
         debug_assert!(were_open > 0, "a connection closed that was never counted");

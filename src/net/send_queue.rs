@@ -35,6 +35,10 @@ impl Chunk {
         self.bytes.get(..self.frame_end?)
     }
 
+    pub fn ends_frame(&self) -> bool {
+        self.frame_end == Some(self.bytes.len())
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes.len() >= CHUNK_BYTES
     }

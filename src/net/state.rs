@@ -64,6 +64,8 @@ pub struct State {
     pub open: AtomicUsize,
     /// The inbound ones among those.
     pub open_inbound: AtomicUsize,
+    /// Inbound connections that are no longer peers, but still have their slots.
+    pub closing_inbound: Mutex<BTreeMap<ChannelId, Address>>,
     pub stopping: AtomicBool,
     /// Peers or host lists have changed.
     pub changed: Event,
@@ -96,6 +98,7 @@ impl State {
             dialling_from: Mutex::default(),
             own_aliases: Mutex::default(),
             open_inbound: AtomicUsize::new(0),
+            closing_inbound: Mutex::default(),
             open: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
             changed: Event::new(),

@@ -78,7 +78,9 @@ fn admit<'a>(
     let host = |address: &Address| address.endpoint().map(|endpoint| owner(&endpoint.host));
     let channels = state.channels();
     let connected = channels.iter().filter(|c| c.info().inbound).map(|c| host(c.address()));
-    let same_host = connected.chain(handshaking.map(host)).filter(|other| *other == host(address));
+    let closing = state.closing_inbound.lock();
+    let others = connected.chain(handshaking.map(host)).chain(closing.values().map(host));
+    let same_host = others.filter(|other| *other == host(address));
     if address.is_public() && same_host.count() >= MAX_PER_HOST {
         return Err(NetError::Refused("its host has enough connections"));
     }
@@ -99,6 +101,8 @@ mod tests {
             |host, others| admit(&state, &from(host), vec![from(host); others].iter()).is_ok();
         assert_eq!([admits("11.0.0.1", 3), admits("11.0.0.1", 4)], [true, false]);
         assert!(admits("127.0.0.1", 4), "everyone who comes through Tor has this address");
+        state.closing_inbound.lock().insert(crate::net::ChannelId(1), from("11.0.0.2"));
+        assert!(!admits("11.0.0.2", 3), "one that is closing counts");
         state.bans.ban(&from("11.0.0.1"));
         assert!(!admits("11.0.0.1", 0));
     }

@@ -160,3 +160,22 @@ fn busy_connections_work_one_at_a_time_and_the_lightest_first() {
     assert!(!log.contains("HH"), "another task runs after each: {log}");
     assert!(log.rfind('l') < log.match_indices('H').nth(10).map(|(at, _)| at), "{log}");
 }
+
+#[test]
+fn a_legacy_peer_that_is_dropped_in_mid_frame_is_not_hung_up_on() {
+    let (node, _) = server();
+    let (mut legacy, _) = (Script::peer(&node), node.channel(0));
+    let mut modern = Script::dial(&node);
+    modern.send(&wire::Version { features: vec![("notes".into(), 7)], ..version() });
+    modern.send(&verack());
+    for channel in [node.channel(0), node.channel(1)] {
+        (0..4).for_each(|_| channel.send(&Note(vec![0; 1_000_000])));
+        wait_until("a frame is begun", || channel.backlog_bytes() < 3_990_000);
+        channel.account().evict();
+    }
+    wait_until("the memory is free", || node.p2p.buffered_bytes() == 0);
+    let read_all = |peer: &mut Script| std::io::copy(&mut peer.0, &mut std::io::sink());
+    assert!(read_all(&mut modern).is_ok());
+    legacy.0.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
+    assert_eq!(read_all(&mut legacy).map_err(|it| it.kind()), Err(std::io::ErrorKind::WouldBlock));
+}
