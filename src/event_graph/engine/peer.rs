@@ -14,7 +14,7 @@ use super::connection::Connection;
 use super::context::{Context, News, Shared};
 use super::feed::Feed;
 use super::goal::{Goal, Outcome};
-use super::handover::{Handover, Parcel};
+use super::handover::{Handover, Parcel, Receipt};
 use super::inbox::Inbox;
 use super::link_share::Source;
 use super::repair::Repair;
@@ -335,13 +335,16 @@ impl Peer {
 /// Stores an own event that the peer was handed and now holds, as if the peer had relayed it to us.
 /// The peer itself will not, since a node relays to all but the sender.
 fn store_handed_over(cx: &mut Context<'_>, handover: &mut Handover, id: &EventId) {
-    for (slot, event) in handover.on_receipt(cx, id) {
+    for Receipt { slot, event, is_inner } in handover.on_receipt(cx, id) {
         handover.forget(&event.id);
         if !cx.shared.graph.holds(slot, &event.id) && cx.store(slot.into(), &event).is_ok() {
             if let Some(admission) = &cx.shared.admission {
                 admission.recall(slot.into(), &event.put);
             }
-            cx.shared.news.push_back(News::New(slot, event));
+            // The peer relays only the event that it was put, which brings these. So must we.
+            if !is_inner {
+                cx.shared.news.push_back(News::New(slot, event));
+            }
         }
     }
 }

@@ -63,3 +63,13 @@ fn a_branch_waits_for_the_event_that_it_builds_on() {
     rig.status(PEER, &events[999], HAS);
     assert_eq!(rig.puts(PEER)[..3], [events[499].clone(), events[999].clone(), branch]);
 }
+
+#[test]
+fn the_author_relays_only_the_event_that_it_put() {
+    let (mut rig, events) = striding();
+    rig.status(PEER, &events[499], HAS);
+    rig.pass(1000);
+    assert!(rig.engine.holds(&events[0].id()));
+    let relayed = rig.puts(OTHER);
+    assert_eq!((relayed.len(), relayed.last()), (1, Some(&events[499])));
+}

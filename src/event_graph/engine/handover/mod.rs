@@ -51,6 +51,16 @@ struct Offer {
     slot: Slot,
     event: Candidate,
     stage: Stage,
+    /// It went below a descendant, so the peer fetches it and does not relay it.
+    is_inner: bool,
+}
+
+/// An own event that the peer has come to hold.
+pub(super) struct Receipt {
+    pub slot: Slot,
+    pub event: Candidate,
+    /// The peer fetched it below the event that was put.
+    pub is_inner: bool,
 }
 
 /// An event to hand over, with those of its ancestors that are waiting too.
@@ -131,7 +141,7 @@ impl Handover {
             if self.offers.get(&id).is_none_or(is_due) {
                 stack.extend(event.header().links());
                 added.push(event.clone());
-                let offer = Offer { slot, event, stage: Stage::Queued };
+                let offer = Offer { slot, event, stage: Stage::Queued, is_inner: false };
                 is_repeat |= self.offers.insert(id, offer).is_some();
             }
         }
@@ -165,7 +175,7 @@ impl Handover {
 
     /// Lets the peer fetch an event that it is not sent.
     pub fn allow(&mut self, slot: Slot, event: Candidate) {
-        self.offers.insert(event.id, Offer { slot, event, stage: Stage::Refused });
+        self.offers.insert(event.id, Offer { slot, event, stage: Stage::Refused, is_inner: false });
     }
 
     /// The event, if the peer has been given the right to fetch it.
@@ -191,7 +201,7 @@ impl Handover {
 
     /// Takes the peer's word that it holds `id`. Returns the events that this is news for, parents
     /// first. A claim to what it was never sent counts for nothing.
-    pub fn on_receipt(&mut self, cx: &mut Context<'_>, id: &EventId) -> Vec<(Slot, Candidate)> {
+    pub fn on_receipt(&mut self, cx: &mut Context<'_>, id: &EventId) -> Vec<Receipt> {
         let mut held = Vec::new();
         let id = self.carried(id);
         let was_awaited = self.polling.take_if(|polling| polling.last_put == id).is_some();
@@ -207,11 +217,12 @@ impl Handover {
                 offer.stage = Stage::Held;
                 self.retries = 0;
                 stack.extend(offer.event.header().links());
-                held.push((offer.slot, offer.event.clone()));
+                let (slot, event) = (offer.slot, offer.event.clone());
+                held.push(Receipt { slot, event, is_inner: offer.is_inner });
             }
         }
-        held.sort_by_key(|(_, event)| event.header().layer);
-        for (_, event) in &held {
+        held.sort_by_key(|receipt| receipt.event.header().layer);
+        for Receipt { event, .. } in &held {
             cx.shared.own.note_held(&event.id, cx.conn);
         }
         held
@@ -349,6 +360,7 @@ impl Handover {
         for event in run {
             if let Some(offer) = self.offers.get_mut(&event.id) {
                 offer.stage = Stage::Sent;
+                offer.is_inner = event.id != last.id;
             }
             cx.shared.own.note_given(&event.id, cx.conn);
             for parent in event.header().links() {
