@@ -73,3 +73,13 @@ fn the_author_relays_only_the_event_that_it_put() {
     let relayed = rig.puts(OTHER);
     assert_eq!((relayed.len(), relayed.last()), (1, Some(&events[499])));
 }
+
+#[test]
+fn a_stride_that_finds_the_peer_busy_goes_again_whole_and_first() {
+    let (mut rig, events) = striding();
+    rig.puts(PEER);
+    rig.status(PEER, &events[499], NackReason::Busy.into());
+    rig.pass(1000);
+    assert_eq!(rig.puts(PEER), [events[499].clone()]);
+    assert_eq!(listed(&mut rig, PEER), events[..500].iter().map(Event::id).collect::<Vec<_>>());
+}

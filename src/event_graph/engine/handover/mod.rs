@@ -236,6 +236,20 @@ impl Handover {
             if matches!(reason, NackReason::NotSynced | NackReason::Busy) {
                 let wait_ms = RETRY_MS << self.retries.min(RETRY_DOUBLINGS);
                 self.retry_ms.get_or_insert(cx.now_ms() + wait_ms);
+                self.refuse_inner(id);
+            }
+        }
+    }
+
+    /// Has the events that went below `put` tried again with it.
+    fn refuse_inner(&mut self, put: EventId) {
+        let mut stack = vec![put];
+        while let Some(id) = stack.pop() {
+            if let Some(offer) = self.offers.get_mut(&id)
+                && (id == put || (offer.is_inner && offer.stage == Stage::Sent))
+            {
+                offer.stage = Stage::Refused;
+                stack.extend(offer.event.header().links());
             }
         }
     }
@@ -246,11 +260,16 @@ impl Handover {
             self.retries += 1;
             self.queue_refused();
         }
-        let is_fetched = |stride: &mut Stride| {
+        let is_over = |stride: &mut Stride| {
             let last = stride.events.last().and_then(|event| self.offers.get(&event.id));
-            last.is_none_or(|offer| offer.stage != Stage::Sent) || cx.due(self.striding_until_ms)
+            match last.map(|offer| offer.stage) {
+                Some(Stage::Sent) => cx.due(self.striding_until_ms),
+                // The next stride must not pass one that is to go again.
+                Some(Stage::Refused) => self.retry_ms.is_none(),
+                _ => true,
+            }
         };
-        self.stride.take_if(is_fetched);
+        self.stride.take_if(is_over);
         // A legacy peer that does not answer is syncing, and drops puts.
         let takes_puts = !is_stepping && (cx.conn.answers || !cx.conn.dialect.falls_silent);
         while takes_puts && self.step(cx) {}
