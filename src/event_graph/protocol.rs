@@ -31,8 +31,9 @@ impl From<&ChannelPtr> for PeerId {
     }
 }
 
-/// Logs a frame's command, unless handing over an event can cause it. The order of those frames
-/// would show in the log which events are our own.
+/// Logs a frame's command, unless it is of a kind that every handover causes. The order of those
+/// frames would show in the log which events are our own. A stride causes a request for headers and
+/// our reply too, so callers leave those out.
 fn trace_frame(channel: &Channel, message: &GraphMessage, direction: &str) {
     let command = match message {
         GraphMessage::HeaderReq(_) => HeaderReq::NAME,
@@ -45,7 +46,9 @@ fn trace_frame(channel: &Channel, message: &GraphMessage, direction: &str) {
 }
 
 pub(super) fn send(channel: &Channel, message: &GraphMessage) {
-    trace_frame(channel, message, "sent to");
+    if !matches!(message, GraphMessage::HeaderRep(_)) {
+        trace_frame(channel, message, "sent to");
+    }
     match message {
         // One event for each of many peers could take all the memory. The peer can still fetch it.
         GraphMessage::EventPut(put) if is_beyond_room(channel, put) => {}
@@ -123,8 +126,10 @@ impl ProtocolEventGraph {
             move |channel, payload| match payload {
                 Payload::Whole(request) => {
                     let request = wrap(request);
-                    trace_frame(channel, &request, "received from");
                     graph.with_engine(|engine| {
+                        if !engine.is_handing_over_to(peer) {
+                            trace_frame(channel, &request, "received from");
+                        }
                         // Until it has been queued, a reply is in memory twice.
                         engine.set_reply_bytes(channel.spare_bytes() / 2);
                         engine.receive(channel.into(), request);

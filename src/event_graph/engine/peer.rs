@@ -74,6 +74,10 @@ impl Peer {
         Neighbour::of(&self.conn, &self.handover)
     }
 
+    pub fn is_being_handed_events(&self) -> bool {
+        self.handover.has_unanswered()
+    }
+
     pub fn awaits_disk(&self) -> bool {
         self.inbox.awaits_disk()
     }

@@ -31,6 +31,11 @@ impl Engine {
         self.shared.reply_bytes = bytes.clamp(LEAST_REPLY_BYTES, FULL_REPLY_BYTES);
     }
 
+    /// Whether the peer may be fetching own events that it has been handed.
+    pub(crate) fn is_handing_over_to(&self, peer: PeerId) -> bool {
+        self.peers.get(&peer).is_some_and(|peer| peer.is_being_handed_events())
+    }
+
     /// About how large the reply to `request` can be while memory is scarce. It reads no disk.
     pub(crate) fn least_room_for(&self, peer: PeerId, request: &GraphMessage) -> usize {
         // A spare's host could tell from the wait whether the graph has an event that it planted.

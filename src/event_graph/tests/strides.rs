@@ -83,3 +83,11 @@ fn a_stride_that_finds_the_peer_busy_goes_again_whole_and_first() {
     assert_eq!(rig.puts(PEER), [events[499].clone()]);
     assert_eq!(listed(&mut rig, PEER), events[..500].iter().map(Event::id).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_request_for_headers_may_be_for_a_stride_until_the_last_is_held() {
+    let (mut rig, events) = striding();
+    assert_eq!([PEER, OTHER].map(|peer| rig.engine.is_handing_over_to(peer)), [true, false]);
+    [499, 999, 1199].into_iter().for_each(|last| rig.status(PEER, &events[last], HAS));
+    assert!(!rig.engine.is_handing_over_to(PEER));
+}

@@ -183,6 +183,11 @@ impl Handover {
         self.offers.get(id).filter(|offer| offer.stage != Stage::Queued).map(|offer| &offer.event)
     }
 
+    /// Whether the peer was sent an event that it has yet to hold.
+    pub fn has_unanswered(&self) -> bool {
+        self.offers.values().any(|offer| matches!(offer.stage, Stage::Sent | Stage::Refused))
+    }
+
     /// The parents of every event that the peer may fetch.
     pub fn parents_of_sent(&self) -> impl Iterator<Item = EventId> {
         let sent = self.offers.values().filter(|offer| offer.stage != Stage::Queued);
