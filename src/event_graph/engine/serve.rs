@@ -3,9 +3,9 @@
 
 use std::collections::HashSet;
 
-use super::Engine;
 use super::context::{Context, Shared};
 use super::handover::Handover;
+use super::{Engine, PeerId};
 use crate::event_graph::dag::{Dag, Node, View};
 use crate::event_graph::event::HEADER_BYTES;
 use crate::event_graph::proto::{
@@ -31,8 +31,17 @@ impl Engine {
         self.shared.reply_bytes = bytes.clamp(LEAST_REPLY_BYTES, FULL_REPLY_BYTES);
     }
 
+    /// Whether the peer may be fetching own events that it has been handed.
+    pub(crate) fn is_handing_over_to(&self, peer: PeerId) -> bool {
+        self.peers.get(&peer).is_some_and(|peer| peer.is_being_handed_events())
+    }
+
     /// About how large the reply to `request` can be while memory is scarce. It reads no disk.
-    pub(crate) fn least_room_for(&self, request: &GraphMessage) -> usize {
+    pub(crate) fn least_room_for(&self, peer: PeerId, request: &GraphMessage) -> usize {
+        // A spare's host could tell from the wait whether the graph has an event that it planted.
+        if !self.peers.contains_key(&peer) {
+            return 0;
+        }
         let Shared { graph, .. } = &self.shared;
         match request {
             GraphMessage::HeaderReq(request) => {

@@ -63,3 +63,31 @@ fn a_branch_waits_for_the_event_that_it_builds_on() {
     rig.status(PEER, &events[999], HAS);
     assert_eq!(rig.puts(PEER)[..3], [events[499].clone(), events[999].clone(), branch]);
 }
+
+#[test]
+fn the_author_relays_only_the_event_that_it_put() {
+    let (mut rig, events) = striding();
+    rig.status(PEER, &events[499], HAS);
+    rig.pass(1000);
+    assert!(rig.engine.holds(&events[0].id()));
+    let relayed = rig.puts(OTHER);
+    assert_eq!((relayed.len(), relayed.last()), (1, Some(&events[499])));
+}
+
+#[test]
+fn a_stride_that_finds_the_peer_busy_goes_again_whole_and_first() {
+    let (mut rig, events) = striding();
+    rig.puts(PEER);
+    rig.status(PEER, &events[499], NackReason::Busy.into());
+    rig.pass(1000);
+    assert_eq!(rig.puts(PEER), [events[499].clone()]);
+    assert_eq!(listed(&mut rig, PEER), events[..500].iter().map(Event::id).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_request_for_headers_may_be_for_a_stride_until_the_last_is_held() {
+    let (mut rig, events) = striding();
+    assert_eq!([PEER, OTHER].map(|peer| rig.engine.is_handing_over_to(peer)), [true, false]);
+    [499, 999, 1199].into_iter().for_each(|last| rig.status(PEER, &events[last], HAS));
+    assert!(!rig.engine.is_handing_over_to(PEER));
+}

@@ -51,6 +51,16 @@ struct Offer {
     slot: Slot,
     event: Candidate,
     stage: Stage,
+    /// It went below a descendant, so the peer fetches it and does not relay it.
+    is_inner: bool,
+}
+
+/// An own event that the peer has come to hold.
+pub(super) struct Receipt {
+    pub slot: Slot,
+    pub event: Candidate,
+    /// The peer fetched it below the event that was put.
+    pub is_inner: bool,
 }
 
 /// An event to hand over, with those of its ancestors that are waiting too.
@@ -131,7 +141,7 @@ impl Handover {
             if self.offers.get(&id).is_none_or(is_due) {
                 stack.extend(event.header().links());
                 added.push(event.clone());
-                let offer = Offer { slot, event, stage: Stage::Queued };
+                let offer = Offer { slot, event, stage: Stage::Queued, is_inner: false };
                 is_repeat |= self.offers.insert(id, offer).is_some();
             }
         }
@@ -165,12 +175,17 @@ impl Handover {
 
     /// Lets the peer fetch an event that it is not sent.
     pub fn allow(&mut self, slot: Slot, event: Candidate) {
-        self.offers.insert(event.id, Offer { slot, event, stage: Stage::Refused });
+        self.offers.insert(event.id, Offer { slot, event, stage: Stage::Refused, is_inner: false });
     }
 
     /// The event, if the peer has been given the right to fetch it.
     pub fn sent(&self, id: &EventId) -> Option<&Candidate> {
         self.offers.get(id).filter(|offer| offer.stage != Stage::Queued).map(|offer| &offer.event)
+    }
+
+    /// Whether the peer was sent an event that it has yet to hold.
+    pub fn has_unanswered(&self) -> bool {
+        self.offers.values().any(|offer| matches!(offer.stage, Stage::Sent | Stage::Refused))
     }
 
     /// The parents of every event that the peer may fetch.
@@ -191,7 +206,7 @@ impl Handover {
 
     /// Takes the peer's word that it holds `id`. Returns the events that this is news for, parents
     /// first. A claim to what it was never sent counts for nothing.
-    pub fn on_receipt(&mut self, cx: &mut Context<'_>, id: &EventId) -> Vec<(Slot, Candidate)> {
+    pub fn on_receipt(&mut self, cx: &mut Context<'_>, id: &EventId) -> Vec<Receipt> {
         let mut held = Vec::new();
         let id = self.carried(id);
         let was_awaited = self.polling.take_if(|polling| polling.last_put == id).is_some();
@@ -207,11 +222,12 @@ impl Handover {
                 offer.stage = Stage::Held;
                 self.retries = 0;
                 stack.extend(offer.event.header().links());
-                held.push((offer.slot, offer.event.clone()));
+                let (slot, event) = (offer.slot, offer.event.clone());
+                held.push(Receipt { slot, event, is_inner: offer.is_inner });
             }
         }
-        held.sort_by_key(|(_, event)| event.header().layer);
-        for (_, event) in &held {
+        held.sort_by_key(|receipt| receipt.event.header().layer);
+        for Receipt { event, .. } in &held {
             cx.shared.own.note_held(&event.id, cx.conn);
         }
         held
@@ -225,6 +241,20 @@ impl Handover {
             if matches!(reason, NackReason::NotSynced | NackReason::Busy) {
                 let wait_ms = RETRY_MS << self.retries.min(RETRY_DOUBLINGS);
                 self.retry_ms.get_or_insert(cx.now_ms() + wait_ms);
+                self.refuse_inner(id);
+            }
+        }
+    }
+
+    /// Has the events that went below `put` tried again with it.
+    fn refuse_inner(&mut self, put: EventId) {
+        let mut stack = vec![put];
+        while let Some(id) = stack.pop() {
+            if let Some(offer) = self.offers.get_mut(&id)
+                && (id == put || (offer.is_inner && offer.stage == Stage::Sent))
+            {
+                offer.stage = Stage::Refused;
+                stack.extend(offer.event.header().links());
             }
         }
     }
@@ -235,11 +265,16 @@ impl Handover {
             self.retries += 1;
             self.queue_refused();
         }
-        let is_fetched = |stride: &mut Stride| {
+        let is_over = |stride: &mut Stride| {
             let last = stride.events.last().and_then(|event| self.offers.get(&event.id));
-            last.is_none_or(|offer| offer.stage != Stage::Sent) || cx.due(self.striding_until_ms)
+            match last.map(|offer| offer.stage) {
+                Some(Stage::Sent) => cx.due(self.striding_until_ms),
+                // The next stride must not pass one that is to go again.
+                Some(Stage::Refused) => self.retry_ms.is_none(),
+                _ => true,
+            }
         };
-        self.stride.take_if(is_fetched);
+        self.stride.take_if(is_over);
         // A legacy peer that does not answer is syncing, and drops puts.
         let takes_puts = !is_stepping && (cx.conn.answers || !cx.conn.dialect.falls_silent);
         while takes_puts && self.step(cx) {}
@@ -349,6 +384,7 @@ impl Handover {
         for event in run {
             if let Some(offer) = self.offers.get_mut(&event.id) {
                 offer.stage = Stage::Sent;
+                offer.is_inner = event.id != last.id;
             }
             cx.shared.own.note_given(&event.id, cx.conn);
             for parent in event.header().links() {
