@@ -2,7 +2,6 @@
 
 use std::io::{self, Read};
 use std::path::Path;
-use std::time::SystemTime;
 
 use super::base::Digest;
 use super::medium::{self, Medium};
@@ -52,8 +51,4 @@ impl Checkpoint {
 
 fn checksum_of(bytes: &[u8]) -> [u8; 4] {
     crc32fast::hash(bytes).to_le_bytes()
-}
-
-pub(super) fn now_ms() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }

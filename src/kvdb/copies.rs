@@ -11,9 +11,9 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::base::{self, Base};
-use super::checkpoint::{Checkpoint, now_ms};
+use super::checkpoint::Checkpoint;
 use super::commit::Committer;
-use super::damage::{Damage, DamageReport};
+use super::damage::{Damage, DamageReport, now_ms};
 use super::log_file::LogFile;
 use super::recent::{Changes, Recent};
 use super::recovery::Recovered;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use std::{fs, io};
 
 use log::warn;
 use parking_lot::Mutex;
 
-use super::checkpoint::now_ms;
 use crate::codec::record;
 use crate::private_file;
 
@@ -145,4 +145,9 @@ impl DamageReport {
 /// For a file system that has no links.
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
     fs::copy(from, to).map(drop)
+}
+
+/// The time by which a loss is dated.
+pub(super) fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }

@@ -17,8 +17,8 @@ use super::key_file::{self, KeyFile};
 use super::recovery::Recovery;
 use super::sealed::Sealed;
 use super::{
-    Batch, ERASURE_TREE, Entry, Progress, Store, StoreError, Ticket, Transaction, Urgency, redo,
-    upgrade,
+    Batch, ERASURE_TREE, Entry, EventStore, Progress, Store, StoreError, Ticket, Transaction,
+    Urgency, redo, upgrade,
 };
 use crate::private_file;
 
@@ -200,7 +200,7 @@ impl Store for SledStore {
         self.sealed.listen()
     }
 
-    fn event_files(&self) -> Option<&EventFiles> {
+    fn event_files(&self) -> Option<&dyn EventStore> {
         Some(&self.events)
     }
 

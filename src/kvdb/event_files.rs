@@ -14,7 +14,7 @@ use super::copies::Copies;
 use super::damage::Damage;
 use super::event_file::{EventFile, Listing, Numbered, Page};
 use super::sealed::Sealed;
-use super::{Batch, Store, StoreError, Ticket, Transaction, Urgency};
+use super::{Batch, EventStore, Store, StoreError, Ticket, Transaction, Urgency};
 use crate::codec::record;
 use crate::private_file;
 
@@ -28,11 +28,7 @@ const COPY_BYTES: usize = 1 << 20;
 /// A page of chat is kept for the next read, and a large event is not.
 const KEPT_PAGE_BYTES: u64 = 8 << 10;
 
-/// A store's files of events. Only the event graph can use them.
-///
-/// A DAG is named by the start of its hour, and the static one by `u64::MAX`. An event is an exception
-/// to the order of writes: until it is synced, a crash can take it back and keep a later write.
-pub struct EventFiles {
+pub(super) struct EventFiles {
     sealed: Arc<Sealed>,
     directory: PathBuf,
     /// Taken before the locks of `sealed`.
@@ -48,7 +44,7 @@ struct State {
 
 impl EventFiles {
     /// Checks every file, and replaces a damaged one with what is left of it.
-    pub(super) fn open(sealed: Arc<Sealed>) -> Result<Self, StoreError> {
+    pub fn open(sealed: Arc<Sealed>) -> Result<Self, StoreError> {
         let directory = sealed.database.copies().path.join(DIRECTORY);
         private_file::create_dir(&directory)?;
         let this = Self { sealed, directory, state: Mutex::default() };
@@ -77,120 +73,8 @@ impl EventFiles {
         Ok(this)
     }
 
-    /// Adds an event whose `number` is higher than any so far.
-    pub(crate) fn append(
-        &self,
-        dag: u64,
-        number: u64,
-        record: Vec<u8>,
-    ) -> Result<Ticket, StoreError> {
-        let Copies { committer, space, .. } = self.copies();
-        space.take(record.len())?;
-        committer.make_room()?;
-        let files = &mut self.state.lock().files;
-        if let Some(file) = files.get_mut(&dag) {
-            let bytes = file.append(number, record)?;
-            return Ok(committer.add(&file.log, bytes));
-        }
-        let listing = Listing::new(dag);
-        let mut file = EventFile::create(&self.directory, &listing);
-        let listed = file.append(number, record).and_then(|bytes| {
-            self.sealed.commit(list(dag, Some(&listing)))?;
-            Ok(committer.add(&file.log, bytes))
-        });
-        match listed {
-            Ok(_) => drop(files.insert(dag, file)),
-            Err(_) => file.delete()?,
-        }
-        listed
-    }
-
-    pub(crate) fn last_number(&self, dag: u64) -> Option<u64> {
-        Some(*self.state.lock().files.get(&dag)?.numbers()?.end())
-    }
-
-    /// The event with this number, which is looked for in every DAG if none is given.
-    pub(crate) fn get(&self, dag: Option<u64>, number: u64) -> Result<Option<Vec<u8>>, StoreError> {
-        let State { files, last_read } = &mut *self.state.lock();
-        for (&dag, file) in files.range(dag.unwrap_or(0)..=dag.unwrap_or(u64::MAX)).rev() {
-            let Some(page) = file.pages_from(number, 0).filter(|page| page.first <= number) else {
-                continue;
-            };
-            let events = match last_read.take() {
-                Some((kept_dag, kept, events)) if kept_dag == dag && kept == page => events,
-                _ => self.read(dag, file, &page, 0, u64::MAX)?,
-            };
-            let sealed = events.iter().find(|(found, _)| *found == number).map(|it| it.1.clone());
-            if page.offsets.end - page.offsets.start <= KEPT_PAGE_BYTES {
-                *last_read = Some((dag, page, events));
-            }
-            if let Some(sealed) = sealed {
-                return Ok(file.unseal(number, sealed));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Events in order, from the number `from` on. Only an empty result means that there are no more.
-    pub(crate) fn scan(&self, mut from: u64, limit: usize) -> Result<Vec<Numbered>, StoreError> {
-        let files = &self.state.lock().files;
-        let mut found = Vec::new();
-        while found.is_empty() {
-            let ahead =
-                |(&dag, file)| Some((dag, file, EventFile::pages_from(file, from, SCAN_BYTES)?));
-            let pages: Vec<_> = files.iter().filter_map(ahead).collect();
-            // Up to here, no file has an event that is not in its page.
-            let Some(until) = pages.iter().map(|(.., page)| page.last).min() else { break };
-            let mut sealed = Vec::new();
-            for (dag, file, page) in pages.into_iter().filter(|(.., page)| page.first <= until) {
-                let events = self.read(dag, file, &page, from, until)?;
-                sealed.extend(events.into_iter().map(|(number, event)| (number, event, file)));
-            }
-            sealed.sort_by_key(|&(number, ..)| number);
-            let opened = sealed
-                .into_iter()
-                .filter_map(|(number, event, file)| Some((number, file.unseal(number, event)?)));
-            found.extend(opened.take(limit));
-            from = until.saturating_add(1);
-        }
-        Ok(found)
-    }
-
-    /// The events as a store without files has them in a tree.
-    #[cfg(feature = "test-helpers")]
-    pub fn as_tree(&self) -> Result<Batch, StoreError> {
-        let (mut tree, mut from) = (Batch::default(), 0);
-        while let Some((number, record)) = self.scan(from, 1)?.pop() {
-            (tree, from) = (tree.put(number.to_be_bytes(), record), number + 1);
-        }
-        Ok(tree)
-    }
-
-    pub(crate) fn remove_dag(&self, dag: u64) -> Result<(), StoreError> {
-        let state = &mut *self.state.lock();
-        let unlisted = self.replace(state, dag, None);
-        // A disk that is too full for that needs the room all the more.
-        state.files.remove(&dag).map_or(Ok(()), EventFile::delete)?;
-        unlisted
-    }
-
-    /// Removes single events, by writing their files again.
-    pub(crate) fn remove(&self, mut numbers: Vec<u64>) -> Result<(), StoreError> {
-        numbers.sort_unstable();
-        let state = &mut *self.state.lock();
-        let is_removed = |number| numbers.binary_search(&number).is_ok();
-        for dag in Vec::from_iter(state.files.keys().copied()) {
-            let Some(range) = state.files.get(&dag).and_then(EventFile::numbers) else { continue };
-            let next = numbers.get(numbers.partition_point(|number| number < range.start()));
-            if next.is_some_and(|number| range.contains(number)) {
-                self.rewrite(state, dag, |number| !is_removed(number))?;
-            }
-        }
-        Ok(())
-    }
-
     /// Writes every file again under a new key.
-    pub(super) fn renew_keys(&self) -> Result<(), StoreError> {
+    pub fn renew_keys(&self) -> Result<(), StoreError> {
         let state = &mut *self.state.lock();
         for dag in Vec::from_iter(state.files.keys().copied()) {
             self.rewrite(state, dag, |_| true)?;
@@ -297,6 +181,101 @@ impl EventFiles {
                 && !names.contains(&*entry.file_name().to_string_lossy())
             {
                 fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl EventStore for EventFiles {
+    fn append(&self, dag: u64, number: u64, record: Vec<u8>) -> Result<Ticket, StoreError> {
+        let Copies { committer, space, .. } = self.copies();
+        space.take(record.len())?;
+        committer.make_room()?;
+        let files = &mut self.state.lock().files;
+        if let Some(file) = files.get_mut(&dag) {
+            let bytes = file.append(number, record)?;
+            return Ok(committer.add(&file.log, bytes));
+        }
+        let listing = Listing::new(dag);
+        let mut file = EventFile::create(&self.directory, &listing);
+        let listed = file.append(number, record).and_then(|bytes| {
+            self.sealed.commit(list(dag, Some(&listing)))?;
+            Ok(committer.add(&file.log, bytes))
+        });
+        match listed {
+            Ok(_) => drop(files.insert(dag, file)),
+            Err(_) => file.delete()?,
+        }
+        listed
+    }
+
+    fn last_number(&self, dag: u64) -> Option<u64> {
+        Some(*self.state.lock().files.get(&dag)?.numbers()?.end())
+    }
+
+    fn get(&self, dag: Option<u64>, number: u64) -> Result<Option<Vec<u8>>, StoreError> {
+        let State { files, last_read } = &mut *self.state.lock();
+        for (&dag, file) in files.range(dag.unwrap_or(0)..=dag.unwrap_or(u64::MAX)).rev() {
+            let Some(page) = file.pages_from(number, 0).filter(|page| page.first <= number) else {
+                continue;
+            };
+            let events = match last_read.take() {
+                Some((kept_dag, kept, events)) if kept_dag == dag && kept == page => events,
+                _ => self.read(dag, file, &page, 0, u64::MAX)?,
+            };
+            let sealed = events.iter().find(|(found, _)| *found == number).map(|it| it.1.clone());
+            if page.offsets.end - page.offsets.start <= KEPT_PAGE_BYTES {
+                *last_read = Some((dag, page, events));
+            }
+            if let Some(sealed) = sealed {
+                return Ok(file.unseal(number, sealed));
+            }
+        }
+        Ok(None)
+    }
+
+    fn scan(&self, mut from: u64, limit: usize) -> Result<Vec<Numbered>, StoreError> {
+        let files = &self.state.lock().files;
+        let mut found = Vec::new();
+        while found.is_empty() {
+            let ahead =
+                |(&dag, file)| Some((dag, file, EventFile::pages_from(file, from, SCAN_BYTES)?));
+            let pages: Vec<_> = files.iter().filter_map(ahead).collect();
+            // Up to here, no file has an event that is not in its page.
+            let Some(until) = pages.iter().map(|(.., page)| page.last).min() else { break };
+            let mut sealed = Vec::new();
+            for (dag, file, page) in pages.into_iter().filter(|(.., page)| page.first <= until) {
+                let events = self.read(dag, file, &page, from, until)?;
+                sealed.extend(events.into_iter().map(|(number, event)| (number, event, file)));
+            }
+            sealed.sort_by_key(|&(number, ..)| number);
+            let opened = sealed
+                .into_iter()
+                .filter_map(|(number, event, file)| Some((number, file.unseal(number, event)?)));
+            found.extend(opened.take(limit));
+            from = until.saturating_add(1);
+        }
+        Ok(found)
+    }
+
+    fn remove_dag(&self, dag: u64) -> Result<(), StoreError> {
+        let state = &mut *self.state.lock();
+        let unlisted = self.replace(state, dag, None);
+        // A disk that is too full for that needs the room all the more.
+        state.files.remove(&dag).map_or(Ok(()), EventFile::delete)?;
+        unlisted
+    }
+
+    fn remove(&self, mut numbers: Vec<u64>) -> Result<(), StoreError> {
+        numbers.sort_unstable();
+        let state = &mut *self.state.lock();
+        let is_removed = |number| numbers.binary_search(&number).is_ok();
+        for dag in Vec::from_iter(state.files.keys().copied()) {
+            let Some(range) = state.files.get(&dag).and_then(EventFile::numbers) else { continue };
+            let next = numbers.get(numbers.partition_point(|number| number < range.start()));
+            if next.is_some_and(|number| range.contains(number)) {
+                self.rewrite(state, dag, |number| !is_removed(number))?;
             }
         }
         Ok(())

@@ -46,7 +46,6 @@ use std::sync::Arc;
 pub use base::catches_panic;
 pub use damage::{DAMAGED_DIRECTORY, Damage};
 pub use disk::SledStore;
-pub use event_files::EventFiles;
 use event_listener::EventListener;
 #[cfg(any(test, feature = "test-helpers"))]
 pub use faulty::{Fault, FaultyStore};
@@ -165,6 +164,30 @@ impl Transaction {
 /// A key and its value.
 pub type Entry = (Vec<u8>, Vec<u8>);
 
+/// Where a store keeps the journal's events apart from its trees. It is for the event graph alone.
+///
+/// A DAG is named by the start of its hour, and the static one by `u64::MAX`. An event is an exception
+/// to the order of writes: until it is synced, a crash can take it back and keep a later write.
+pub trait EventStore {
+    /// Adds an event whose `number` is higher than any so far.
+    fn append(&self, dag: u64, number: u64, record: Vec<u8>) -> Result<Ticket, StoreError>;
+
+    /// The number of a DAG's last event.
+    fn last_number(&self, dag: u64) -> Option<u64>;
+
+    /// The event with this number, which is looked for in every DAG if none is given.
+    fn get(&self, dag: Option<u64>, number: u64) -> Result<Option<Vec<u8>>, StoreError>;
+
+    /// Events in order, from the number `from` on. Only an empty result means that there are no more.
+    fn scan(&self, from: u64, limit: usize) -> Result<Vec<(u64, Vec<u8>)>, StoreError>;
+
+    /// Removes all of a DAG's events, and gives their space back.
+    fn remove_dag(&self, dag: u64) -> Result<(), StoreError>;
+
+    /// Removes single events, which costs as much as writing their DAGs again.
+    fn remove(&self, numbers: Vec<u64>) -> Result<(), StoreError>;
+}
+
 /// Named trees of ordered keys. Reading a tree that does not exist finds it empty.
 pub trait Store: Send + Sync {
     /// The value of `key`.
@@ -200,7 +223,7 @@ pub trait Store: Send + Sync {
     fn listen(&self) -> EventListener;
 
     /// Where the journal keeps its events. Without these it keeps them in a tree.
-    fn event_files(&self) -> Option<&EventFiles> {
+    fn event_files(&self) -> Option<&dyn EventStore> {
         None
     }
 

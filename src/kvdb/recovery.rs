@@ -11,8 +11,8 @@ use std::path::Path;
 use log::info;
 
 use super::base::{self, Base};
-use super::checkpoint::{self, Checkpoint, now_ms};
-use super::damage::{Damage, DamageReport};
+use super::checkpoint::{self, Checkpoint};
+use super::damage::{Damage, DamageReport, now_ms};
 use super::log_file::{LogFile, Reading, START};
 use super::recent::Changes;
 use super::replay::{Draft, rebuild, replay, sync_directory};

@@ -12,11 +12,10 @@ use log::info;
 use super::base::{self, Base};
 use super::damage::DamageReport;
 use super::database::Database;
-use super::event_files::EventFiles;
 use super::key_file::KeyFile;
 use super::recovery::Recovery;
 use super::sealed::Sealed;
-use super::{Batch, Store, StoreError, Transaction, Urgency, redo};
+use super::{Batch, EventStore, Store, StoreError, Transaction, Urgency, redo};
 use crate::private_file;
 
 /// The copy is being made, and the old database is whole.
@@ -100,7 +99,7 @@ fn fill(
 }
 
 /// Moves the events of formats 1 and 2 from their tree into files.
-pub(super) fn move_events(sealed: &Sealed, files: &EventFiles) -> Result<(), StoreError> {
+pub(super) fn move_events(sealed: &Sealed, files: &dyn EventStore) -> Result<(), StoreError> {
     let mut from = Vec::new();
     loop {
         let page = sealed.scan(EVENT_TREE, &from, PAGE_ENTRIES)?;

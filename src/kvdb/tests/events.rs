@@ -3,7 +3,7 @@
 use super::*;
 use crate::kvdb::key_file::KeyFile;
 
-fn numbers(files: &EventFiles) -> Vec<u64> {
+fn numbers(files: &dyn EventStore) -> Vec<u64> {
     let mut found = Vec::new();
     while let page @ [_, ..] = &files.scan(found.last().map_or(0, |last| last + 1), 70).unwrap()[..]
     {
@@ -15,7 +15,7 @@ fn numbers(files: &EventFiles) -> Vec<u64> {
     found
 }
 
-fn append(files: &EventFiles, dag: u64, number: u64) {
+fn append(files: &dyn EventStore, dag: u64, number: u64) {
     let padding = if number % 100 == 7 { 60_000 } else { 100 };
     files.append(dag, number, [&number.to_be_bytes()[..], &vec![0; padding]].concat()).unwrap();
 }

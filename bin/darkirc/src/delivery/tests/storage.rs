@@ -100,7 +100,11 @@ fn format_1() -> Vec<(String, Batch)> {
         let entries = store.scan(&tree, &[], usize::MAX).unwrap().into_iter();
         (tree, entries.fold(Batch::default(), |batch, (key, value)| batch.put(key, value)))
     };
-    let events = ("darkirc_events".into(), store.event_files().unwrap().as_tree().unwrap());
+    let (mut tree, mut from) = (Batch::default(), 0);
+    while let Some((number, record)) = store.event_files().unwrap().scan(from, 1).unwrap().pop() {
+        (tree, from) = (tree.put(number.to_be_bytes(), record), number + 1);
+    }
+    let events = ("darkirc_events".into(), tree);
     store.tree_names().into_iter().map(copy).chain([events]).collect()
 }
 
