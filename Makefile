@@ -13,6 +13,9 @@ RELEASED_COMMIT := a40c111
 RELEASED_DIR := $(TARGET_DIR)/released-$(RELEASED_COMMIT)
 RELEASED ?= $(RELEASED_DIR)/target/release/darkirc
 SCRIPT_PYTHON ?= $(TARGET_DIR)/python/bin/python
+# Without whole-program optimisation, which adds minutes to every build.
+QUICK := CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
+SIMULATE := $(QUICK) $(CARGO) run --release --locked --example simulate --
 
 .PHONY: all test clippy fmt localnet simulate disks spread pairs spies bench abuse microbench soak fuzz security-review test-tor dist check-install clean
 
@@ -29,23 +32,24 @@ clippy:
 fmt:
 	$(CARGO) fmt --all
 
-localnet: all
+localnet:
+	$(QUICK) $(MAKE) all
 	contrib/localnet $(TARGET_DIR)/release/darkirc
 
 simulate:
-	$(CARGO) run --release --locked --example simulate -- $(SEEDS)
+	$(SIMULATE) $(SEEDS)
 
 disks:
-	$(CARGO) run --release --locked --example simulate -- $(DISK_SEEDS) 0 bad-disks
+	$(SIMULATE) $(DISK_SEEDS) 0 bad-disks
 
 spread:
-	$(CARGO) run --release --locked --example simulate -- --spread $(NODES)
+	$(SIMULATE) --spread $(NODES)
 
 pairs:
-	$(CARGO) run --release --locked --example simulate -- --pairs $(PAIRS)
+	$(SIMULATE) --pairs $(PAIRS)
 
 spies:
-	$(CARGO) run --release --locked --example simulate -- --spies $(MESSAGES)
+	$(SIMULATE) --spies $(MESSAGES)
 
 # These two need inspircd, faketime and python3-venv from Debian. `script/bench -h` lists the FIGURES.
 bench: all $(RELEASED) | $(SCRIPT_PYTHON)
@@ -67,7 +71,7 @@ microbench:
 	$(CARGO) bench --locked -p darkirc-microbench
 
 soak:
-	$(CARGO) test --release --locked --test soak -- --nocapture
+	$(QUICK) $(CARGO) test --release --locked --test soak -- --nocapture
 
 fuzz:
 	script/fuzz/run $(FUZZ_SECONDS)

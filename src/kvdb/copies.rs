@@ -162,6 +162,24 @@ impl Copies {
         self.base(checkpoint).map(drop)
     }
 
+    /// Makes sure that sled has dropped nothing. It comes before anything that takes sled for the
+    /// whole truth, and would make such a gap last.
+    pub fn check(&self) -> Result<(), StoreError> {
+        self.checked_base(&mut self.checkpoint.lock()).map(drop)
+    }
+
+    fn checked_base(&self, checkpoint: &mut Checkpoint) -> Result<Arc<Base>, StoreError> {
+        let base = self.base(checkpoint)?;
+        let is_checked = self.front.lock().is_base_checked;
+        if is_checked || base.is_sound(checkpoint.live, u64::MAX) {
+            self.front.lock().is_base_checked = true;
+            return Ok(base);
+        }
+        self.give_up(&base, true)?;
+        drop(base);
+        self.base(checkpoint)
+    }
+
     /// A database that takes writes.
     fn base(&self, checkpoint: &mut Checkpoint) -> Result<Arc<Base>, StoreError> {
         let front = self.front.lock();
@@ -254,14 +272,8 @@ impl Copies {
     /// Replaces the log with a copy of sled, followed by the frames since that copy was begun. Those
     /// make up for whatever changed as it was made.
     fn compact(&self, checkpoint: &mut Checkpoint) -> Result<(), StoreError> {
-        let (base, begun) = (self.base(checkpoint)?, checkpoint.offset);
+        let (base, begun) = (self.checked_base(checkpoint)?, checkpoint.offset);
         self.drop_digest(checkpoint)?;
-        let is_checked = self.front.lock().is_base_checked;
-        if !is_checked && !base.is_sound(checkpoint.live, u64::MAX) {
-            self.give_up(&base, true)?;
-            return self.base(checkpoint).map(drop);
-        }
-        self.front.lock().is_base_checked = true;
         let mut draft = Draft::of(&base, &self.path, || {
             let is_due = self.front.lock().recent.newer.bytes() >= CHECKPOINT_BYTES;
             if is_due { self.advance(checkpoint) } else { Ok(()) }

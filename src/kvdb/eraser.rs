@@ -156,6 +156,7 @@ fn retire_previous_key(
 ) -> Result<bool, StoreError> {
     let keys = store.keys.read().trees.get(tree).cloned();
     let Some(mut keys) = keys.filter(|keys| keys.previous.is_some()) else { return Ok(true) };
+    store.database.copies().check()?;
     let mut from = Vec::new();
     while let Some(next) = store.reseal(tree, &from)? {
         if !may_go_on() {

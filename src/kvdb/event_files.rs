@@ -161,7 +161,11 @@ impl EventFiles {
     ) -> Result<(), StoreError> {
         let (new, listing) = new.unzip();
         // With the config's keys, an expired event would still give up its message.
-        self.sealed.commit(list(dag, listing.as_ref()).erasing(TREE, Urgency::Daily))?;
+        let change = list(dag, listing.as_ref()).erasing(TREE, Urgency::Daily);
+        if let Err(error) = self.sealed.commit(change) {
+            new.map_or(Ok(()), EventFile::delete)?;
+            return Err(error);
+        }
         state.last_read = None;
         let old = match new {
             Some(new) => state.files.insert(dag, new),

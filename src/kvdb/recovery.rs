@@ -18,7 +18,7 @@ use super::recent::Changes;
 use super::replay::{Draft, rebuild, replay, sync_directory};
 use super::{StoreError, medium, redo};
 
-/// A start reads no larger tree to check its sum. Those wait until the log is to be made from them.
+/// A start reads no larger tree to check its sum. Those wait for a compaction or an erasure.
 pub(super) const CHECKED_TREE_BYTES: u64 = 16 << 20;
 
 /// Both copies, which agree up to the checkpoint.
@@ -98,7 +98,7 @@ impl Recovery<'_> {
         match (condition, checkpoint) {
             (Condition::Sound, Some(checkpoint)) => {
                 match self.open_sound(checkpoint, CHECKED_TREE_BYTES)? {
-                    Some(base) => return resume(base, log, checkpoint),
+                    Some(base) => return self.resume(base, log, checkpoint),
                     None => self.condemn_sled(None)?,
                 }
             }
@@ -156,7 +156,8 @@ impl Recovery<'_> {
 
     fn rebuild(&self, log: LogFile) -> Result<Recovered, StoreError> {
         let mut checkpoint = at_end_of(&log);
-        let (base, _) = rebuild(self.path, self.cache_bytes, &log, &mut checkpoint)?;
+        let (base, reading) = rebuild(self.path, self.cache_bytes, &log, &mut checkpoint)?;
+        self.note_skipped(reading, 0);
         Ok(Recovered { base, log, checkpoint, changes: Changes::default() })
     }
 
@@ -190,30 +191,45 @@ impl Recovery<'_> {
         }
         let is_sled_of_use = condition != Condition::Damaged || !is_log_of_use;
         if base.is_none() && is_sled_of_use && base::exists(self.path) {
+            base::await_release(self.path)?;
             base = self.open_sled(checkpoint)?;
         }
         if let Some(base) = base
-            && replay(&log, checkpoint.offset.max(START)..log.len(), &base).is_ok()
+            && let Ok(reading) = replay(&log, checkpoint.offset.max(START)..log.len(), &base)
         {
+            self.note_skipped(reading, checkpoint.time_ms);
             return self.start_log(base);
         }
         self.condemn_sled(Some(0))?;
         self.start_log(self.rebuild(log)?.base)
     }
 
+    fn resume(
+        &self,
+        base: Base,
+        log: LogFile,
+        checkpoint: Checkpoint,
+    ) -> Result<Recovered, StoreError> {
+        let mut changes = Changes::default();
+        let reading = log.read(checkpoint.offset..log.len(), |_, payload| {
+            changes.add(redo::decode(payload)?);
+            Ok(())
+        })?;
+        self.note_skipped(reading, checkpoint.time_ms);
+        let checkpoint = Checkpoint { digest: None, is_last: false, ..checkpoint };
+        Ok(Recovered { base, log, checkpoint, changes })
+    }
+
+    /// A failing disk can give a frame at the first reading of the log, and not at the second.
+    fn note_skipped(&self, reading: Reading, since_ms: u64) {
+        if reading.damage_end.is_some() {
+            self.report.note(Damage::in_file(redo::FILE_NAME).losing(Some(since_ms)));
+        }
+    }
+
     fn condemn_sled(&self, lost_since_ms: Option<u64>) -> Result<(), StoreError> {
         Ok(base::condemn(self.path, self.report, lost_since_ms)?)
     }
-}
-
-fn resume(base: Base, log: LogFile, checkpoint: Checkpoint) -> Result<Recovered, StoreError> {
-    let mut changes = Changes::default();
-    log.read(checkpoint.offset..log.len(), |_, payload| {
-        changes.add(redo::decode(payload)?);
-        Ok(())
-    })?;
-    let checkpoint = Checkpoint { digest: None, is_last: false, ..checkpoint };
-    Ok(Recovered { base, log, checkpoint, changes })
 }
 
 fn at_end_of(log: &LogFile) -> Checkpoint {

@@ -242,6 +242,15 @@ fn in_a_large_tree_it_comes_back_before_the_log_is_made_from_sled() {
 }
 
 #[test]
+fn in_a_large_tree_it_comes_back_before_an_erasure_destroys_its_key() {
+    let home = closed_large_store();
+    drop_an_entry(home.path());
+    let store = SledStore::open(home.path(), CACHE).unwrap();
+    assert!(eraser::erase(&store.sealed, "tree", || true).unwrap());
+    assert_eq!(entry_count(&store), ENTRIES + 1);
+}
+
+#[test]
 fn a_loss_that_is_found_while_running_stops_the_store_until_a_start_has_seen_it() {
     let home = closed_store();
     let store = SledStore::open(home.path(), CACHE).unwrap();

@@ -69,20 +69,32 @@ impl LostSecrets {
     }
 
     /// Whether the channel's secret may be one that was replaced to exclude a member.
-    pub fn is_in_doubt(&self, channel: &str) -> bool {
-        !self.any_mark.is_empty() && self.store.get(TREE, &key(DOUBTER, channel)) != Ok(None)
+    pub fn is_in_doubt(&self, user: &str, channel: &str) -> bool {
+        if self.any_mark.is_empty() {
+            return false;
+        }
+        match self.store.get(TREE, &key(DOUBTER, channel)) {
+            Ok(None) => false,
+            Ok(mark) => self.store.get(TREE, &key(Some(user), channel)) != Ok(mark),
+            Err(_) => true,
+        }
     }
 
-    pub fn accept_doubt(&self, channel: &str) {
-        // If this fails, messages there are still refused.
-        let _ = self.store.write(TREE, Batch::default().remove(key(DOUBTER, channel)));
+    pub fn accept_doubt(&self, user: &str, channel: &str) {
+        if let Ok(Some(mark)) = self.store.get(TREE, &key(DOUBTER, channel)) {
+            self.note_accepted(user, channel, mark);
+        }
     }
 
     pub fn accept(&self, user: &str, channel: &str) {
         if let Ok(Some(mark)) = self.mark(channel) {
-            // If this fails, their messages there are still refused.
-            let _ = self.store.write(TREE, Batch::default().put(key(Some(user), channel), mark));
+            self.note_accepted(user, channel, mark);
         }
+    }
+
+    fn note_accepted(&self, user: &str, channel: &str, mark: Vec<u8>) {
+        // If this fails, their messages there are still refused.
+        let _ = self.store.write(TREE, Batch::default().put(key(Some(user), channel), mark));
     }
 
     fn mark(&self, channel: &str) -> Result<Option<Vec<u8>>, StoreError> {

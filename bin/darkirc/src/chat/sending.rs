@@ -107,7 +107,7 @@ pub(super) fn prepare(
     let (sealed, speech) = (conversation.fingerprint.is_some(), Speech::of(line.text));
     if !sealed && (line.expects_key || guards.lost_secrets.is_expected(&from.user, line.target)) {
         return Err(SendError::SecretGone);
-    } else if sealed && guards.lost_secrets.is_in_doubt(line.target) {
+    } else if sealed && guards.lost_secrets.is_in_doubt(&from.user, line.target) {
         return Err(SendError::SecretInDoubt);
     } else if !sealed && (guards.has_secret_on_disk)(line.target) {
         return Err(SendError::SecretNotLoaded);

@@ -205,7 +205,7 @@ impl Chat {
     pub fn accept_lost_secret(&self, user: &str, channel: &str) {
         match self.keyring().conversation(channel).map(|it| it.fingerprint) {
             Some(None) => self.guards.lost_secrets.accept(user, channel),
-            Some(Some(_)) => self.guards.lost_secrets.accept_doubt(channel),
+            Some(Some(_)) => self.guards.lost_secrets.accept_doubt(user, channel),
             None => {}
         }
     }

@@ -142,6 +142,9 @@ fn a_secret_that_a_lost_write_may_have_replaced_is_used_only_once_the_user_agree
     irc.send("JOIN #plans");
     irc.send("PRIVMSG #plans :granite");
     irc.expect("PRIVMSG #plans :granite");
+    let other = node.irc("bob").join("#plans");
+    other.send("PRIVMSG #plans :basalt");
+    other.expect("may have lost a newer secret");
 }
 
 #[test]
