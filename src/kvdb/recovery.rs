@@ -95,6 +95,21 @@ impl Recovery<'_> {
         if reading.damage_end.is_some() {
             return self.replace_log(log, reading, checkpoint.unwrap_or_default(), condition);
         }
+        let recovered = self.use_whole_log(log, checkpoint, condition)?;
+        if self.report.get().is_none_or(|damage| damage.lost_since_ms.is_none()) {
+            return Ok(recovered);
+        }
+        // A frame that was skipped must not come back later, when its key may be gone.
+        recovered.base.apply(&recovered.changes)?;
+        self.start_log(recovered.base)
+    }
+
+    fn use_whole_log(
+        &self,
+        log: LogFile,
+        checkpoint: Option<Checkpoint>,
+        condition: Condition,
+    ) -> Result<Recovered, StoreError> {
         match (condition, checkpoint) {
             (Condition::Sound, Some(checkpoint)) => {
                 match self.open_sound(checkpoint, CHECKED_TREE_BYTES)? {
@@ -191,11 +206,12 @@ impl Recovery<'_> {
         }
         let is_sled_of_use = condition != Condition::Damaged || !is_log_of_use;
         if base.is_none() && is_sled_of_use && base::exists(self.path) {
-            base::await_release(self.path)?;
+            // If this fails, so does the opening.
+            let _ = base::await_release(self.path);
             base = self.open_sled(checkpoint)?;
         }
         if let Some(base) = base
-            && let Ok(reading) = replay(&log, checkpoint.offset.max(START)..log.len(), &base)
+            && let Ok(reading) = replay(&log, checkpoint.offset.max(START)..reading.end, &base)
         {
             self.note_skipped(reading, checkpoint.time_ms);
             return self.start_log(base);
