@@ -7,24 +7,30 @@ MESSAGES ?= 600
 DISK_SEEDS ?= 2000
 NODES ?= 1000
 PAIRS ?= 1000
+FILTER ?=
 FIGURES ?=
 ABUSE_SECONDS ?= 600
 RELEASED_COMMIT := a40c111
 RELEASED_DIR := $(TARGET_DIR)/released-$(RELEASED_COMMIT)
 RELEASED ?= $(RELEASED_DIR)/target/release/darkirc
 SCRIPT_PYTHON ?= $(TARGET_DIR)/python/bin/python
-# Without whole-program optimisation, which adds minutes to every build.
-QUICK := CARGO_PROFILE_RELEASE_LTO=false CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
-SIMULATE := $(QUICK) $(CARGO) run --release --locked --example simulate --
+# Everything but Arti. Commands that select the same packages share their builds of the dependencies.
+WITHOUT_ARTI := --locked --workspace --exclude darkirc-tor --no-default-features
+OPTIMISED := --config script/optimised.toml $(WITHOUT_ARTI)
+SIMULATE := $(TARGET_DIR)/debug/examples/simulate
 
-.PHONY: all test clippy fmt localnet simulate disks spread pairs spies bench abuse microbench soak fuzz security-review test-tor dist check-install clean
+.PHONY: all optimised test clippy fmt localnet simulate disks spread pairs spies bench abuse microbench soak fuzz security-review test-tor dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
 
+# The simulator and a node without Arti, fast enough for long checks and far quicker to build than `all`.
+optimised:
+	$(CARGO) build $(OPTIMISED) --bin darkirc --example simulate
+
 test:
 	script/test-deps
-	$(CARGO) test --locked --workspace
+	$(CARGO) test $(WITHOUT_ARTI) $(FILTER)
 
 clippy:
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
@@ -33,22 +39,22 @@ fmt:
 	$(CARGO) fmt --all
 
 localnet:
-	$(QUICK) $(MAKE) all
-	contrib/localnet $(TARGET_DIR)/release/darkirc
+	$(CARGO) build --locked -p darkirc --no-default-features
+	contrib/localnet $(TARGET_DIR)/debug/darkirc
 
-simulate:
+simulate: optimised
 	$(SIMULATE) $(SEEDS)
 
-disks:
+disks: optimised
 	$(SIMULATE) $(DISK_SEEDS) 0 bad-disks
 
-spread:
+spread: optimised
 	$(SIMULATE) --spread $(NODES)
 
-pairs:
+pairs: optimised
 	$(SIMULATE) --pairs $(PAIRS)
 
-spies:
+spies: optimised
 	$(SIMULATE) --spies $(MESSAGES)
 
 # These two need inspircd, faketime and python3-venv from Debian. `script/bench -h` lists the FIGURES.
@@ -68,10 +74,10 @@ $(TARGET_DIR)/python/bin/python:
 		|| { rm -rf $(TARGET_DIR)/python; exit 1; }
 
 microbench:
-	$(CARGO) bench --locked -p darkirc-microbench
+	CARGO_PROFILE_BENCH_LTO=false $(CARGO) bench --locked -p darkirc-microbench
 
 soak:
-	$(QUICK) $(CARGO) test --release --locked --test soak -- --nocapture
+	$(CARGO) test $(OPTIMISED) --test soak -- --nocapture
 
 fuzz:
 	script/fuzz/run $(FUZZ_SECONDS)

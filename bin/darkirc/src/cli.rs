@@ -51,6 +51,10 @@ pub struct Arguments {
     #[command(flatten)]
     pub cli: Cli,
 
+    /// A subcommand that [`Command`] has no variant for.
+    #[command(subcommand)]
+    pub action: Option<Action>,
+
     #[command(flatten)]
     pub(crate) legacy: LegacyOverrides,
 }
@@ -136,6 +140,16 @@ impl LegacyOverrides {
 pub enum Command {
     /// Print the peers, sync state and undelivered messages of a running node
     Status,
+}
+
+/// More to do instead of running a node. Programs can match on a [`Command`], so that cannot grow.
+#[derive(Clone, Subcommand)]
+#[non_exhaustive]
+pub enum Action {
+    /// Write a node's keys, history and unsent messages to one encrypted file
+    Backup(crate::backup::Options),
+    /// Make a new datastore from such a file
+    Restore(crate::backup::Options),
 }
 
 /// Flags that print something and exit.

@@ -2,6 +2,7 @@
 
 #![cfg_attr(test, allow(clippy::string_slice))]
 
+pub mod backup;
 pub mod chat;
 pub mod check;
 pub mod cli;
@@ -17,4 +18,5 @@ mod reload;
 pub mod rpc;
 mod timestamp;
 pub mod tools;
+mod tor;
 mod trouble;

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use async_signal::{Signal, Signals};
-use darkirc::cli::{Arguments, Command};
+use darkirc::cli::{Action, Arguments, Command};
 use darkirc::config::{Config, Extensions, Source};
 use darkirc::node::{Node, StartError};
-use darkirc::{check, logging, passphrase, rpc, tools};
+use darkirc::{backup, check, logging, passphrase, rpc, tools};
 use darkirc_core::kvdb;
 use log::{info, warn};
 use smol::stream::StreamExt;
@@ -35,6 +35,13 @@ fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
     let source = Source::from_arguments(arguments)?;
     if let Some(Command::Status) = cli.command {
         return print(&rpc::status::report(&source.rpc_listen()?)?);
+    }
+    match &arguments.action {
+        Some(Action::Backup(options)) => return print(&backup::make(options, arguments, &source)?),
+        Some(Action::Restore(options)) => {
+            return print(&backup::restore(options, arguments, &source)?);
+        }
+        _ => {}
     }
     let created = source.create_default()?;
     let (config, mut extensions) = source.load_extended()?;

@@ -17,7 +17,7 @@ use crate::config::{Config, ConfigError, Extensions, SecretsOnDisk, Source};
 use crate::irc::{self, IrcServer, ListenError};
 use crate::nickserv::{NickServ, NoIdentities};
 use crate::reload::Reloader;
-use crate::{delivery, passphrase, rpc};
+use crate::{backup, delivery, passphrase, rpc, tor};
 
 /// Why a node did not start. Each names the setting to change.
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +56,7 @@ pub struct Node {
     irc: Option<Arc<IrcServer>>,
     reloader: Arc<Reloader>,
     rpc: Task<()>,
+    backups: backup::Server,
 }
 
 impl Node {
@@ -84,7 +85,8 @@ impl Node {
             config.sled_cache_mb << 20,
             passphrase.as_deref().map(String::as_str),
         );
-        let store: StorePtr = store.map_err(in_store)?;
+        let sled = store.map_err(in_store)?;
+        let store: StorePtr = sled.clone();
         drop(passphrase);
 
         let irc_listener = match extensions.is_without_irc {
@@ -118,6 +120,7 @@ impl Node {
             let floor = Slot::at(clock.now().wall_ms).back(retention_slots.saturating_sub(1));
             chat::rescue_expiring(&store, &keyring, floor, clock.now()).map_err(in_store)?;
         }
+        let tor = tor::Plan::new(&config.net, &extensions.tor, &store).await.map_err(in_store)?;
         let p2p = P2p::new(config.net, clock.clone())?;
         p2p.set_buffer_bytes(extensions.budgets.buffer_bytes());
         let budget = extensions.budgets.graph();
@@ -150,8 +153,11 @@ impl Node {
         let chat = chat.map_err(in_store)?;
         chat.delivery().set_send_mode(extensions.send);
 
+        tor.record(&store).await.map_err(in_store)?;
         config.exposure.record(&store).await.map_err(in_store)?;
         config.exposure.leave_hint(&config.datastore);
+        let backups = backup::Server::start(&config.datastore, &sled).map_err(in_store)?;
+        tor.start(&p2p)?;
         graph.start(&p2p);
         p2p.start().await?;
         chat.start();
@@ -186,7 +192,7 @@ impl Node {
             Some(_) => info!("Node started. Connect an IRC client to {}", config.irc_listen),
             None => info!("Node started, without an IRC listener"),
         }
-        Ok(Self { store, graph, p2p, chat, irc, reloader, rpc })
+        Ok(Self { store, graph, p2p, chat, irc, reloader, rpc, backups })
     }
 
     /// The conversations, for a program that runs a node of its own.
@@ -207,6 +213,7 @@ impl Node {
     /// Says goodbye to clients and peers, and waits until everything is on disk.
     pub async fn stop(self) -> Result<(), StoreError> {
         self.rpc.cancel().await;
+        self.backups.stop().await;
         if let Some(irc) = &self.irc {
             irc.stop().await;
         }

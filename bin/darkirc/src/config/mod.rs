@@ -15,6 +15,7 @@ mod section;
 mod slips;
 #[cfg(test)]
 mod tests;
+mod tor;
 mod unloaded;
 mod value;
 
@@ -184,6 +185,8 @@ pub struct Extensions {
     pub receipt_delay: Option<Duration>,
     /// `memory_mib` and `disk_mib`. The history's part of the disk is in [`Extensions::history`].
     pub budgets: Budgets,
+    /// Which Tor to use, and how.
+    pub(crate) tor: crate::tor::Settings,
 }
 
 impl Config {
@@ -238,7 +241,7 @@ impl Config {
         }
         let autojoin = top.get("autojoin", list(channel_name))?.unwrap_or_default();
         let datastore = get_or(&mut top, "datastore", DATASTORE, path)?;
-        let net = net::read(top.table("net")?, &datastore)?;
+        let (net, tor) = net::read(top.table("net")?, &datastore)?;
         let (delivery, send) = read_delivery(top.table("delivery")?, &net)?;
         let config = Self {
             irc_tls: irc_tls(&mut top, &irc_listen)?,
@@ -277,6 +280,7 @@ impl Config {
                 server_name,
                 receipt_delay,
                 budgets,
+                tor,
             },
         ))
     }

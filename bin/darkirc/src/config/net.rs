@@ -9,6 +9,7 @@ use super::ConfigError;
 use super::section::Section;
 use super::value::{list, number, parsed, path, proxy, seconds, some, switch, text};
 use crate::exposure::Exposure;
+use crate::tor;
 
 type AddressList = fn(&mut Profile) -> &mut Vec<Address>;
 
@@ -19,12 +20,16 @@ const ADDRESS_LISTS: [(&str, AddressList); 4] = [
     ("external_addrs", |profile| &mut profile.external_addrs),
 ];
 
-pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigError> {
+pub fn read(
+    mut net: Section<'_>,
+    datastore: &Path,
+) -> Result<(Settings, tor::Settings), ConfigError> {
     let mut s = Settings::default();
     net.set("magic_bytes", &mut s.magic_bytes, magic)?;
     net.set("node_id", &mut s.node_id, text)?;
     net.set("active_profiles", &mut s.active_profiles, list(parsed))?;
     net.set("mixed_profiles", &mut s.mixed_profiles, list(parsed))?;
+    let tor = super::tor::read(&mut net)?;
     read_proxies(&mut net, &mut s)?;
     net.set("tor_control", &mut s.tor_control, some(control_port))?;
     net.set("tor_control_password", &mut s.tor_control_password, some(text))?;
@@ -56,7 +61,7 @@ pub fn read(mut net: Section<'_>, datastore: &Path) -> Result<Settings, ConfigEr
     s.hostlist = Some(net.get("hostlist", path)?.unwrap_or_else(|| directory.join(name)));
     s.p2p_datastore = Some(directory);
     warn_of_surprises(&net, &s);
-    Ok(s)
+    Ok((s, tor))
 }
 
 fn read_proxies(net: &mut Section<'_>, settings: &mut Settings) -> Result<(), ConfigError> {

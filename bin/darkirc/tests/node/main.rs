@@ -5,6 +5,7 @@
 pub mod support;
 
 mod at_rest;
+mod backup;
 mod delivery;
 mod flags;
 mod hostile;

@@ -1,0 +1,70 @@
+//! The keys of `[net]` that choose a Tor client and set it up.
+
+use toml::Value;
+
+use super::ConfigError;
+use super::section::Section;
+use super::value::{list, path, text};
+use crate::tor::{Client, Settings};
+
+/// The keys that mean something only to a daemon.
+const DAEMON_KEYS: [&str; 3] = ["tor_socks5_proxy", "tor_control", "tor_control_password"];
+
+/// Must be called before the daemon's keys are taken.
+pub fn read(net: &mut Section<'_>) -> Result<Settings, ConfigError> {
+    let given = net.keys();
+    let is_given = |key: &&str| net.flag(key).is_some() || given.iter().any(|it| it == key);
+    let daemon_key = DAEMON_KEYS.into_iter().find(is_given);
+    let mut settings = Settings {
+        client: net.get("tor_client", client)?.flatten(),
+        bridges: net.get("tor_bridges", list(text))?.unwrap_or_default(),
+        obfs4_program: net.get("tor_obfs4_program", path)?,
+        arti_config: net.get("tor_arti_config", path)?,
+        is_onion_name_new: net.get("onion_name", is_new)?.unwrap_or(false),
+    };
+    let built_in_key = match (settings.bridges.is_empty(), &settings.arti_config) {
+        (false, _) => Some("tor_bridges"),
+        (true, Some(_)) => Some("tor_arti_config"),
+        (true, None) => None,
+    };
+    let names_daemon = match settings.client {
+        Some(client) => (client == Client::Daemon).then_some("tor_client"),
+        None => daemon_key,
+    };
+    match (names_daemon, built_in_key) {
+        // Passing over bridges would show the user's provider that they use Tor.
+        (Some(daemon_key), Some(key)) => {
+            let problem = format!(
+                "only the built-in Tor heeds it, but net.{daemon_key} chooses a daemon: remove one"
+            );
+            return Err(net.error(key, problem));
+        }
+        (Some(_), None) => settings.client = Some(Client::Daemon),
+        (None, Some(_)) => settings.client = Some(Client::BuiltIn),
+        (None, None) => {}
+    }
+    if settings.client == Some(Client::BuiltIn)
+        && let Some(key) = daemon_key
+    {
+        net.warn(key, "Tor's traffic does not go there, since net.tor_client is \"built-in\"");
+    }
+    Ok(settings)
+}
+
+/// `None` leaves the choice to the node.
+fn client(value: Value) -> Result<Option<Client>, String> {
+    match text(value)?.trim().to_ascii_lowercase().as_str() {
+        "auto" => Ok(None),
+        "built-in" => Ok(Some(Client::BuiltIn)),
+        "daemon" => Ok(Some(Client::Daemon)),
+        _ => Err(r#"expected "auto", "built-in" or "daemon""#.into()),
+    }
+}
+
+fn is_new(value: Value) -> Result<bool, String> {
+    match text(value)?.trim().to_ascii_lowercase().as_str() {
+        "lasting" => Ok(false),
+        "new" => Ok(true),
+        _ => Err(r#"expected "lasting" or "new""#.into()),
+    }
+}

@@ -1,0 +1,1 @@
+//! `darkirc backup` and `darkirc restore`.

@@ -1,0 +1,1 @@
+//! Tor, built in.
