@@ -18,6 +18,7 @@ SCRIPT_PYTHON ?= $(TARGET_DIR)/python/bin/python
 WITHOUT_ARTI := --locked --workspace --exclude darkirc-tor --no-default-features
 OPTIMISED := --config script/optimised.toml $(WITHOUT_ARTI)
 SIMULATE := $(TARGET_DIR)/debug/examples/simulate
+TEST_TOR := $(CARGO) test --locked --profile unoptimised -p darkirc --test tor
 
 .PHONY: all optimised test clippy fmt localnet simulate disks spread pairs spies bench abuse microbench soak fuzz security-review test-tor dist check-install clean
 
@@ -85,9 +86,11 @@ fuzz:
 security-review:
 	script/security-review
 
-# Starts a private Tor network, which takes about a minute. Needs Debian's tor.
+# Starts a private Tor network, in a namespace from which the real one can't be reached.
 test-tor:
-	$(CARGO) test --locked --test tor -- --nocapture
+	script/test-deps tor:tor obfs4proxy:obfs4proxy
+	$(TEST_TOR) --no-run
+	script/loopback-only $(TEST_TOR) --offline -- --test-threads 8 $(FILTER)
 
 dist: all
 	script/dist $(TARGET_DIR)/release/darkirc $(DIST_DIR)

@@ -66,12 +66,10 @@ impl State {
             return Err(SELF);
         }
         let configured = matches!(session, Session::Manual | Session::Seed);
-        let route =
-            transport::route(&self.settings, address, configured || self.settings.localnet)?;
+        let route = self.route(address, configured || self.settings.localnet)?;
         let anonymous = route.profile.network.is_proxied();
         let timeouts = self.settings.timeouts(route.profile, anonymous);
-        let dialled = timeout(timeouts.reply, route.transport.dial(address)).await;
-        let dialled = dialled.unwrap_or(Err(NetError::TimedOut("connecting")));
+        let dialled = route.dial(address, timeouts.reply).await;
         self.trouble.dialled(route.profile.network, dialled.as_ref().err());
         let transport::Dialled { stream, local } = dialled?;
 

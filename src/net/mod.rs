@@ -47,6 +47,7 @@ pub use monitor::{Activity, DiscoveryStep, Traffic};
 pub use p2p::{ChannelInfo, NetInfo, P2p, P2pPtr};
 pub(crate) use session::spare::SpareDialler;
 pub use settings::{BanPolicy, BlacklistEntry, PUBLIC_MAGIC, Profile, Settings, Timeouts};
+pub use transport::{OnionService, Stream, TorClient};
 
 pub use crate::impl_p2p_message;
 

@@ -12,7 +12,8 @@ use url::Url;
 use super::hosts::{self, Colour};
 use super::session::{discovery, inbound, manual, onion, outbound, refinery, wake};
 use super::state::State;
-use super::transport::{self, Listener};
+use super::transport::{self, Listener, TorClient};
+use super::trouble::Part;
 use super::{
     Activity, Address, ChannelId, ChannelPtr, NetError, Network, Protocol, Scheme, Session,
     Settings, SpareDialler, timeout,
@@ -129,6 +130,21 @@ impl P2p {
         self.state.buffers.held()
     }
 
+    /// Has `tor` carry all that would go to Tor's daemon. Call it once, before [`P2p::start`].
+    pub fn use_tor(&self, tor: Arc<dyn TorClient>) {
+        self.state.tor.get_or_init(|| tor);
+    }
+
+    /// Makes `problem` of that client the [`P2p::trouble`], before any other. It is not logged.
+    pub fn set_tor_trouble(&self, problem: Option<String>) {
+        self.state.trouble.set(Part::TorClient, problem);
+    }
+
+    /// Gives onion services new names, and stores no key for them. Call it before [`P2p::start`].
+    pub fn use_new_onion_names(&self) {
+        self.state.keeps_onion_names.store(false, Ordering::SeqCst);
+    }
+
     /// Has `protocol` take part in every connection made from now on.
     pub fn register_protocol(&self, protocol: Arc<dyn Protocol>) {
         self.state.protocols.lock().push(protocol);
@@ -153,8 +169,7 @@ impl P2p {
                 log::info!("Listening for peers on {}", listener.address());
                 state.listening.lock().push(listener.address().clone());
                 if address.scheme().network == Network::Tor {
-                    let service =
-                        onion::Service::load(&state.settings, address, listener.address().clone())?;
+                    let service = onion::Service::load(state, address, listener.address().clone())?;
                     tasks.push(smol::spawn(service.run(state.clone())));
                 }
                 tasks.push(smol::spawn(inbound::run(state.clone(), listener, scheme)));

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use event_listener::Event;
@@ -14,6 +14,7 @@ use super::buffers::Buffers;
 use super::hosts::{Colour, Hosts};
 use super::identity::{Nonces, PeerNonce};
 use super::monitor::Monitor;
+use super::transport::{self, Route, TorClient};
 use super::trouble::Trouble;
 use super::turns::Turns;
 use super::{Address, ChannelId, ChannelPtr, NetError, Protocol, Settings};
@@ -34,6 +35,10 @@ pub struct Peer {
 pub struct State {
     pub settings: Settings,
     pub clock: ClockPtr,
+    /// Takes the place of Tor's daemon.
+    pub tor: OnceLock<Arc<dyn TorClient>>,
+    /// Whether onion services keep their names from one start to the next.
+    pub keeps_onion_names: AtomicBool,
     pub protocols: Mutex<Vec<Arc<dyn Protocol>>>,
     pub peers: Mutex<BTreeMap<ChannelId, Peer>>,
     /// The spare connection, which is no peer.
@@ -83,6 +88,8 @@ impl State {
             monitor: Arc::new(Monitor::new(clock.clone())),
             settings,
             clock,
+            tor: OnceLock::new(),
+            keeps_onion_names: AtomicBool::new(true),
             buffers: Buffers::new(),
             turns: Turns::default(),
             protocols: Mutex::default(),
@@ -108,6 +115,11 @@ impl State {
 
     pub fn unix_secs(&self) -> u64 {
         self.clock.now().wall_ms / 1000
+    }
+
+    /// How to reach `address`. `allow_private` says whether a name may resolve to a private address.
+    pub fn route(&self, address: &Address, allow_private: bool) -> Result<Route, NetError> {
+        Ok(transport::route(&self.settings, address, allow_private)?.with_tor(self.tor.get()))
     }
 
     pub fn channels(&self) -> Vec<ChannelPtr> {

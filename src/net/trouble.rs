@@ -11,6 +11,7 @@ use crate::net::{NetError, Network};
 /// What can be in trouble, the most pressing first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
+    TorClient,
     Proxy(Network),
     Magic,
     Seeds,
@@ -37,7 +38,10 @@ impl Trouble {
         }
         match problem {
             Some(problem) => {
-                log::warn!("{problem}");
+                // Whoever runs the client knows its progress from its faults, and logs both.
+                if part != Part::TorClient {
+                    log::warn!("{problem}");
+                }
                 problems.insert(part, problem);
             }
             None => {
@@ -62,7 +66,7 @@ fn proxy_advice(network: Network, proxy: &str) -> String {
         Network::Tor => (
             "Tor",
             "Start it with `sudo apt install tor && sudo systemctl start tor`, or set \
-             net.tor_socks5_proxy",
+             net.tor_socks5_proxy, or do without it: set net.tor_client = \"built-in\"",
         ),
         Network::I2p => (
             "The I2P router",

@@ -6,7 +6,7 @@ use std::path::Path;
 use darkirc_core::kvdb::{Batch, StoreError, StorePtr};
 use darkirc_core::private_file;
 
-const TREE: &str = "darkirc_exposure";
+pub(crate) const TREE: &str = "darkirc_exposure";
 const KEY: &[u8] = b"last";
 /// A copy of the record for `--check-config`, which must not open the store. Nothing else trusts it.
 const HINT_FILE: &str = "darkirc_exposure";

@@ -12,7 +12,7 @@ use rand::seq::SliceRandom;
 use crate::net::address::owner;
 use crate::net::establish::{NewStream, SpareHandshake};
 use crate::net::state::State;
-use crate::net::{Address, ChannelPtr, NetError, Network, Session, Settings, timeout, transport};
+use crate::net::{Address, ChannelPtr, NetError, Network, Session, Settings};
 
 /// How many of the latest hosts are avoided, so that the same few do not see every message.
 const RECENT_HOSTS: usize = 4;
@@ -74,11 +74,10 @@ impl SpareDialler {
     /// Connects to a host from [`SpareDialler::choose`].
     pub async fn dial(&self, address: Address) -> Result<ChannelPtr, NetError> {
         let state = &self.state;
-        let route = transport::route(&state.settings, &address, false)?;
+        let route = state.route(&address, false)?;
         // The interval between pings would show our settings.
         let timeouts = Settings::default().timeouts(route.profile, true);
-        let dialled = timeout(timeouts.reply, route.transport.dial(&address)).await;
-        let stream = dialled.unwrap_or(Err(NetError::TimedOut("connecting")))?.stream;
+        let stream = route.dial(&address, timeouts.reply).await?.stream;
         let spare = Some(SpareHandshake { unix_secs: common_clock(state) });
         let session = Session::Probe;
         state
@@ -89,7 +88,7 @@ impl SpareDialler {
 
 /// Only Tor gives each connection a circuit of its own.
 fn is_usable(state: &State, address: &Address) -> bool {
-    let route = transport::route(&state.settings, address, false);
+    let route = state.route(address, false);
     route.is_ok_and(|route| route.profile.network == Network::Tor)
         && !state.is_ours(address)
         && state.admit(address).is_ok()

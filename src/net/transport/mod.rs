@@ -1,5 +1,6 @@
 //! Ways to reach a peer, and the choice between them.
 
+mod built_in;
 mod direct;
 mod listener;
 mod socks;
@@ -7,14 +8,18 @@ pub mod tls;
 pub mod tor_control;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use smol::io::{AsyncRead, AsyncWrite};
 
+use self::built_in::BuiltIn;
+pub use self::built_in::{OnionService, TorClient};
 pub use self::direct::{Tcp, Unix};
 pub use self::listener::Listener;
 use self::socks::Socks;
-use super::{Address, NetError, Network, Scheme, Settings};
+use super::{Address, NetError, Network, Scheme, Settings, timeout};
 
 /// A byte stream to a peer.
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -33,6 +38,9 @@ pub struct Dialled {
 /// Opens streams over one network. TLS is added by the caller.
 #[async_trait]
 pub trait Transport: Send + Sync {
+    /// Completes once a failure to dial would say something about the host.
+    async fn until_ready(&self) {}
+
     async fn dial(&self, address: &Address) -> Result<Dialled, NetError>;
 }
 
@@ -41,6 +49,25 @@ pub struct Route {
     pub transport: Box<dyn Transport>,
     /// The profile whose timeouts apply.
     pub profile: Scheme,
+}
+
+impl Route {
+    /// The same, but what would go to Tor's daemon goes to `tor`, if there is one.
+    pub fn with_tor(self, tor: Option<&Arc<dyn TorClient>>) -> Self {
+        match tor {
+            Some(tor) if self.profile.network == Network::Tor => {
+                Self { transport: Box::new(BuiltIn(tor.clone())), ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// Connects. The time limit starts once the transport is ready.
+    pub async fn dial(&self, address: &Address, limit: Duration) -> Result<Dialled, NetError> {
+        self.transport.until_ready().await;
+        let dialled = timeout(limit, self.transport.dial(address)).await;
+        dialled.unwrap_or(Err(NetError::TimedOut("connecting")))
+    }
 }
 
 /// The only place that decides whether a connection is direct. Anything not allowed is refused.

@@ -5,7 +5,7 @@ use toml::Value;
 use super::ConfigError;
 use super::section::Section;
 use super::value::{list, path, text};
-use crate::tor::{Client, Settings};
+use crate::tor::{self, Client, Settings};
 
 /// The keys that mean something only to a daemon.
 const DAEMON_KEYS: [&str; 3] = ["tor_socks5_proxy", "tor_control", "tor_control_password"];
@@ -43,10 +43,11 @@ pub fn read(net: &mut Section<'_>) -> Result<Settings, ConfigError> {
         (None, Some(_)) => settings.client = Some(Client::BuiltIn),
         (None, None) => {}
     }
-    if settings.client == Some(Client::BuiltIn)
-        && let Some(key) = daemon_key
-    {
-        net.warn(key, "Tor's traffic does not go there, since net.tor_client is \"built-in\"");
+    if settings.client == Some(Client::BuiltIn) {
+        tor::check(&settings).map_err(|(key, problem)| net.error(key, problem))?;
+        if let Some(key) = daemon_key {
+            net.warn(key, "unused for Tor, since net.tor_client is \"built-in\"");
+        }
     }
     Ok(settings)
 }
