@@ -20,7 +20,7 @@ OPTIMISED := --config script/optimised.toml $(WITHOUT_ARTI)
 SIMULATE := $(TARGET_DIR)/debug/examples/simulate
 TEST_TOR := $(CARGO) test --locked --profile unoptimised -p darkirc --test tor
 
-.PHONY: all optimised test clippy fmt localnet simulate disks spread pairs spies bench abuse microbench soak fuzz security-review test-tor dist check-install clean
+.PHONY: all optimised test clippy fmt localnet simulate disks spread pairs spies bench abuse microbench soak fuzz security-review test-tor tor-tests dist check-install clean
 
 all:
 	$(CARGO) build --release --locked -p darkirc
@@ -34,7 +34,7 @@ test:
 	$(CARGO) test $(WITHOUT_ARTI) $(FILTER)
 
 clippy:
-	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --profile unoptimised --workspace --all-targets -- -D warnings
 
 fmt:
 	$(CARGO) fmt --all
@@ -87,10 +87,12 @@ security-review:
 	script/security-review
 
 # Starts a private Tor network, in a namespace from which the real one can't be reached.
-test-tor:
+test-tor: tor-tests
 	script/test-deps tor:tor obfs4proxy:obfs4proxy
-	$(TEST_TOR) --no-run
 	script/loopback-only $(TEST_TOR) --offline -- --test-threads 8 $(FILTER)
+
+tor-tests:
+	$(TEST_TOR) --no-run
 
 dist: all
 	script/dist $(TARGET_DIR)/release/darkirc $(DIST_DIR)
