@@ -12,7 +12,7 @@ use darkirc_core::net::Address;
 use rustix::fs::{Access, access};
 
 use crate::config::{Config, Extensions, Source};
-use crate::exposure::Exposure;
+use crate::health::Route;
 use crate::irc::Certificate;
 use crate::node::StartError;
 use crate::{logging, passphrase};
@@ -45,15 +45,13 @@ pub fn run(source: &Source, passphrase_file: Option<&Path>) -> Result<String, Bo
 }
 
 fn describe_route(config: &Config) -> &'static str {
-    match (config.net.uses_tor(), config.exposure) {
-        (true, Exposure::Hidden) => "The node will use Tor. Peers will not see your IP address.",
-        (true, Exposure::Direct) => {
+    match Route::of(config) {
+        Route::Tor => "The node will use Tor. Peers will not see your IP address.",
+        Route::Mixed => {
             "The node will use Tor, but not only Tor. Some peers will see your IP address."
         }
-        (false, Exposure::Hidden) => {
-            "The node will not use Tor, unless another proxy that it uses leads there."
-        }
-        (false, Exposure::Direct) => "The node will not use Tor. Peers will see your IP address.",
+        Route::Proxy => "The node will not use Tor, unless another proxy that it uses leads there.",
+        Route::Direct => "The node will not use Tor. Peers will see your IP address.",
     }
 }
 
@@ -95,6 +93,7 @@ fn check_listeners(
     if !extensions.is_without_irc {
         listeners.push(("irc_listen".to_owned(), &config.irc_listen));
     }
+    listeners.extend(extensions.metrics_listen.iter().map(|it| ("metrics.listen".to_owned(), it)));
     let mut inbound: Vec<(String, &Address)> = Vec::new();
     for (scheme, profile) in config.net.active() {
         for address in &profile.inbound {

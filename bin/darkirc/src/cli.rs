@@ -1,11 +1,13 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::BoolValueParser;
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+use crate::commands::{SendOptions, StatusOptions, TailOptions};
 
 /// Anonymous peer-to-peer chat, for any IRC client.
 ///
@@ -37,6 +39,7 @@ pub struct Cli {
 #[command(about = Cli::command().get_about().cloned().unwrap_or_default())]
 #[command(long_about = Cli::command().get_long_about().cloned().unwrap_or_default())]
 #[command(mut_args = take_values_as_0_5_1)]
+#[command(mut_subcommand("status", add_status_options))]
 #[non_exhaustive]
 pub struct Arguments {
     /// Set, change or remove the passphrase of a stopped node's datastore, and exit
@@ -57,6 +60,10 @@ pub struct Arguments {
 
     #[command(flatten)]
     pub(crate) legacy: LegacyOverrides,
+
+    /// The flags of [`Command::Status`], which has no fields for them.
+    #[arg(skip)]
+    pub(crate) status: StatusOptions,
 }
 
 impl Arguments {
@@ -69,16 +76,26 @@ impl Arguments {
             .or_else(|_| Self::command().try_get_matches())
             .unwrap_or_else(|error| error.exit());
         let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let Some(("status", flags)) = matches.subcommand() {
+            arguments.status =
+                StatusOptions::from_arg_matches(flags).unwrap_or_else(|it| it.exit());
+        }
         let legacy = &mut arguments.legacy;
         if let Some(word) = legacy.stray_word() {
             // `Cli` has no positional arguments, so it suggests the nearest subcommand.
-            let error = Cli::try_parse_from(["darkirc", word]).err();
+            let command = Action::augment_subcommands(Cli::command());
+            let error = command.try_get_matches_from(["darkirc", word]).err();
             error.unwrap_or_else(|| clap::Error::new(ErrorKind::InvalidSubcommand)).exit();
         }
         legacy.is_rln_off = !arguments.cli.overrides.rln_enabled
             && matches.value_source("rln_enabled") == Some(ValueSource::CommandLine);
         arguments
     }
+}
+
+fn add_status_options(status: clap::Command) -> clap::Command {
+    let about = status.get_about().cloned().unwrap_or_default();
+    StatusOptions::augment_args(status).about(about)
 }
 
 /// darkirc 0.5.1 takes a list's items after spaces, and `true` or `false` after `--rln-enabled`.
@@ -125,12 +142,19 @@ pub(crate) struct LegacyOverrides {
 }
 
 impl LegacyOverrides {
-    /// A word that is more likely a slip than a file: one alone, or a value after a switch.
+    /// A word that is more likely a slip than a file: one alone, a value after a switch, or a
+    /// misspelt subcommand.
     fn stray_word(&self) -> Option<&str> {
         let (cert, Some(key)) = (self.irc_tls_cert.as_deref()?, self.irc_tls_secret.as_deref())
         else {
             return self.irc_tls_cert.as_deref();
         };
+        let is_misspelt = |command: &clap::Command| {
+            strsim::damerau_levenshtein(command.get_name(), cert) <= 1 && !Path::new(cert).exists()
+        };
+        if Arguments::command().get_subcommands().any(is_misspelt) {
+            return Some(cert);
+        }
         [cert, key].into_iter().find(|word| word.parse::<bool>().is_ok())
     }
 }
@@ -146,6 +170,10 @@ pub enum Command {
 #[derive(Clone, Subcommand)]
 #[non_exhaustive]
 pub enum Action {
+    /// Send a message through a running node
+    Send(SendOptions),
+    /// Print the messages of a running node as they come
+    Tail(TailOptions),
     /// Write a node's keys, history and unsent messages to one encrypted file
     Backup(crate::backup::Options),
     /// Make a new datastore from such a file
@@ -219,7 +247,7 @@ pub struct Overrides {
     #[arg(long, value_name = "METHOD", value_delimiter = ',')]
     pub rpc_disabled_methods: Vec<String>,
     /// The directory for messages and state
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", global = true)]
     pub datastore: Option<String>,
     /// Use a datastore over Tor that was last used without, or the reverse. Peers can link the two
     #[arg(long)]

@@ -8,7 +8,7 @@ use async_signal::{Signal, Signals};
 use darkirc::cli::{Action, Arguments, Command};
 use darkirc::config::{Config, Extensions, Source};
 use darkirc::node::{Node, StartError};
-use darkirc::{backup, check, logging, passphrase, rpc, tools};
+use darkirc::{backup, check, commands, logging, passphrase, tools};
 use darkirc_core::kvdb;
 use log::{info, warn};
 use smol::stream::StreamExt;
@@ -18,7 +18,7 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "darkirc: {}", logging::printable(&error.to_string()));
-            ExitCode::FAILURE
+            error.downcast_ref().map_or(ExitCode::FAILURE, commands::Failure::exit_code)
         }
     }
 }
@@ -34,9 +34,11 @@ fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
     }
     let source = Source::from_arguments(arguments)?;
     if let Some(Command::Status) = cli.command {
-        return print(&rpc::status::report(&source.rpc_listen()?)?);
+        return Ok(commands::status(arguments, &source)?);
     }
     match &arguments.action {
+        Some(Action::Send(options)) => return Ok(commands::send(options, &source)?),
+        Some(Action::Tail(options)) => return Ok(commands::tail(options, &source)?),
         Some(Action::Backup(options)) => return print(&backup::make(options, arguments, &source)?),
         Some(Action::Restore(options)) => {
             return print(&backup::restore(options, arguments, &source)?);

@@ -14,10 +14,11 @@ use smol::net::TcpListener;
 
 use crate::chat::{self, Chat};
 use crate::config::{Config, ConfigError, Extensions, SecretsOnDisk, Source};
+use crate::health::{Health, Route};
 use crate::irc::{self, IrcServer, ListenError};
 use crate::nickserv::{NickServ, NoIdentities};
 use crate::reload::Reloader;
-use crate::{backup, delivery, passphrase, rpc, tor};
+use crate::{backup, delivery, metrics, passphrase, rpc, tor, trouble};
 
 /// Why a node did not start. Each names the setting to change.
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +56,8 @@ pub struct Node {
     chat: Arc<Chat>,
     irc: Option<Arc<IrcServer>>,
     reloader: Arc<Reloader>,
-    rpc: Task<()>,
+    /// The RPC, the metrics, and the watch on the peers.
+    tasks: Vec<Task<()>>,
     backups: backup::Server,
 }
 
@@ -77,6 +79,7 @@ impl Node {
     ) -> Result<Self, StartError> {
         let in_store = |error| StartError::Store(config.datastore.display().to_string(), error);
         let clock: ClockPtr = SystemClock::new();
+        let (route, started) = (Route::of(&config), clock.now());
         let passphrase =
             passphrase::obtain(&config.datastore, extensions.passphrase_file.as_deref());
         let passphrase = passphrase.map_err(in_store)?;
@@ -100,6 +103,10 @@ impl Node {
         let rpc_address = config.rpc.listen.host_and_port().unwrap_or_default();
         let rpc_listener = TcpListener::bind(&rpc_address).await;
         let rpc_listener = rpc_listener.map_err(|error| StartError::Rpc(rpc_address, error))?;
+        let owner_socket = rpc::OwnerSocket::open(&config.datastore);
+        let metrics_listener = metrics::listen(extensions.metrics_listen.as_ref()).await;
+        let metrics_listener =
+            metrics_listener.map_err(|why| ConfigError::of_key("metrics.listen", why))?;
 
         let (magic, retention_slots) = (config.net.magic_bytes, config.event_graph.retention_slots);
         let members = config.rln.map(|limit| limit.members()).transpose()?;
@@ -157,6 +164,16 @@ impl Node {
         config.exposure.record(&store).await.map_err(in_store)?;
         config.exposure.leave_hint(&config.datastore);
         let backups = backup::Server::start(&config.datastore, &sled).map_err(in_store)?;
+        let health = Arc::new(Health {
+            route,
+            started,
+            send_mode: extensions.send,
+            graph: graph.clone(),
+            store: store.clone(),
+            clock: clock.clone(),
+            limiter: nickserv.clone().map(|nickserv| nickserv as _),
+        });
+        let mut tasks = vec![smol::spawn(trouble::log_isolation(graph.clone(), clock.clone()))];
         tor.start(&p2p)?;
         graph.start(&p2p);
         p2p.start().await?;
@@ -187,12 +204,21 @@ impl Node {
             delivery: chat.delivery().clone(),
             disabled: config.rpc.disabled_methods,
         };
-        let rpc = smol::spawn(rpc::serve(rpc_listener, methods));
+        let extras = rpc::Extras {
+            chat: chat.clone(),
+            health: health.clone(),
+            listen: config.rpc.listen,
+            is_owner_only: extensions.is_rpc_owner_only,
+        };
+        tasks.push(smol::spawn(rpc::serve_node(rpc_listener, owner_socket, methods, extras)));
+        tasks.extend(
+            metrics_listener.map(|it| smol::spawn(metrics::serve(it, health, p2p.clone()))),
+        );
         match irc {
             Some(_) => info!("Node started. Connect an IRC client to {}", config.irc_listen),
             None => info!("Node started, without an IRC listener"),
         }
-        Ok(Self { store, graph, p2p, chat, irc, reloader, rpc, backups })
+        Ok(Self { store, graph, p2p, chat, irc, reloader, tasks, backups })
     }
 
     /// The conversations, for a program that runs a node of its own.
@@ -212,7 +238,9 @@ impl Node {
 
     /// Says goodbye to clients and peers, and waits until everything is on disk.
     pub async fn stop(self) -> Result<(), StoreError> {
-        self.rpc.cancel().await;
+        for task in self.tasks {
+            task.cancel().await;
+        }
         self.backups.stop().await;
         if let Some(irc) = &self.irc {
             irc.stop().await;

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, IsTerminal, Read};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use clap_mangen::Man;
 use darkirc_core::rln::Identity;
 use zeroize::Zeroizing;
 
@@ -79,9 +80,30 @@ fn generate(what: Generated) -> io::Result<String> {
         Generated::Bash => complete(Shell::Bash),
         Generated::Fish => complete(Shell::Fish),
         Generated::Zsh => complete(Shell::Zsh),
-        Generated::Man => clap_mangen::Man::new(Arguments::command()).render(&mut output)?,
+        Generated::Man => return man_page(),
     }
     String::from_utf8(output).map_err(io::Error::other)
+}
+
+/// One page, with a section for each subcommand.
+fn man_page() -> io::Result<String> {
+    let mut page = Vec::new();
+    Man::new(Arguments::command()).render(&mut page)?;
+    for command in Arguments::command().get_subcommands() {
+        let (man, mut sections) = (
+            Man::new(command.clone().bin_name(format!("darkirc {}", command.get_name()))),
+            Vec::new(),
+        );
+        man.render_synopsis_section(&mut sections)?;
+        man.render_options_section(&mut sections)?;
+        if command.get_after_help().is_some() {
+            man.render_extra_section(&mut sections)?;
+        }
+        let title = format!(".SH \"DARKIRC {}\"", command.get_name().to_uppercase());
+        let sections = String::from_utf8_lossy(&sections).replace(".SH SYNOPSIS", &title);
+        page.extend(sections.replace(".SH OPTIONS\n", "").replace(".SH EXTRA", ".PP").bytes());
+    }
+    String::from_utf8(page).map_err(io::Error::other)
 }
 
 fn encrypt_password() -> Result<String, Box<dyn Error>> {

@@ -1,9 +1,13 @@
-//! What IRC, the log and `node.status` say when the node cannot take in what others say, or has found
-//! its datastore damaged.
+//! What IRC, the log and `node.status` say when the node cannot take in what others say, has found
+//! its datastore damaged, or has lost its peers.
 
-use darkirc_core::event_graph::{DagId, EventGraph, Shortage};
+use std::sync::Arc;
+
+use darkirc_core::clock::ClockPtr;
+use darkirc_core::event_graph::{DagId, EventGraph, Shortage, Signal};
 use darkirc_core::kvdb::{DAMAGED_DIRECTORY, Damage, Store, StoreError};
 use log::{info, warn};
+use smol::future::FutureExt;
 
 use crate::timestamp::format_minute;
 
@@ -63,6 +67,56 @@ impl Logged {
             warn!("{text}");
         }
         self.damage = found;
+    }
+}
+
+/// Logs the loss of the last peer, and the return of one. Call it before the network starts.
+pub(crate) fn log_isolation(graph: Arc<EventGraph>, clock: ClockPtr) -> impl Future<Output = ()> {
+    let (signals, mut isolation) = (graph.signal_subscribe(), Isolation::default());
+    let mut has_met_peer = false;
+    async move {
+        loop {
+            let mono_ms = clock.now().mono_ms;
+            match has_met_peer
+                .then(|| isolation.update(graph.status().peers == 0, mono_ms))
+                .flatten()
+            {
+                Some(true) => warn!("Lost every peer. What you write is kept until one is back"),
+                Some(false) => info!("Connected to a peer again"),
+                None => {}
+            }
+            let changed = async {
+                while let Some(signal) = signals.receive().await {
+                    has_met_peer |= matches!(signal, Signal::PeerUp(_));
+                    if matches!(signal, Signal::PeerUp(_) | Signal::PeerDown(_)) {
+                        break;
+                    }
+                }
+            };
+            let held_ms = Some(isolation.held_until_ms).filter(|&until_ms| until_ms > mono_ms);
+            changed.or(clock.sleep_until(held_ms.unwrap_or(mono_ms.saturating_add(HOLD_MS)))).await;
+        }
+    }
+}
+
+/// Whether the log was last told that the node is alone. A peer can come and go at will, so a second
+/// loss is told only once [`HOLD_MS`] has passed.
+#[derive(Default)]
+struct Isolation {
+    is_alone: bool,
+    held_until_ms: u64,
+}
+
+impl Isolation {
+    /// Returns `is_alone`, if that is to be told now.
+    fn update(&mut self, is_alone: bool, mono_ms: u64) -> Option<bool> {
+        if is_alone == self.is_alone || (is_alone && mono_ms < self.held_until_ms) {
+            return None;
+        } else if is_alone {
+            self.held_until_ms = mono_ms.saturating_add(HOLD_MS);
+        }
+        self.is_alone = is_alone;
+        Some(is_alone)
     }
 }
 
@@ -160,6 +214,14 @@ mod tests {
             .filter_map(|(found, second)| told.update(found, second * 1000).then_some(second))
             .collect();
         assert_eq!(news, [0, 658]);
+    }
+
+    #[test]
+    fn a_peer_that_comes_and_goes_is_told_of_once_a_minute() {
+        let mut isolation = Isolation::default();
+        let told = |second| Some((second, isolation.update(second % 2 == 0, second * 1000)?));
+        let news: Vec<_> = (0..100).filter_map(told).collect();
+        assert_eq!(news, [(0, true), (1, false), (60, true), (61, false)]);
     }
 
     #[test]

@@ -266,8 +266,12 @@ impl Chat {
         receipts: Option<Receipts>,
     ) -> Result<(), SubmitError> {
         let (user, nick, target) = (user.into(), KEY_SERV.into(), target.into());
-        let terms =
-            Terms { relation: None, receipts, errand: Some(errand.into()), steps_ratchet: true };
+        let terms = Terms {
+            receipts,
+            errand: Some(errand.into()),
+            steps_ratchet: true,
+            ..Terms::default()
+        };
         self.delivery
             .submit_on(vec![Submission { user, nick, target, text, sealed: true }], terms)
             .map(drop)

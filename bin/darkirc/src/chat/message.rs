@@ -109,6 +109,14 @@ impl StoredMessage {
         self.related.is_some_and(|related| related.kind.is_reaction())
     }
 
+    /// The id of its delivery records, if it was written on this node.
+    pub(crate) fn short_id(&self) -> Option<MsgId> {
+        match &self.source {
+            Source::Typed(typist) => Some(MsgId(typist.msgid)),
+            Source::Network { .. } => None,
+        }
+    }
+
     /// Whether a client of this node sent it as a `NOTICE`.
     pub(crate) fn is_notice(&self) -> bool {
         matches!(&self.source, Source::Typed(typist) if typist.is_notice)

@@ -6,6 +6,7 @@
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 mod answering;
+mod bots;
 mod boxed;
 mod composer;
 mod content;
@@ -14,6 +15,7 @@ mod dedup;
 mod device;
 mod earlier;
 mod extras;
+mod following;
 mod history;
 mod intake;
 mod invite;
@@ -43,9 +45,11 @@ mod time;
 mod verification;
 mod wording;
 
+pub(crate) use bots::{BotLine, NotSent};
 pub use content::{ComposeError, Draft, Message};
 pub use dedup::Dedup;
 pub(crate) use device::Device;
+pub(crate) use following::{Anchor, Bookmark, Reference};
 pub use history::History;
 pub(crate) use history::{Backlog, MAX_SPEAKERS, Unseen};
 pub(crate) use intake::rescue_expiring;

@@ -8,7 +8,7 @@ use super::message::MessageId;
 use super::names::is_nick;
 use super::privmsg::MAX_TEXT_BYTES;
 use super::text::{CTCP, Speech, is_blank};
-use crate::delivery::{RelationKind, Submission, SubmitError};
+use crate::delivery::{Idempotency, RelationKind, Submission, SubmitError};
 
 /// Tells whether the config file, as it is now, gives a channel a secret.
 pub type SecretOnDisk = Box<dyn Fn(&str) -> bool + Send + Sync>;
@@ -49,6 +49,8 @@ pub(crate) struct Typed<'a> {
     pub expects_key: bool,
     /// The message that it answers or reacts to.
     pub refers_to: Option<(RelationKind, MessageId)>,
+    /// The key by which a retry is known. Only [`Chat::submit`](super::Chat::submit) looks it up.
+    pub idempotency: Option<Idempotency>,
 }
 
 /// Why a message was not sent. The text is for the user.

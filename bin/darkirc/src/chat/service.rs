@@ -24,7 +24,9 @@ use super::sending::{self, Guards, SecretOnDisk, SendError, Sender, Typed};
 use super::settings::{DEFAULT_RECEIPT_DELAY, HistorySettings};
 use super::store::rows::{Source, Typist};
 use super::store::{MessageStore, NewMessage};
-use crate::delivery::{self, Delivery, FullReport, RateLimiter, Relation, SubmitError, Terms};
+use crate::delivery::{
+    self, Accepted, Delivery, FullReport, RateLimiter, Relation, SubmitError, Terms,
+};
 use crate::trouble;
 
 /// How far a subscriber may fall behind.
@@ -217,7 +219,8 @@ impl Chat {
         line: &Typed<'_>,
     ) -> Result<(Vec<StoredMessage>, Ticket), SendError> {
         // Held throughout, so that the keys cannot change between the check and the record.
-        self.accept_in(&mut self.history.lock(), from, line)
+        let (messages, accepted) = self.accept_in(&mut self.history.lock(), from, line)?;
+        Ok((messages, accepted.ticket))
     }
 
     pub(super) fn accept_in(
@@ -225,7 +228,7 @@ impl Chat {
         state: &mut State,
         from: &Sender,
         line: &Typed<'_>,
-    ) -> Result<(Vec<StoredMessage>, Ticket), SendError> {
+    ) -> Result<(Vec<StoredMessage>, Accepted), SendError> {
         let keyring = self.keyring();
         let (conversation, mut parts) = sending::prepare(&keyring, &self.guards, from, line)?;
         // A history that cannot be read refuses the line before it is on its way.
@@ -243,10 +246,16 @@ impl Chat {
             .and_then(|id| self.keys.pairs.receipts_for(id, parts.len()));
         let mut accepted = self.delivery.submit_on(
             parts.clone(),
-            Terms { relation, receipts, errand: None, steps_ratchet: pair.is_some() },
+            Terms {
+                relation,
+                receipts,
+                errand: None,
+                steps_ratchet: pair.is_some(),
+                idempotency: line.idempotency,
+            },
         )?;
         let mut messages = Vec::new();
-        for (msgid, part) in accepted.msgids.into_iter().zip(parts) {
+        for (msgid, part) in accepted.msgids.iter().zip(parts) {
             let typist = Typist {
                 device: from.device.clone(),
                 is_notice: line.is_notice,
@@ -263,7 +272,7 @@ impl Chat {
             accepted.ticket = self.store.progress().written;
         }
         self.publish(state);
-        Ok((messages, accepted.ticket))
+        Ok((messages, accepted))
     }
 
     /// `DeliveryServ`'s replies to a line from `user`. By then the history shows what it did.

@@ -8,3 +8,9 @@ pub struct ConfigError {
     pub(super) place: String,
     pub(super) problem: String,
 }
+
+impl ConfigError {
+    pub(crate) fn of_key(key: &str, problem: impl ToString) -> Self {
+        Self { place: key.to_owned(), problem: problem.to_string() }
+    }
+}

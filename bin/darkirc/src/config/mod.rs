@@ -9,6 +9,7 @@ mod file;
 mod flags;
 mod history;
 mod keys;
+mod locating;
 mod net;
 mod rln;
 mod section;
@@ -30,6 +31,7 @@ pub use self::budgets::Budgets;
 pub(crate) use self::changes::Fixed;
 pub use self::error::ConfigError;
 pub use self::file::DEFAULT_CONFIG;
+pub(crate) use self::locating::Location;
 pub use self::rln::RateLimit;
 use self::section::{Reading, Section};
 pub(crate) use self::slips::may_be_secret;
@@ -44,6 +46,7 @@ use crate::{delivery, rpc};
 
 const IRC_LISTEN: &str = "tcp://127.0.0.1:6667";
 const RPC_LISTEN: &str = "tcp://127.0.0.1:9605";
+const METRICS_EXAMPLE: &str = "tcp://127.0.0.1:9606";
 const DATASTORE: &str = "~/.local/share/darkfi/darkirc/darkirc_db";
 const SLED_CACHE_MB: u64 = 4;
 
@@ -185,6 +188,10 @@ pub struct Extensions {
     pub receipt_delay: Option<Duration>,
     /// `memory_mib` and `disk_mib`. The history's part of the disk is in [`Extensions::history`].
     pub budgets: Budgets,
+    /// `[rpc] owner_only`: the RPC's port refuses every method.
+    pub is_rpc_owner_only: bool,
+    /// `[metrics] listen`: where Prometheus scrapes, if anywhere.
+    pub metrics_listen: Option<Address>,
     /// Which Tor to use, and how.
     pub(crate) tor: crate::tor::Settings,
 }
@@ -243,6 +250,7 @@ impl Config {
         let datastore = get_or(&mut top, "datastore", DATASTORE, path)?;
         let (net, tor) = net::read(top.table("net")?, &datastore)?;
         let (delivery, send) = read_delivery(top.table("delivery")?, &net)?;
+        let (rpc, is_rpc_owner_only) = read_rpc(top.table("rpc")?)?;
         let config = Self {
             irc_tls: irc_tls(&mut top, &irc_listen)?,
             irc: irc::Settings { keyring, password, autojoin },
@@ -251,7 +259,7 @@ impl Config {
             sled_cache_mb: top.get("sled_cache_mb", number(1..=1 << 20))?.unwrap_or(SLED_CACHE_MB),
             log: top.get("log", path)?,
             verbose: top.get("verbose", verbosity)?.unwrap_or(0),
-            rpc: read_rpc(top.table("rpc")?)?,
+            rpc,
             rln: rln::read(&mut top, net.magic_bytes)?,
             event_graph: read_event_graph(&mut top)?,
             delivery,
@@ -280,6 +288,8 @@ impl Config {
                 server_name,
                 receipt_delay,
                 budgets,
+                is_rpc_owner_only,
+                metrics_listen: read_metrics(top.table("metrics")?)?,
                 tor,
             },
         ))
@@ -342,18 +352,31 @@ fn verbosity(value: Value) -> Result<u8, String> {
     value.as_bool().map_or_else(|| number(0..=255)(value), |on| Ok(on.into()))
 }
 
-fn read_rpc(mut table: Section<'_>) -> Result<rpc::Settings, ConfigError> {
+/// The settings, and `owner_only`.
+fn read_rpc(mut table: Section<'_>) -> Result<(rpc::Settings, bool), ConfigError> {
     let listen = get_or(&mut table, "rpc_listen", RPC_LISTEN, listener(RPC_LISTEN, false))?;
-    if !listen.is_local() {
+    let is_owner_only = table.get("owner_only", switch)?.unwrap_or(false);
+    if !listen.is_local() && !is_owner_only {
         table.warn("rpc_listen", "RPC has no password: whoever reaches it sees what you send");
     }
     let disabled_methods = table.get("rpc_disabled_methods", list(text))?.unwrap_or_default();
-    let known = [&rpc::METHODS[..], &rpc::MONITOR_METHODS].concat();
+    let known = [&rpc::METHODS[..], &rpc::MONITOR_METHODS, &rpc::MESSAGE_METHODS].concat();
     for method in disabled_methods.iter().filter(|method| !known.contains(&method.as_str())) {
         let hint = section::suggest(method, known.iter().copied());
         table.warn("rpc_disabled_methods", format!("there is no method {method:?}{hint}"));
     }
-    Ok(rpc::Settings { listen, disabled_methods })
+    Ok((rpc::Settings { listen, disabled_methods }, is_owner_only))
+}
+
+fn read_metrics(mut table: Section<'_>) -> Result<Option<Address>, ConfigError> {
+    let listen = table.get("listen", listener(METRICS_EXAMPLE, false))?;
+    if listen.as_ref().is_some_and(|address| !address.is_local()) {
+        table.warn(
+            "listen",
+            "metrics have no password: whoever reaches them sees that you run darkirc",
+        );
+    }
+    Ok(listen)
 }
 
 fn read_event_graph(top: &mut Section<'_>) -> Result<event_graph::Settings, ConfigError> {

@@ -455,3 +455,52 @@ fn send_takes_three_values_and_strict_warns_without_tor() {
     let error = read("delivery.send = 'stict'").unwrap_err().to_string();
     assert_eq!(error, r#"f: delivery.send: expected "private", "strict" or "flood""#);
 }
+
+fn locate(text: &str) -> Location {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    Source::new(&Cli { config: Some(file.path().into()), ..Cli::default() }).unwrap().locate()
+}
+
+#[test]
+fn a_node_is_found_whatever_else_is_wrong_in_its_config() {
+    let good = "datastore = '/db' # here\r\n[rpc]\r\nrpc_listen = 'tcp://127.0.0.1:1'\r\nowner_only = true";
+    for (before, after) in [
+        ("\u{feff}", "\nautojoin = 1"),
+        ("\u{feff}", "\n[net\nlocalnet = tru"),
+        ("autojoin = ['#dev'\n", ""),
+        ("[oops\n#datastore = '/old'\n", "\n[net]\np2p_datastore = '/other'"),
+    ] {
+        let found = locate(&format!("{before}{good}{after}"));
+        assert_eq!(found.datastore, Ok("/db".into()), "{before}{after}");
+        assert_eq!(found.rpc_listen.unwrap().to_string(), "tcp://127.0.0.1:1");
+        assert!(found.is_owner_only);
+    }
+    assert_eq!(locate("broken").datastore, Ok(parse("", "").unwrap().datastore));
+}
+
+#[test]
+fn a_datastore_that_cannot_be_read_does_not_become_the_default() {
+    for text in [
+        "datastore = '/db",
+        "datastore = “/db”",
+        "datastore: /db",
+        "datastor = '/db'",
+        "datastore = 1",
+        "[rpc]\ndatastore = '/db'",
+        "datastore = '/a'\ndatastore = '/b'",
+        "d\0a\0t\0a\0s\0t\0o\0r\0e\0",
+    ] {
+        assert!(locate(text).datastore.is_err(), "{text}");
+    }
+}
+
+#[test]
+fn only_a_new_config_closes_the_rpc_and_none_serves_metrics_unasked() {
+    let read = |text: &str| {
+        let (_, it) =
+            Config::parse_extended(Path::new("f"), text.as_bytes(), &Default::default()).unwrap();
+        (it.is_rpc_owner_only, it.metrics_listen)
+    };
+    assert_eq!([read(""), read(DEFAULT_CONFIG)], [(false, None), (true, None)]);
+}

@@ -3,9 +3,11 @@
 //! The [`Outbox`] makes every decision and has no sockets, timers or threads. [`Delivery`] runs it
 //! in a node.
 
+mod idempotency;
 mod limiter;
 mod message;
 mod migration;
+mod milestone;
 mod monitor;
 mod msgid;
 mod notices;
@@ -25,12 +27,14 @@ mod tests;
 mod tracker;
 mod wording;
 
+pub(crate) use idempotency::{EarlierUse, Idempotency};
 pub use limiter::{Permit, Prover, RateLimiter, Refusal, Slots};
 pub use message::{Composer, Fingerprint, Label, Particulars, Submission};
+pub(crate) use milestone::{Milestone, Standing};
 pub use monitor::{Delivery, Parts};
 pub use msgid::MsgId;
-pub(crate) use notices::ANYBODY;
 pub use notices::Notice;
+pub(crate) use notices::{ANYBODY, BOT};
 pub use outbox::{Accepted, Graph, Outbox, ProofJob, SubmitError, Undelivered};
 pub(crate) use receipt::{Errand, Receipts, Terms};
 pub(crate) use record::{Fate, Outbound};

@@ -14,9 +14,9 @@ use smol::future::{or, yield_now};
 
 use super::tracker::Tracker;
 use super::{
-    Accepted, Composer, Errand, Fate, Fingerprint, FullReport, MsgId, Notice, Outbound, Outbox,
-    ProofJob, RateLimiter, Report, SendMode, Settings, Submission, SubmitError, Terms, Undelivered,
-    wording,
+    Accepted, Composer, EarlierUse, Errand, Fate, Fingerprint, FullReport, Idempotency, MsgId,
+    Notice, Outbound, Outbox, ProofJob, RateLimiter, Report, SendMode, Settings, Standing,
+    Submission, SubmitError, Terms, Undelivered, wording,
 };
 
 /// How far a subscriber may fall behind.
@@ -105,6 +105,19 @@ impl Delivery {
         terms: Terms,
     ) -> Result<Accepted, SubmitError> {
         self.input(|outbox, engine| outbox.submit_on(engine, parts, terms))
+    }
+
+    /// What an idempotency key has been used for, if anything.
+    pub(crate) fn earlier_use(&self, asked: &Idempotency) -> Option<EarlierUse> {
+        self.outbox.lock().earlier_use(asked)
+    }
+
+    /// Where a message stands, while it has a record.
+    pub(crate) fn standing(&self, msgid: MsgId) -> Result<Option<Standing>, StoreError> {
+        // Held so that its generations are all read as of one moment.
+        let _outbox = self.outbox.lock();
+        let record = Tracker(self.store.clone()).current(msgid)?;
+        Ok(record.filter(|record| !record.is_quiet()).as_ref().map(Standing::of))
     }
 
     /// The node of `reader` has the messages whose tokens `is_named` picks.

@@ -13,6 +13,9 @@ const VERSION: u8 = 1;
 const MAX_NOTICES: usize = 10_000;
 /// The user of a notice that is for whoever connects first.
 pub(crate) const ANYBODY: &str = "";
+/// The user of what is sent through the RPC. It is told only of failures: a bot asks for the rest,
+/// and notices that nobody collects would keep the start of each text.
+pub(crate) const BOT: &str = "darkirc-bot";
 
 /// A line for a user, in one of their conversations.
 #[derive(Clone, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode)]

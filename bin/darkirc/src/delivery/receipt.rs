@@ -1,5 +1,6 @@
 //! What a record holds for a message whose reader gives receipts, and for one that nobody typed.
 
+use super::idempotency::Idempotency;
 use super::record::Words;
 use super::relation::Relation;
 
@@ -15,6 +16,8 @@ pub(crate) struct Terms {
     pub errand: Option<Errand>,
     /// It waits for an `fsync`, since a power cut could otherwise have its key used twice.
     pub steps_ratchet: bool,
+    /// The key to store with the line. It must not have been used.
+    pub idempotency: Option<Idempotency>,
 }
 
 /// The reader's receipts name a message by its token.

@@ -9,7 +9,17 @@ use super::receipt::{Errand, Receipt};
 use super::{Fingerprint, Label, MsgId, Relation, Submission, stored};
 
 /// Where a generation stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, bincode::Encode, bincode::Decode, serde::Serialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    bincode::Encode,
+    bincode::Decode,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     /// Accepted, with no event yet.

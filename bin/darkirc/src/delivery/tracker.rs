@@ -31,9 +31,14 @@ pub(super) fn read(key: &[u8], bytes: &[u8]) -> Result<Record, StoreError> {
 
 /// The change that inserts or updates `records`.
 pub(super) fn writing(records: &[Record]) -> Transaction {
+    also_writing(Transaction::default(), records)
+}
+
+/// The same, added to `change`.
+pub(super) fn also_writing(change: Transaction, records: &[Record]) -> Transaction {
     let put =
         |batch: Batch, record: &Record| batch.put(record.key.to_bytes(), stored::encode(record));
-    let change = Transaction::default().with(TREE, records.iter().fold(Batch::default(), put));
+    let change = change.with(TREE, records.iter().fold(Batch::default(), put));
     let cancels = records.iter().any(|record| record.state() == State::Cancelled);
     if cancels { change.erasing(TREE, Urgency::Now) } else { change }
 }

@@ -17,7 +17,7 @@ pub struct Request {
 /// The `error` of a reply.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct RpcError {
-    /// One of the specification's codes.
+    /// One of the specification's codes, or from -32001 down one of this node's.
     pub code: i32,
     /// What was wrong.
     pub message: String,
@@ -28,7 +28,14 @@ impl RpcError {
     pub(super) const INVALID_REQUEST: i32 = -32600;
     pub(super) const NO_SUCH_METHOD: i32 = -32601;
     pub(super) const INVALID_PARAMS: i32 = -32602;
-    pub(super) const INTERNAL: i32 = -32603;
+    pub(crate) const INTERNAL: i32 = -32603;
+    pub(crate) const OWNER_ONLY: i32 = -32001;
+    pub(crate) const NOT_FOUND: i32 = -32002;
+    /// The message was not taken on, and would not be if it were sent again.
+    pub(crate) const REFUSED: i32 = -32003;
+    pub(crate) const KEY_USED: i32 = -32004;
+    /// The message was not taken on, for want of room.
+    pub(crate) const BUSY: i32 = -32005;
 
     pub(super) fn new(code: i32, message: impl ToString) -> Self {
         Self { code, message: message.to_string() }

@@ -5,96 +5,141 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use darkirc_core::net::timeout;
-use darkirc_core::publisher::Subscription;
 use serde_json::Value;
 use smol::future::{FutureExt, pending, yield_now};
-use smol::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use smol::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use smol::net::{TcpListener, TcpStream};
 use smol::{Task, Timer};
 
-use super::methods::{Methods, SUBSCRIBE};
-use super::monitor::{Feeds, MONITOR_METHODS};
-use super::request::{Request, RpcError, notification, reply};
-use crate::delivery::FullReport;
+use super::methods::{Caller, Extras, Methods};
+use super::request::{RpcError, reply};
+use super::session::Session;
+use super::socket::OwnerSocket;
 use crate::irc::TLS_HANDSHAKE;
 
-const MAX_CLIENTS: usize = 16;
-const MAX_LINE_BYTES: usize = 16 << 10;
+/// The port and the owner's socket each have their own.
+struct Limits {
+    clients: usize,
+    line_bytes: usize,
+    /// How long a client that has not subscribed may be silent, and any client may take over a reply.
+    patience: Option<Duration>,
+}
 
-/// How long a client that has not subscribed may be silent, and any client may take over a reply.
-const PATIENCE: Duration = Duration::from_secs(120);
+impl Limits {
+    fn of(caller: Caller) -> Self {
+        match caller {
+            Caller::Anyone => {
+                Self { clients: 16, line_bytes: 16 << 10, patience: Some(Duration::from_secs(120)) }
+            }
+            // A line has room for the longest text with every character escaped.
+            Caller::Owner => Self { clients: 64, line_bytes: 128 << 10, patience: None },
+        }
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        match self.patience {
+            Some(patience) => timeout(patience, work).await.ok_or(io::ErrorKind::TimedOut)?,
+            None => work.await,
+        }
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Clone + Unpin + Send + 'static {}
+impl<S: AsyncRead + AsyncWrite + Clone + Unpin + Send + 'static> Stream for S {}
 
 /// Answers the clients of `listener` until it is dropped.
 pub async fn serve(listener: TcpListener, methods: Methods) {
-    let (methods, mut clients) = (Arc::new(methods), Vec::<Task<_>>::new());
+    accept_all(|| accept_on_port(&listener), Caller::Anyone, Arc::new(methods), None).await;
+}
+
+/// The same for a whole node, which also serves its owner.
+pub(crate) async fn serve_node(
+    listener: TcpListener,
+    socket: Option<OwnerSocket>,
+    methods: Methods,
+    extras: Extras,
+) {
+    let (methods, extras) = (Arc::new(methods), Some(Arc::new(extras)));
+    let accept_owner = || async {
+        match &socket {
+            Some(socket) => Ok(socket.listener.accept().await?.0),
+            None => pending().await,
+        }
+    };
+    let owner = accept_all(accept_owner, Caller::Owner, methods.clone(), extras.clone());
+    owner.or(accept_all(|| accept_on_port(&listener), Caller::Anyone, methods, extras)).await;
+}
+
+async fn accept_on_port(listener: &TcpListener) -> io::Result<TcpStream> {
+    let (socket, _) = listener.accept().await?;
+    let _ = socket.set_nodelay(true);
+    Ok(socket)
+}
+
+async fn accept_all<S: Stream, F: Future<Output = io::Result<S>>>(
+    accept: impl Fn() -> F,
+    caller: Caller,
+    methods: Arc<Methods>,
+    extras: Option<Arc<Extras>>,
+) {
+    let (limits, mut clients) = (Limits::of(caller), Vec::<Task<_>>::new());
     loop {
-        let Ok((mut socket, _)) = listener.accept().await else {
+        let Ok(mut socket) = accept().await else {
             Timer::after(Duration::from_secs(1)).await;
             continue;
         };
         clients.retain(|client| !client.is_finished());
-        if clients.len() < MAX_CLIENTS {
-            clients.push(smol::spawn(converse(socket, methods.clone())));
+        if clients.len() < limits.clients {
+            let session = Session::new(methods.clone(), extras.clone(), caller);
+            clients.push(smol::spawn(converse(socket, session, Limits::of(caller))));
         } else {
-            let _ = refuse(&mut socket, RpcError::INTERNAL, "too many connections").await;
+            let code = if caller == Caller::Owner { RpcError::BUSY } else { RpcError::INTERNAL };
+            let _ = write(&mut socket, &limits, refusal(code, "too many connections")).await;
         }
         yield_now().await;
     }
 }
 
 enum Input {
-    Line(io::Result<usize>),
-    Report(Option<FullReport>),
-    /// A line from a monitor's feed.
-    Event(String),
+    /// How many bytes of a request were read.
+    Line(usize),
+    /// Notifications, or none once a feed has ended.
+    News(Option<String>),
 }
 
-async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()> {
-    socket.set_nodelay(true)?;
+async fn converse(mut socket: impl Stream, mut session: Session, limits: Limits) -> io::Result<()> {
     let (mut reader, mut line) = (BufReader::with_capacity(1024, socket.clone()), Vec::new());
-    if let Some(mistake) = wrong_client(&mut reader).await? {
-        return write(&mut socket, format!("ERROR :{mistake}\r\n")).await;
+    if let Some(mistake) = wrong_client(limits.in_time(reader.fill_buf()).await?) {
+        return write(&mut socket, &limits, format!("ERROR :{mistake}\r\n")).await;
     }
-    let mut reports = None::<Subscription<FullReport>>;
-    let mut feeds = Feeds::default();
     loop {
-        let mut limited = (&mut reader).take(MAX_LINE_BYTES.saturating_sub(line.len()) as u64);
+        let mut limited = (&mut reader).take(limits.line_bytes.saturating_sub(line.len()) as u64);
         // A read that loses the race leaves its bytes in `line`, and the next one goes on.
-        let request = async { Input::Line(limited.read_until(b'\n', &mut line).await) };
-        let other = async {
-            match &reports {
-                Some(reports) => Input::Report(reports.receive().await),
-                None if feeds.is_subscribed() => pending().await,
-                None => timeout(PATIENCE, pending()).await.unwrap_or(Input::Report(None)),
-            }
+        let request = async { limited.read_until(b'\n', &mut line).await.map(Input::Line) };
+        let input = match session.is_subscribed() {
+            true => request.or(async { Ok(Input::News(session.news().await)) }).await?,
+            false => limits.in_time(request).await?,
         };
-        let event = async { Input::Event(feeds.next().await) };
-        let read = match request.or(other).or(event).await {
-            Input::Line(read) => read?,
-            Input::Event(line) => {
-                write(&mut socket, line).await?;
-                continue;
-            }
-            Input::Report(None) => return Ok(()),
-            Input::Report(Some(report)) => {
-                if reports.as_ref().is_some_and(Subscription::take_missed) {
-                    write(&mut socket, notification("delivery.missed", [(); 0])).await?;
-                }
-                write(&mut socket, notification("delivery.update", [report])).await?;
+        let read = match input {
+            Input::Line(read) => read,
+            Input::News(None) => return Ok(()),
+            Input::News(Some(lines)) => {
+                write(&mut socket, &limits, lines).await?;
                 continue;
             }
         };
-        if line.len() >= MAX_LINE_BYTES && !line.ends_with(b"\n") {
-            return refuse(&mut socket, RpcError::INVALID_REQUEST, "a line is at most 16 KiB")
-                .await;
+        if line.len() >= limits.line_bytes && !line.ends_with(b"\n") {
+            let why = format!("a line is at most {} KiB", limits.line_bytes / 1024);
+            return write(&mut socket, &limits, refusal(RpcError::INVALID_REQUEST, &why)).await;
         }
         // Any web page can make a browser send this, with a request of its own as the body.
         if line.trim_ascii_end().ends_with(b" HTTP/1.1") {
-            return refuse(&mut socket, RpcError::PARSE, "expected JSON, not HTTP").await;
+            let answer = refusal(RpcError::PARSE, "expected JSON, not HTTP");
+            return write(&mut socket, &limits, answer).await;
         }
         if !line.trim_ascii().is_empty() {
-            let answer = answer(&line, &methods, &mut reports, &mut feeds).await;
-            write(&mut socket, answer.unwrap_or_default()).await?;
+            let answer = session.answer(&line).await;
+            write(&mut socket, &limits, answer.unwrap_or_default()).await?;
         }
         if read == 0 {
             return Ok(());
@@ -105,45 +150,21 @@ async fn converse(mut socket: TcpStream, methods: Arc<Methods>) -> io::Result<()
 }
 
 /// What to tell a client whose first bytes show that it is on the wrong port.
-async fn wrong_client(reader: &mut BufReader<TcpStream>) -> io::Result<Option<&'static str>> {
-    let first = timeout(PATIENCE, reader.fill_buf()).await.ok_or(io::ErrorKind::TimedOut)??;
+fn wrong_client(first: &[u8]) -> Option<&'static str> {
     if first.first() == Some(&TLS_HANDSHAKE) {
-        Ok(Some("This is the RPC port, which has no TLS. An IRC client belongs on irc_listen"))
+        Some("This is the RPC port, which has no TLS. An IRC client belongs on irc_listen")
     } else if ["CAP ", "NICK ", "PASS ", "USER "].iter().any(|it| first.starts_with(it.as_bytes()))
     {
-        Ok(Some("This is the RPC port. An IRC client belongs on irc_listen"))
+        Some("This is the RPC port. An IRC client belongs on irc_listen")
     } else {
-        Ok(None)
+        None
     }
 }
 
-async fn answer(
-    line: &[u8],
-    methods: &Arc<Methods>,
-    reports: &mut Option<Subscription<FullReport>>,
-    feeds: &mut Feeds,
-) -> Option<String> {
-    let (mut request, params) = match Request::parse_with_params(line) {
-        Ok(parsed) => parsed,
-        Err(error) => return Some(reply(&Value::Null, Err(error))),
-    };
-    if MONITOR_METHODS.contains(&request.method.as_str()) {
-        let outcome = feeds.call(methods, &request, &params).transpose()?;
-        return Some(reply(&request.id?, outcome));
-    }
-    let (id, subscribes, shared) =
-        (request.id.take()?, request.method == SUBSCRIBE, methods.clone());
-    let outcome = smol::unblock(move || shared.call(&request)).await;
-    if subscribes && outcome.is_ok() {
-        reports.get_or_insert_with(|| methods.delivery.subscribe_in_full());
-    }
-    Some(reply(&id, outcome))
+fn refusal(code: i32, why: &str) -> String {
+    reply(&Value::Null, Err(RpcError::new(code, why)))
 }
 
-async fn refuse(socket: &mut TcpStream, code: i32, why: &str) -> io::Result<()> {
-    write(socket, reply(&Value::Null, Err(RpcError::new(code, why)))).await
-}
-
-async fn write(socket: &mut TcpStream, line: String) -> io::Result<()> {
-    timeout(PATIENCE, socket.write_all(line.as_bytes())).await.ok_or(io::ErrorKind::TimedOut)?
+async fn write(socket: &mut impl Stream, limits: &Limits, line: String) -> io::Result<()> {
+    limits.in_time(socket.write_all(line.as_bytes())).await
 }

@@ -1,20 +1,18 @@
 //! `darkirc status`, and the method behind it.
 
 use std::fmt;
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
-use std::time::Duration;
+use std::io;
 
 use darkirc_core::net::Address;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::client::{CallError, Client};
+use crate::delivery::span;
+use crate::health::{Obstacle, Route};
 use crate::logging::printable;
 
-pub(super) const STATUS: &str = "node.status";
-
-const PATIENCE: Duration = Duration::from_secs(30);
-const MAX_REPLY_BYTES: u64 = 64 << 20;
+pub(crate) const STATUS: &str = "node.status";
 
 /// More undelivered messages than this are only counted.
 const MAX_LISTED: usize = 20;
@@ -24,7 +22,7 @@ const NOTABLE_SKEW_MS: u64 = 20_000;
 
 /// The result of `node.status`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct NodeStatus<U> {
+pub(crate) struct NodeStatus<U> {
     pub peers: usize,
     pub synced: bool,
     pub slots_synced: u32,
@@ -33,10 +31,28 @@ pub(super) struct NodeStatus<U> {
     pub clock_skew_ms: i64,
     pub trouble: Option<String>,
     pub undelivered: Vec<U>,
+    #[serde(flatten)]
+    pub overview: Option<Overview>,
 }
 
+/// The part of that which an earlier release lacks.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Overview {
+    pub version: String,
+    pub uptime_secs: u64,
+    pub route: Route,
+    pub rpc_listen: String,
+    pub can_deliver: bool,
+    pub obstacles: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<Vec<Value>>,
+}
+
+/// The result as a client reads it.
+pub(crate) type Status = NodeStatus<Undelivered>;
+
 #[derive(Deserialize)]
-struct Undelivered {
+pub(crate) struct Undelivered {
     msgid: String,
     short_id: Option<String>,
     target: String,
@@ -46,41 +62,52 @@ struct Undelivered {
 
 /// Asks the node at `address` how it is doing, and puts that in words.
 pub fn report(address: &Address) -> Result<String, String> {
-    let status = ask(address).map_err(|error| match error.kind() {
-        io::ErrorKind::ConnectionRefused => {
+    Ok(Status::read(&ask(address)?)?.to_string())
+}
+
+/// The result of `node.status`, from the TCP port.
+pub(crate) fn ask(address: &Address) -> Result<Value, String> {
+    let result = Client::on_port(address)
+        .map_err(CallError::Lost)
+        .and_then(|mut client| client.call(STATUS, json!([])));
+    result.map_err(|error| match error {
+        CallError::Lost(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
             format!("no node answers at {address}: start darkirc, or correct rpc.rpc_listen")
         }
         _ => {
             format!("no status from {address} (rpc.rpc_listen): {}", printable(&error.to_string()))
         }
-    })?;
-    Ok(status.to_string())
+    })
 }
 
-fn ask(address: &Address) -> io::Result<NodeStatus<Undelivered>> {
-    let mut socket = TcpStream::connect(address.host_and_port().unwrap_or_default())?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    let request = json!({"jsonrpc": "2.0", "id": 1, "method": STATUS});
-    socket.write_all(format!("{request}\n").as_bytes())?;
-    let mut line = String::new();
-    BufReader::new(socket.take(MAX_REPLY_BYTES)).read_line(&mut line)?;
-    let reply: Value = serde_json::from_str(&line)?;
-    match reply.get("result") {
-        Some(result) => Ok(NodeStatus::deserialize(result)?),
-        None => {
-            let why = reply.pointer("/error/message").and_then(Value::as_str).unwrap_or_default();
-            Err(io::Error::other(format!("{STATUS} was refused: {why}")))
+impl Status {
+    pub fn read(result: &Value) -> Result<Self, String> {
+        Self::deserialize(result).map_err(|why| format!("the node's status cannot be read: {why}"))
+    }
+
+    /// Why the node cannot deliver. An earlier release does not say, but its numbers do.
+    pub fn obstacles(&self) -> Vec<String> {
+        match &self.overview {
+            Some(overview) => overview.obstacles.clone(),
+            None if self.peers == 0 => vec![Obstacle::NoPeers.to_string()],
+            None if !self.synced => vec![Obstacle::Syncing.to_string()],
+            None => Vec::new(),
         }
     }
 }
 
-impl fmt::Display for NodeStatus<Undelivered> {
+impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Peers:       {}", self.peers)?;
         match (self.synced, self.peers) {
             (true, _) => writeln!(f, "Sync:        done, {} events held", self.events)?,
             (false, 0) => writeln!(f, "Sync:        waiting for a peer")?,
             _ => writeln!(f, "Sync:        {} of {}", self.slots_synced, self.slots_to_sync)?,
+        }
+        if let Some(Overview { version, uptime_secs, route, .. }) = &self.overview {
+            let uptime = span(uptime_secs.saturating_mul(1000));
+            writeln!(f, "Node:        darkirc {}, up {uptime}", printable(version))?;
+            writeln!(f, "Route:       {}", route.name())?;
         }
         if let Some(trouble) = &self.trouble {
             writeln!(f, "Problem:     {}", printable(trouble))?;

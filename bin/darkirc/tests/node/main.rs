@@ -6,11 +6,13 @@ pub mod support;
 
 mod at_rest;
 mod backup;
+mod bots;
 mod delivery;
 mod flags;
 mod hostile;
 mod irc;
 mod leaks;
+mod monitoring;
 mod network;
 mod rln;
 mod rpc;

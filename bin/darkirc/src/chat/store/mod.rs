@@ -5,6 +5,7 @@
 //! takes back is therefore read again, from the journal and from the delivery records.
 
 mod ages;
+mod arrivals;
 pub(super) mod cursor;
 mod expiry;
 mod index;

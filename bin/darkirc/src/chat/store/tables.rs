@@ -1,5 +1,7 @@
 //! The message store's trees, and the changes to rows that keep them in step.
 
+use std::collections::VecDeque;
+
 use bincode::{Decode, Encode};
 use darkirc_core::codec::record;
 use darkirc_core::kvdb::{Batch, StoreError, StorePtr, Transaction, Urgency};
@@ -23,6 +25,7 @@ const PUBLIC_TREE: &str = "darkirc_history_public";
 const PRIVATE_TREE: &str = "darkirc_history_private";
 
 const CACHED_LOGS: usize = 512;
+const RECENT_ROWS: usize = 1024;
 const SUBJECT_VERSION: u8 = 1;
 /// What a conversation takes besides its rows.
 const LOG_BYTES: u64 = 300;
@@ -54,6 +57,8 @@ pub(in crate::chat) struct Tables {
     private: Rows,
     index: Index,
     erasures: Vec<(&'static str, Urgency)>,
+    /// The places of the newest rows of all logs, in order.
+    recent: VecDeque<Place>,
 }
 
 impl Key for Subject {
@@ -83,6 +88,7 @@ impl Tables {
             private: Rows::new(store, PRIVATE_TREE, may_have_gaps),
             index: Index::open(store, summary.index)?,
             erasures: Vec::new(),
+            recent: VecDeque::new(),
             summaries,
             summary,
         })
@@ -134,6 +140,11 @@ impl Tables {
         self.logs.next_key(from)
     }
 
+    /// What a log is of, unless it has been removed.
+    pub fn subject(&mut self, number: u64) -> Result<Option<&Subject>, StoreError> {
+        Ok(self.logs.get(&number)?.map(|log| &log.subject))
+    }
+
     pub fn log(&mut self, number: u64) -> Result<&Log, StoreError> {
         self.logs.get(&number)?.ok_or_else(|| damaged(LOG_TREE))
     }
@@ -176,6 +187,17 @@ impl Tables {
         Ok((self.edit_log(number)?.end, self.summary.next_order))
     }
 
+    /// The order that the next row of any log will have.
+    pub fn next_order(&self) -> u64 {
+        self.summary.next_order
+    }
+
+    /// The places of all rows from this order on, if those are few and have come in this run.
+    pub fn recent_from(&self, order: u64) -> Option<Vec<Place>> {
+        let count = usize::try_from(self.summary.next_order.saturating_sub(order)).ok()?;
+        Some(self.recent.range(self.recent.len().checked_sub(count)?..).copied().collect())
+    }
+
     /// Puts `row` at the end of a log.
     pub fn push(&mut self, number: u64, row: Row) -> Result<(), StoreError> {
         let ((position, order), bytes) = (self.next_place(number)?, row.bytes());
@@ -186,6 +208,10 @@ impl Tables {
         let log = self.edit_log(number)?;
         (log.end, log.bytes) = (position.saturating_add(1), log.bytes.saturating_add(bytes));
         self.summary.next_order = order.saturating_add(1);
+        if self.recent.len() >= RECENT_ROWS {
+            self.recent.pop_front();
+        }
+        self.recent.push_back((number, position));
         self.summary.bytes = self.summary.bytes.saturating_add(bytes);
         Ok(())
     }

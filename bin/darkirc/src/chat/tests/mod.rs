@@ -5,6 +5,7 @@
 mod arrival;
 mod clock;
 mod expiry;
+mod following;
 mod keyring;
 mod rekeying;
 mod sending;

@@ -17,7 +17,7 @@ use crate::delivery::reason::{News, Reason};
 use crate::delivery::receipt::{Receipt, Wait};
 use crate::delivery::record::{Conversation, Failure, Key, Record, Stage, Words};
 use crate::delivery::tracker::{self, Tracker};
-use crate::delivery::{Fingerprint, FullReport, MsgId, Notice, wording};
+use crate::delivery::{BOT, Fingerprint, FullReport, MsgId, Notice, wording};
 
 /// How many records are removed in one write.
 const PRUNED_AT_ONCE: usize = 1024;
@@ -207,14 +207,16 @@ impl Ledger {
         Ok(ticket)
     }
 
-    /// The same, for records some of which have new events. Those wait for the disk.
+    /// The same, for records some of which have new events. Those wait for the disk. `with` is
+    /// part of the same transaction.
     pub fn commit_new(
         &mut self,
         engine: &mut Engine,
         records: Vec<Record>,
         needs_sync: bool,
+        with: Transaction,
     ) -> Result<Ticket, StoreError> {
-        let ticket = self.tracker.0.commit(tracker::writing(&records))?;
+        let ticket = self.tracker.0.commit(tracker::also_writing(with, &records))?;
         for record in &records {
             if let Stage::Outside(_, link, event) = &record.stage {
                 engine.watch(event, record.label());
@@ -237,6 +239,9 @@ impl Ledger {
         change: Transaction,
     ) -> Result<(), StoreError> {
         let is_failure = matches!(news, News::Failed { .. } | News::KeyForgotten(_));
+        if !is_failure && &*conversation.user == BOT {
+            return self.tracker.0.commit(change).map(drop);
+        }
         self.add_notice(conversation.clone(), wording::news(news), is_failure, change)
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use darkirc_core::event_graph::{Engine, Link, Outgoing};
-use darkirc_core::kvdb::{StoreError, Ticket};
+use darkirc_core::kvdb::{StoreError, Ticket, Transaction};
 
 use super::ledger::Ledger;
 use super::parking::{Parking, mark_parked};
@@ -13,7 +13,7 @@ use super::turns::Turns;
 use super::{Graph, ProofJob};
 use crate::delivery::reason::Reason;
 use crate::delivery::record::{Conversation, Failure, Key, Record, Stage, State};
-use crate::delivery::{Composer, Parent, Particulars, RateLimiter, Relation, policy};
+use crate::delivery::{Composer, Fingerprint, Parent, Particulars, RateLimiter, Relation, policy};
 
 /// How many events are made before other work gets a turn.
 const BATCH: usize = 500;
@@ -67,6 +67,7 @@ impl Maker {
         engine: &mut Engine,
         mut records: Vec<Record>,
         needs_sync: bool,
+        with: Transaction,
     ) -> Result<Ticket, StoreError> {
         let Some(first) = records.first() else { return Ok(Ticket::default()) };
         let conversation = &first.conversation;
@@ -87,7 +88,12 @@ impl Maker {
             record.was_echoed_as_event = true;
             after = record.link();
         }
-        ledger.commit_new(engine, records, needs_sync)
+        ledger.commit_new(engine, records, needs_sync, with)
+    }
+
+    /// The key that a message to `target` is tied to, if it is accepted now.
+    pub fn fingerprint(&self, target: &str) -> Option<Fingerprint> {
+        self.composer.fingerprint(target)
     }
 
     /// Makes events for the queued messages whose turn it is, and returns when to come back.
@@ -357,7 +363,7 @@ fn record_events(
         }
         records.push(record);
     }
-    ledger.commit_new(engine, records, true).map(drop)
+    ledger.commit_new(engine, records, true, Transaction::default()).map(drop)
 }
 
 /// A parent that had no event when the message was written has one by its turn, unless it was

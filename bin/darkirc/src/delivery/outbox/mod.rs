@@ -40,6 +40,7 @@ use self::maker::Maker;
 use self::mending::Mending;
 use self::resender::Resender;
 pub use self::types::{Accepted, Graph, ProofJob, SubmitError, Undelivered};
+use super::idempotency::{EarlierUse, Entry, Idempotency, UsedKeys};
 use super::message::is_same_user;
 use super::migration::migrate;
 use super::reason::{Doubt, Forecast};
@@ -63,6 +64,7 @@ const MAX_KEPT: usize = 10_000;
 pub struct Outbox {
     settings: Settings,
     ledger: Ledger,
+    used_keys: UsedKeys,
     mending: Option<Mending>,
     assessor: Assessor,
     courier: Courier,
@@ -85,9 +87,11 @@ impl Outbox {
     ) -> Result<Self, StoreError> {
         let engine = graph.engine();
         migrate(&*store, &*composer, engine)?;
+        let used_keys = UsedKeys::open(store.clone())?;
         let (ledger, mending) = Ledger::open(store, engine, settings.retry_ms())?;
         Ok(Self {
             ledger,
+            used_keys,
             mending: Some(mending),
             assessor: Assessor::default(),
             courier: Courier::new(settings.clone(), engine.draw_seed()),
@@ -124,6 +128,7 @@ impl Outbox {
             self.maker.poll(&mut self.ledger, graph),
             self.announce(graph.engine()),
             self.ledger.prune(graph.engine()).map(|()| u64::MAX),
+            self.used_keys.expire(graph.engine().now().wall_ms).map(|()| u64::MAX),
         ];
         let retry_ms = graph.engine().now().mono_ms + STORE_RETRY_MS;
         let wakes = results.iter().map(|result| *result.as_ref().unwrap_or(&retry_ms));
@@ -157,7 +162,7 @@ impl Outbox {
         parts: Vec<Submission>,
         terms: Terms,
     ) -> Result<Accepted, SubmitError> {
-        let Terms { mut relation, receipts, errand, steps_ratchet } = terms;
+        let Terms { mut relation, receipts, errand, steps_ratchet, idempotency } = terms;
         self.check_room(graph.engine(), parts.len())?;
         let most_kept = MAX_KEPT.max(self.settings.max_queued);
         if self.ledger.failed.len() >= most_kept {
@@ -166,6 +171,7 @@ impl Outbox {
             return Err(SubmitError::TooMany(self.ledger.awaited.len()));
         }
         let (engine, ledger) = (graph.engine(), &mut self.ledger);
+        let fingerprint = parts.first().and_then(|part| self.maker.fingerprint(&part.target));
         let (wall_ms, mut records) = (engine.now().wall_ms, Vec::new());
         for (place, part) in (0..).zip(parts) {
             let mut record = Record::new(MsgId(ledger.next_number()), part, wall_ms);
@@ -177,8 +183,27 @@ impl Outbox {
             }
             records.push(record);
         }
-        let msgids = records.iter().map(|record| record.key.msgid).collect();
-        Ok(Accepted { msgids, ticket: self.maker.accept(ledger, engine, records, steps_ratchet)? })
+        let msgids: Vec<_> = records.iter().map(|record| record.key.msgid).collect();
+        let Some(used) = idempotency.and_then(|it| Entry::new(it, &msgids, fingerprint, wall_ms))
+        else {
+            let ticket = self.maker.accept(
+                ledger,
+                engine,
+                records,
+                steps_ratchet,
+                Transaction::default(),
+            )?;
+            return Ok(Accepted { msgids, ticket });
+        };
+        self.used_keys.make_room(|msgid| ledger.unsent(msgid).is_some())?;
+        // It waits for an `fsync`, or a power cut could take back the key of an event that has left.
+        let ticket = self.maker.accept(ledger, engine, records, true, used.writing())?;
+        self.used_keys.remember(used);
+        Ok(Accepted { msgids, ticket })
+    }
+
+    pub(super) fn earlier_use(&self, asked: &Idempotency) -> Option<EarlierUse> {
+        self.used_keys.earlier_use(asked)
     }
 
     /// Keys or identities have changed: tries parked messages again, and checks every key.
@@ -394,6 +419,7 @@ impl Outbox {
         graph: &mut dyn Graph,
         record: &Record,
     ) -> Result<(), StoreError> {
+        self.used_keys.erase_line(record.key.msgid)?;
         let stage = match record.link() {
             Some(link) if record.state() == State::Delivered => {
                 Stage::Settled { link, is_confirmed: record.is_confirmed() }

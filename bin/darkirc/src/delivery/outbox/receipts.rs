@@ -78,6 +78,7 @@ impl Outbox {
                 }
             }
         })?;
+        self.used_keys.erase_under(keys)?;
         let mut own = 0;
         for (conversation, count) in unsure {
             match is_same_user(&conversation.user, user) {

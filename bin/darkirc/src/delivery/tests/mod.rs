@@ -4,6 +4,7 @@ mod confirmation;
 mod damage;
 mod desk;
 mod evidence;
+mod idempotency;
 mod notices;
 mod parking;
 mod recreation;

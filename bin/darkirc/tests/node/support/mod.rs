@@ -1,6 +1,7 @@
 //! Runs real nodes and talks to them as their users do.
 
 pub mod clock;
+mod commands;
 mod daemon;
 mod irc;
 mod node;
@@ -8,6 +9,7 @@ mod port;
 
 use std::time::{Duration, Instant};
 
+pub use commands::{Ran, Socket};
 pub use daemon::KillOnDrop;
 pub use irc::Irc;
 pub use node::{BINARY, Config, Node};
