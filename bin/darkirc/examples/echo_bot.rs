@@ -1,6 +1,7 @@
 //! A bot that repeats what follows `!echo` in a channel or a direct message.
 //!
 //! `cargo run --example echo_bot -- --config FILE --irc-listen none` takes darkirc's own flags.
+//! It runs a node of its own. For a bot beside a running node, see `docs/guide/bots.md`.
 
 use clap::Parser;
 use darkirc::chat::Sender;

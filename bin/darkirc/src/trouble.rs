@@ -219,7 +219,7 @@ mod tests {
     #[test]
     fn a_peer_that_comes_and_goes_is_told_of_once_a_minute() {
         let mut isolation = Isolation::default();
-        let told = |second| Some((second, isolation.update(second % 2 == 0, second * 1000)?));
+        let told = |second: u64| Some((second, isolation.update(second % 2 == 0, second * 1000)?));
         let news: Vec<_> = (0..100).filter_map(told).collect();
         assert_eq!(news, [(0, true), (1, false), (60, true), (61, false)]);
     }

@@ -8,6 +8,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
+use darkirc_core::event_graph::EventId;
 use darkirc_core::kvdb::{StoreError, Ticket};
 
 use super::keyring::{Conversation, Keyring};
@@ -15,7 +16,7 @@ use super::message::{End, MessageId, StoredMessage};
 use super::service::Chat;
 use super::store::MessageStore;
 use super::store::log::Subject;
-use super::store::rows::Place;
+use super::store::rows::{Place, Row};
 use crate::delivery::MsgId;
 
 /// How many messages are read at once.
@@ -44,6 +45,12 @@ impl Bookmark {
         let id = message.short_id().map_or(message.id, MessageId::Local);
         Self { next: message.order.saturating_add(1), check: Some(check_of(id)) }
     }
+}
+
+/// The id that a row has had from the start.
+fn lasting_id(row: &Row) -> Option<MessageId> {
+    let local = row.typist().map(|typist| MessageId::Local(MsgId(typist.msgid)));
+    local.or(row.id.map(|id| MessageId::Event(EventId(id))))
 }
 
 fn check_of(id: MessageId) -> u32 {
@@ -222,7 +229,7 @@ impl Chat {
         };
         let Some(place) = place else { return Ok(Anchor::Expired(bookmark)) };
         // The row and not the message, which may have been withdrawn.
-        let id = self.history.lock().messages.tables.row(place)?.lasting_id();
+        let id = lasting_id(self.history.lock().messages.tables.row(place)?);
         let is_same = id.map(check_of) == bookmark.check;
         Ok(if is_same { Anchor::Held(bookmark) } else { Anchor::Unknown })
     }

@@ -18,6 +18,7 @@ pub(crate) use self::status::StatusOptions;
 pub use self::status::status;
 pub use self::tail::{TailOptions, tail};
 use crate::config::Location;
+use crate::logging::printable;
 use crate::rpc::client::Client;
 use crate::rpc::socket;
 use crate::rpc::status::STATUS;
@@ -111,5 +112,5 @@ fn print(output: &str) -> Result<bool, Failure> {
 }
 
 fn remark(words: &str) {
-    let _ = writeln!(io::stderr(), "darkirc: {words}");
+    let _ = writeln!(io::stderr(), "darkirc: {}", printable(words));
 }

@@ -52,7 +52,8 @@ enum Break {
 impl From<CallError> for Break {
     fn from(error: CallError) -> Self {
         match error {
-            CallError::Lost(_) | CallError::Refused { code: RpcError::BUSY, .. } => {
+            CallError::Lost(_)
+            | CallError::Refused { code: RpcError::BUSY | RpcError::INTERNAL, .. } => {
                 Self::Lost(Exit::NoNode.because(error))
             }
             CallError::Refused { .. } => Self::Fatal(Exit::Refused.because(error)),
@@ -81,13 +82,13 @@ pub fn tail(options: &TailOptions, source: &Source) -> Result<(), Failure> {
         is_connected: false,
     };
     loop {
-        match tail.follow() {
+        let why = match tail.follow() {
             Ok(()) => return Ok(()),
-            Err(Break::Lost(_)) if tail.has_begun => {}
+            Err(Break::Lost(why)) if tail.has_begun => why,
             Err(Break::Lost(failure) | Break::Fatal(failure)) => return Err(failure),
-        }
+        };
         if std::mem::take(&mut tail.is_connected) {
-            remark("the node has gone away. Waiting for it to come back");
+            remark(&format!("{why}. Waiting for it to come back"));
         }
         std::thread::sleep(RECONNECT);
     }

@@ -176,9 +176,13 @@ async fn feed(
             changed.await;
             continue;
         }
-        let shared = chat.clone();
-        let read = smol::unblock(move || shared.read_from(within.as_ref(), next));
+        let (shared, read_in) = (chat.clone(), within.clone());
+        let read = smol::unblock(move || shared.read_from(read_in.as_ref(), next));
         let (messages, end) = read.await.map_err(internal)?;
+        if scope.conversation(chat)? != within {
+            // What came under its new key meanwhile would be passed over.
+            continue;
+        }
         next = end;
         let news = |it| notification("message.new", [describe(chat, it)]);
         let lines: String = messages.iter().filter(|it| scope.includes(it)).map(news).collect();

@@ -52,7 +52,7 @@ impl Session {
             let Some(reports) = &self.reports else { return pending().await };
             let update = notification("delivery.update", [reports.receive().await?]);
             let missed = reports.take_missed().then(|| notification("delivery.missed", [(); 0]));
-            Some(missed.unwrap_or_default() + &update)
+            Some(missed.into_iter().chain([update]).collect())
         };
         let messages = async {
             let Some(follower) = &self.follower else { return pending().await };

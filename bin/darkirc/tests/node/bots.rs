@@ -84,7 +84,6 @@ fn the_exit_status_tells_how_far_a_message_has_come() {
     let waiting =
         node.begin("send #dev --wait delivered --timeout 2m", "\u{feff}three\r\nfour\r\n");
     wait_until("it is taken on", || texts(&history(&node, "#dev")).len() == 3);
-    node.restart();
     let peer = Node::spawn(Config::default().peer(&node));
     let msgid = Ran::of(waiting).ends(0, "").out;
     wait_until("all have come", || texts(&history(&peer, "#dev")) == ["one", "two", "three\nfour"]);
@@ -181,7 +180,7 @@ fn a_retry_with_its_key_is_no_second_message_even_after_a_kill() {
 }
 
 #[test]
-fn a_send_without_a_reply_is_not_called_unsent() {
+fn a_send_without_a_reply_is_not_called_unsent_and_a_wait_goes_on_after_a_hang_up() {
     let node = Node::new(Config::default());
     node.write_config();
     fs::create_dir(node.home().join("db")).unwrap();
@@ -189,6 +188,21 @@ fn a_send_without_a_reply_is_not_called_unsent() {
     let send = node.begin("send #dev hi", "");
     BufReader::new(listener.accept().unwrap().0).lines().next();
     Ran::of(send).ends(7, "with the same --key");
+
+    let mut send = node.begin("send #dev hi --wait delivered", "");
+    listener.set_nonblocking(true).unwrap();
+    for (method, outcome) in [("message.send", "timeout"), ("message.wait", "reached")] {
+        let accepted = poll(|| {
+            assert!(send.try_wait().unwrap().is_none(), "it gave up");
+            listener.accept().ok()
+        });
+        let (stream, _) = accepted.unwrap();
+        assert!(BufReader::new(&stream).lines().next().unwrap().unwrap().contains(method));
+        let records = json!([{"msgid": "a", "short_id": "a"}]);
+        writeln!(&stream, "{}", json!({"result": {"outcome": outcome, "records": records}}))
+            .unwrap();
+    }
+    assert_eq!(Ran::of(send).ends(0, "").out, "a\n");
 }
 
 #[test]

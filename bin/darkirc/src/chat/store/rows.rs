@@ -4,14 +4,12 @@
 //! gets a new version. `tests/storage.rs` pins their bytes.
 
 use bincode::{Decode, Encode};
-use darkirc_core::event_graph::EventId;
 use darkirc_core::kvdb::{StoreError, StorePtr};
 
 use super::table::{Table, damaged};
-use crate::chat::message::MessageId;
 use crate::chat::sealing::SealId;
 use crate::chat::text::lines;
-use crate::delivery::{MsgId, Relation};
+use crate::delivery::Relation;
 
 /// sled spends memory on every entry, so it holds blocks of rows. Larger blocks would make pages
 /// so large that sled keeps each in a file of its own.
@@ -128,12 +126,6 @@ impl Row {
     /// Whether it stands for one that damage has taken, and so has no order.
     pub fn is_lost(&self) -> bool {
         self.words.is_none() && self.source == LOST.source
-    }
-
-    /// The id that it has had from the start.
-    pub fn lasting_id(&self) -> Option<MessageId> {
-        let local = self.typist().map(|typist| MessageId::Local(MsgId(typist.msgid)));
-        local.or(self.id.map(|id| MessageId::Event(EventId(id))))
     }
 
     pub fn typist(&self) -> Option<&Typist> {
