@@ -229,7 +229,7 @@ fn tail_neither_skips_nor_repeats_for_a_slow_reader_a_restart_or_a_resume() {
 }
 
 #[test]
-fn a_subscriber_is_given_only_places_that_survive_a_kill() {
+fn a_subscriber_starts_at_the_present_and_its_ids_outlast_a_kill() {
     let mut node = Node::spawn(Config::default());
     let (mut socket, irc) = (node.socket(), node.irc("alice").join("#dev"));
     say(&mut node.socket(), "#dev", "old");

@@ -37,6 +37,20 @@ fn conversations_are_merged_in_order_from_any_place_and_across_batches() {
 }
 
 #[test]
+fn a_crash_changes_no_order_that_was_fixed() {
+    let after_crash = |is_fixed: bool| {
+        let rig = Rig::new();
+        rig.say("#dev", "ours");
+        rig.hear("#dev", "theirs", 0);
+        if is_fixed {
+            rig.chat.fix_orders().unwrap();
+        }
+        texts_from(&rig.restart(), None, 0)
+    };
+    assert_eq!([after_crash(false), after_crash(true)], [["theirs", "ours"], ["ours", "theirs"]]);
+}
+
+#[test]
 fn following_reads_nothing_and_hides_the_public_namesake_of_a_secret_channel() {
     let rig = Rig::new();
     rig.chat.set_keyring(Keyring::default()).unwrap();
