@@ -123,6 +123,11 @@ impl Row {
         (self.text().len() / LEAST_LINE_BYTES).saturating_add(lines(self.text()).len()) as u64
     }
 
+    /// Whether it stands for one that damage has taken, and so has no order.
+    pub fn is_lost(&self) -> bool {
+        self.words.is_none() && self.source == LOST.source
+    }
+
     pub fn typist(&self) -> Option<&Typist> {
         match &self.source {
             Source::Typed(typist) => Some(typist),
@@ -136,7 +141,7 @@ impl Row {
 }
 
 /// A row's conversation, by its number, and its position there.
-pub(super) type Place = (u64, u64);
+pub(in crate::chat) type Place = (u64, u64);
 
 /// The rows of one tree.
 pub(super) struct Rows {
