@@ -126,6 +126,8 @@ impl Harness {
     #[track_caller]
     pub fn run_until(&self, what: &str, mut condition: impl FnMut() -> bool) {
         wait_until(what, || {
+            // On a loaded machine the clock must not run on while the nodes' thread stands still.
+            block_on(smol::spawn(smol::Timer::after(Duration::from_micros(1))));
             let holds = condition();
             self.clock.advance(if holds { 0 } else { 200 });
             holds

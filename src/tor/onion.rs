@@ -33,8 +33,8 @@ const EXTRA_CIRCUITS: usize = 32;
 const STREAMS_PER_CIRCUIT: u32 = 4;
 /// How long a circuit may carry no stream.
 const IDLE: Duration = Duration::from_secs(30);
-/// How long a visitor may take over the last bytes after the listener has hung up.
-const PARTING: Duration = Duration::from_secs(10);
+/// How long a visitor may take no bytes that wait for it.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A running onion service.
 pub struct Onion {
@@ -134,7 +134,7 @@ async fn forward(request: StreamRequest, target: SocketAddr) -> io::Result<()> {
     let inward = async {
         if futures::io::copy(from_visitor, &mut listener.clone()).await.is_err() {
             // The listener has hung up, and its last bytes may still be on their way out.
-            Timer::after(PARTING).await;
+            return out_of_patience().await;
         }
         Ok(())
     };
@@ -143,12 +143,20 @@ async fn forward(request: StreamRequest, target: SocketAddr) -> io::Result<()> {
         loop {
             let count = listener.read(&mut buffer).await?;
             if count == 0 {
-                return to_visitor.close().await;
+                return or(to_visitor.close(), out_of_patience()).await;
             }
-            to_visitor.write_all(&buffer[..count]).await?;
-            // Arti holds back what does not fill a cell.
-            to_visitor.flush().await?;
+            let write = async {
+                to_visitor.write_all(&buffer[..count]).await?;
+                // Arti holds back what does not fill a cell.
+                to_visitor.flush().await
+            };
+            or(write, out_of_patience()).await?;
         }
     };
     or(inward, outward).await
+}
+
+async fn out_of_patience() -> io::Result<()> {
+    Timer::after(PATIENCE).await;
+    Err(io::ErrorKind::TimedOut.into())
 }

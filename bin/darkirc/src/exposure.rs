@@ -26,6 +26,11 @@ impl Exposure {
         Ok(store.get(TREE, KEY)?.is_some_and(|last| last != [self as u8]))
     }
 
+    /// Whether a node has ever run on `store`.
+    pub(crate) fn is_recorded(store: &StorePtr) -> Result<bool, StoreError> {
+        Ok(store.get(TREE, KEY)?.is_some())
+    }
+
     /// Notes durably that `store` is used in this way.
     pub async fn record(self, store: &StorePtr) -> Result<(), StoreError> {
         if store.get(TREE, KEY)?.is_some_and(|last| last == [self as u8]) {

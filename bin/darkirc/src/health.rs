@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Config;
 use crate::delivery::{self, RateLimiter, SendMode};
 use crate::exposure::Exposure;
+use crate::tor;
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -69,6 +70,7 @@ pub(crate) enum Obstacle {
 
 pub(crate) struct Health {
     pub route: Route,
+    pub tor: tor::SharedStatus,
     pub started: Now,
     pub send_mode: SendMode,
     pub graph: Arc<EventGraph>,

@@ -166,6 +166,7 @@ impl Node {
         let backups = backup::Server::start(&config.datastore, &sled).map_err(in_store)?;
         let health = Arc::new(Health {
             route,
+            tor: tor.start(&p2p)?,
             started,
             send_mode: extensions.send,
             graph: graph.clone(),
@@ -174,7 +175,6 @@ impl Node {
             limiter: nickserv.clone().map(|nickserv| nickserv as _),
         });
         let mut tasks = vec![smol::spawn(trouble::log_isolation(graph.clone(), clock.clone()))];
-        tor.start(&p2p)?;
         graph.start(&p2p);
         p2p.start().await?;
         chat.start();

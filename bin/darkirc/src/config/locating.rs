@@ -85,5 +85,8 @@ fn at(table: &Table, full_name: &str) -> Option<Value> {
 fn seems_to_set(line: &str, key: &str) -> bool {
     let name = line.split(|c: char| c.is_whitespace() || "=:".contains(c)).next().unwrap_or(line);
     let name = name.rsplit('.').next().unwrap_or(name).to_lowercase();
-    !line.starts_with(['#', '[']) && strsim::damerau_levenshtein(&name, key) <= MAX_SLIP
+    // That key is as near to `rpc_listen` as a slip.
+    !line.starts_with(['#', '['])
+        && name != "irc_listen"
+        && strsim::damerau_levenshtein(&name, key) <= MAX_SLIP
 }

@@ -215,7 +215,11 @@ impl Config {
         let table = file::parse(file_name, bytes)?;
         let reading = Reading::new(file_name.display().to_string(), flags.clone());
         keys::refuse_strays(&reading, "", &table)?;
-        let (mut config, extensions) = Self::read(reading.top(table), file_name)?;
+        let names_daemon = tor::check_strays(&reading, "", &table)?;
+        let (mut config, mut extensions) = Self::read(reading.top(table), file_name)?;
+        if names_daemon {
+            extensions.tor.client.get_or_insert(crate::tor::Client::Daemon);
+        }
         P2p::check(&config.net).map_err(|error| match error {
             NetError::Setting { key, problem } => reading.error(&key, problem),
             other => reading.error("net", other),

@@ -61,6 +61,9 @@ pub fn read(
     s.hostlist = Some(net.get("hostlist", path)?.unwrap_or_else(|| directory.join(name)));
     s.p2p_datastore = Some(directory);
     warn_of_surprises(&net, &s);
+    if !tor.bridges.is_empty() && !s.uses_tor() {
+        net.warn("tor_bridges", "unused, since net.active_profiles has no tor");
+    }
     Ok((s, tor))
 }
 

@@ -476,7 +476,31 @@ fn a_node_is_found_whatever_else_is_wrong_in_its_config() {
         assert_eq!(found.rpc_listen.unwrap().to_string(), "tcp://127.0.0.1:1");
         assert!(found.is_owner_only);
     }
+    assert!(locate("irc_listen = 'none'").rpc_listen.is_ok());
     assert_eq!(locate("broken").datastore, Ok(parse("", "").unwrap().datastore));
+}
+
+#[test]
+fn a_slip_in_the_keys_for_tor_never_leads_to_the_public_relays() {
+    for text in [
+        "net.tor_bridge = []",
+        "net.bridges = []",
+        "tor_bridges = []",
+        "[delivery]\ntor_bridges = []",
+        "[net.profiles.i2p]\ntor_brigdes = []",
+        "[tor]\nUseBridges = 1",
+    ] {
+        assert!(error(text, "").contains("the key is `tor_bridges`, under [net]"), "{text}");
+    }
+    assert!(error("net.torclient = 'daemon'", "").contains("the key is `tor_client`"));
+    let client = |text: &str| {
+        let read = Config::parse_extended(Path::new("f"), text.as_bytes(), &Default::default());
+        read.unwrap().1.tor.client
+    };
+    for text in ["net.tor_socks_proxy = ''", "net.profiles.tor.tor_socks5_proxy = ''"] {
+        assert_eq!(client(text), Some(crate::tor::Client::Daemon), "{text}");
+    }
+    assert_eq!(client("net.i2p_socks5_proxy = 'socks5://h:1'\nchannel.'#bridge'.topic = ''"), None);
 }
 
 #[test]

@@ -1,14 +1,42 @@
 //! The keys of `[net]` that choose a Tor client and set it up.
 
-use toml::Value;
+use toml::{Table, Value};
 
 use super::ConfigError;
-use super::section::Section;
+use super::section::{Reading, Section, join};
 use super::value::{list, path, text};
 use crate::tor::{self, Client, Settings};
 
 /// The keys that mean something only to a daemon.
 const DAEMON_KEYS: [&str; 3] = ["tor_socks5_proxy", "tor_control", "tor_control_password"];
+
+/// A key that is this few edits from one of ours is taken for a slip.
+const MAX_SLIP: usize = 2;
+
+/// Refuses a key that a slip has left where it does nothing, if the node would then go to Tor in a
+/// way that the user meant to avoid. Tells whether any key seems to name a daemon.
+pub fn check_strays(reading: &Reading, name: &str, table: &Table) -> Result<bool, ConfigError> {
+    let mut names_daemon = false;
+    for (key, value) in table {
+        let (full_name, lower) = (join(name, key), key.to_lowercase());
+        let is_like = |ours: &&str| strsim::osa_distance(&lower, ours) <= MAX_SLIP;
+        let meant = ["tor_client", "tor_arti_config"].into_iter().find(is_like);
+        let is_bridges = lower.contains("bridg") || is_like(&"tor_bridges");
+        if let Some(meant) = meant.or(is_bridges.then_some("tor_bridges"))
+            && full_name != join("net", meant)
+        {
+            let problem = format!("this does nothing here: the key is `{meant}`, under [net]");
+            return Err(reading.error(&full_name, problem));
+        }
+        names_daemon |= DAEMON_KEYS.iter().any(is_like);
+        if let Value::Table(inner) = value
+            && !matches!(full_name.as_str(), "channel" | "contact")
+        {
+            names_daemon |= check_strays(reading, &full_name, inner)?;
+        }
+    }
+    Ok(names_daemon)
+}
 
 /// Must be called before the daemon's keys are taken.
 pub fn read(net: &mut Section<'_>) -> Result<Settings, ConfigError> {

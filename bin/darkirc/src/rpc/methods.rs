@@ -157,6 +157,7 @@ impl Methods {
             version: VERSION.into(),
             uptime_secs: health.uptime_ms() / 1000,
             route: health.route,
+            tor: *health.tor.lock(),
             rpc_listen: listen.to_string(),
             can_deliver: obstacles.is_empty(),
             obstacles,

@@ -11,6 +11,7 @@ use super::client::{CallError, Client};
 use crate::delivery::span;
 use crate::health::{Obstacle, Route};
 use crate::logging::printable;
+use crate::tor;
 
 pub(crate) const STATUS: &str = "node.status";
 
@@ -41,6 +42,7 @@ pub(crate) struct Overview {
     pub version: String,
     pub uptime_secs: u64,
     pub route: Route,
+    pub tor: Option<tor::Status>,
     pub rpc_listen: String,
     pub can_deliver: bool,
     pub obstacles: Vec<String>,
@@ -104,10 +106,13 @@ impl fmt::Display for Status {
             (false, 0) => writeln!(f, "Sync:        waiting for a peer")?,
             _ => writeln!(f, "Sync:        {} of {}", self.slots_synced, self.slots_to_sync)?,
         }
-        if let Some(Overview { version, uptime_secs, route, .. }) = &self.overview {
+        if let Some(Overview { version, uptime_secs, route, tor, .. }) = &self.overview {
             let uptime = span(uptime_secs.saturating_mul(1000));
             writeln!(f, "Node:        darkirc {}, up {uptime}", printable(version))?;
             writeln!(f, "Route:       {}", route.name())?;
+            if let Some(tor) = tor {
+                writeln!(f, "Tor:         {tor}")?;
+            }
         }
         if let Some(trouble) = &self.trouble {
             writeln!(f, "Problem:     {}", printable(trouble))?;

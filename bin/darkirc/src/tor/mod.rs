@@ -6,6 +6,7 @@ mod built_in;
 #[path = "not_built_in.rs"]
 mod built_in;
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +52,15 @@ pub struct Status {
     pub client: Client,
     /// How far the built-in Tor has started. A daemon does not tell.
     pub bootstrap_percent: Option<u8>,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.bootstrap_percent {
+            Some(percent) => write!(f, "built in, bootstrapped to {percent}%"),
+            None => write!(f, "a daemon"),
+        }
+    }
 }
 
 /// The latest [`Status`], or `None` for a node that does not use Tor.
@@ -109,13 +119,13 @@ impl Plan {
     }
 }
 
-/// A datastore that has relied on a daemon waits for it, even if it is down just now. The daemon may
+/// A datastore that may have relied on a daemon waits for it, even if it is down just now. The daemon may
 /// have bridges, and without them the user's provider would see that they use Tor.
 async fn choose(daemon: &Address, store: &StorePtr) -> Result<Client, StoreError> {
     if store.get(exposure::TREE, BUILT_IN_KEY)?.is_some() {
         return Ok(Client::BuiltIn);
     }
-    if Exposure::Direct.differs_from_last(store)? {
+    if Exposure::is_recorded(store)? {
         return Ok(Client::Daemon);
     }
     let probe = TcpStream::connect(daemon.host_and_port().unwrap_or_default());

@@ -33,9 +33,6 @@ fn failure(mut node: Node) -> String {
     node.log()
 }
 
-#[path = "support/namespace.rs"]
-mod namespace;
-
 #[test]
 fn a_bad_config_exits_naming_the_file_the_key_and_what_was_expected() {
     let node = Node::new(Config::with("net.outbound_connections = 'many'"));
@@ -81,7 +78,7 @@ fn a_config_named_on_the_command_line_is_never_invented() {
 
 #[test]
 fn the_first_start_writes_a_private_config_and_waits_for_tor() {
-    namespace::run_alone(first_start);
+    crate::support::namespace::run_alone(first_start);
 }
 
 fn first_start() {

@@ -33,6 +33,7 @@ fn it_dials_a_daemons_service_with_a_circuit_for_the_peer_and_another_for_the_sp
     watcher.expect("The built-in Tor is starting: ");
     assert_chat(&visitor, &service);
     watcher.expect("Ready: connected to the network");
+    assert_eq!(visitor.rpc("node.status")["tor"]["bootstrap_percent"], 100);
     assert!(daemon.visitors_circuits().len() >= 2, "{:?}", daemon.visitors_circuits());
 }
 

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::process::Command;
 
-use crate::namespace;
-use crate::support::{Config, Node};
+use serde_json::Value;
+
+use crate::support::{BINARY, Config, Irc, KillOnDrop, Node, namespace, poll};
 
 const BUILT_IN: &str = "The built-in Tor is starting";
 const DAEMON: &str = "Using the Tor daemon at";
@@ -20,7 +22,7 @@ fn choice(node: &mut Node) -> &'static str {
     let earlier = node.log().len();
     node.restart();
     let taken = || [BUILT_IN, DAEMON].into_iter().find(|it| node.log()[earlier..].contains(it));
-    crate::support::poll(taken).expect("it names no Tor")
+    poll(taken).expect("it names no Tor")
 }
 
 fn running_daemon() -> TcpListener {
@@ -30,10 +32,11 @@ fn running_daemon() -> TcpListener {
 #[test]
 fn a_datastore_takes_a_running_daemon_and_waits_for_it_when_it_is_down() {
     namespace::run_alone(|| {
-        let (mut node, daemon) = (tor_node(""), running_daemon());
-        assert_eq!(choice(&mut node), DAEMON);
+        let (mut node, mut exposed, daemon) = (tor_node(""), tor_node(""), running_daemon());
+        exposed.config = exposed.config.clone().args(&["--network-profiles=tor,tcp"]);
+        assert_eq!([choice(&mut node), choice(&mut exposed)], [DAEMON; 2]);
         drop(daemon);
-        assert_eq!(choice(&mut node), DAEMON);
+        assert_eq!([choice(&mut node), choice(&mut exposed)], [DAEMON; 2]);
         node.irc("alice").expect("net.tor_client = \"built-in\"");
         node.config = tor_node("tor_client = 'built-in'").config.clone();
         assert_eq!(choice(&mut node), BUILT_IN);
@@ -55,6 +58,23 @@ fn with_no_daemon_it_takes_the_built_in_tor_and_keeps_it_unless_a_proxy_is_named
 }
 
 #[test]
+fn one_command_starts_tor_on_a_fresh_machine() {
+    namespace::run_alone(|| {
+        let home = tempfile::tempdir().unwrap();
+        let darkirc = || {
+            let mut command = Command::new(BINARY);
+            command.env_clear().env("HOME", home.path());
+            command
+        };
+        let _node = KillOnDrop(darkirc().spawn().unwrap());
+        let status = || darkirc().args(["status", "--json"]).output().unwrap().stdout;
+        let status: Value = poll(|| serde_json::from_slice(&status()).ok()).unwrap();
+        assert_eq!([&status["route"], &status["tor"]["client"]], ["tor", "built-in"]);
+        Irc::register(6667, "alice", "").expect(BUILT_IN);
+    });
+}
+
+#[test]
 fn a_blocked_tor_is_explained_and_nothing_goes_around_it() {
     namespace::run_alone(|| {
         let direct = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -71,8 +91,10 @@ fn a_blocked_tor_is_explained_and_nothing_goes_around_it() {
         let alice = node.irc("alice");
         alice.expect(BUILT_IN);
         assert!(alice.expect("Tor is stuck at").contains("net.tor_bridges"));
-        let status = node.rpc("node.status");
-        assert!(status["trouble"].as_str().unwrap().contains("Tor is stuck at"), "{status}");
+        // The command must not write over the trace.
+        node.config.wrapper.clear();
+        let status = node.run("status --check").ends(8, "no peers").out;
+        assert!(status.contains("bootstrapped to 0%") && status.contains("is stuck"), "{status}");
 
         let trace = fs::read_to_string(trace).unwrap();
         assert!(trace.contains("ENETUNREACH"), "it never tried a relay:\n{trace}");

@@ -10,8 +10,6 @@ pub mod support;
 mod built_in;
 mod choice;
 mod daemon;
-#[path = "../node/support/namespace.rs"]
-mod namespace;
 mod network;
 mod settings;
 

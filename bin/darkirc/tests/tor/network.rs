@@ -9,8 +9,8 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use tempfile::TempDir;
 
-use crate::support::{Config, KillOnDrop, Port};
-use crate::{namespace, wait_for_tor};
+use crate::support::{Config, KillOnDrop, Port, namespace};
+use crate::wait_for_tor;
 
 const AUTHORITIES: usize = 3;
 const RELAYS: usize = 5;

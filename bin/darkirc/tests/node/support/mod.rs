@@ -4,6 +4,7 @@ pub mod clock;
 mod commands;
 mod daemon;
 mod irc;
+pub mod namespace;
 mod node;
 mod port;
 
