@@ -9,6 +9,7 @@ use event_listener::EventListener;
 use log::info;
 
 use super::base;
+use super::checkpoint::Checkpoint;
 use super::damage::{Damage, DamageReport};
 use super::database::{Database, META_TREE, VERSION_KEY, parse_format};
 use super::eraser::{self, Eraser};
@@ -16,6 +17,7 @@ use super::event_files::EventFiles;
 use super::key_file::{self, KeyFile};
 use super::recovery::Recovery;
 use super::sealed::Sealed;
+use super::snapshot::Snapshot;
 use super::{
     Batch, ERASURE_TREE, Entry, EventStore, Progress, Store, StoreError, Ticket, Transaction,
     Urgency, redo, upgrade,
@@ -46,6 +48,16 @@ impl SledStore {
         base::is_in_use(path)
     }
 
+    /// Whether `path` has a store that is of an earlier format, which opening it would change for good.
+    pub fn is_outdated(path: &Path) -> bool {
+        base::exists(path) && !redo::exists(path) && Checkpoint::read(path).is_none()
+    }
+
+    /// Whether `path` has a store, or what is left of one.
+    pub fn exists(path: &Path) -> bool {
+        base::exists(path) || key_directory(path).is_some()
+    }
+
     /// Whether the store in `path` has a passphrase.
     pub fn needs_passphrase(path: &Path) -> Result<bool, StoreError> {
         key_directory(path).map_or(Ok(false), |place| KeyFile::needs_passphrase(&place))
@@ -73,6 +85,15 @@ impl SledStore {
             info!("Locked the datastore. From now on it needs its passphrase");
         }
         Ok(Arc::new(store))
+    }
+
+    /// The store as it is once the erasures that are due have been done. Those can take a while, and
+    /// are given up unless it `may_go_on`.
+    pub fn snapshot(&self, may_go_on: impl Fn() -> bool) -> Result<Snapshot, StoreError> {
+        Snapshot::take(&self.sealed, &self.events, || {
+            std::thread::sleep(eraser::PAUSE);
+            may_go_on()
+        })
     }
 
     /// Changes or removes the passphrase. Every tree also gets a new key, so that a copy of the old

@@ -16,7 +16,7 @@ use super::{Batch, ERASURE_TREE, Store, StoreError, Urgency};
 /// Lets the removals that belong together be erased together.
 const GATHER: Duration = Duration::from_millis(200);
 /// Leaves the store to the node between two pages.
-const PAUSE: Duration = Duration::from_millis(1);
+pub(super) const PAUSE: Duration = Duration::from_millis(1);
 /// A tree rests this many times as long as its erasure took, so that a large one costs no more.
 const REST_FACTOR: u32 = 20;
 const LOOK_AGAIN: Duration = Duration::from_secs(600);
@@ -115,7 +115,7 @@ impl Worker {
     }
 }
 
-fn due_trees(store: &Sealed) -> Result<BTreeSet<String>, StoreError> {
+pub(super) fn due_trees(store: &Sealed) -> Result<BTreeSet<String>, StoreError> {
     let requests = store.scan(ERASURE_TREE, &[], MAX_REQUESTS)?;
     let trees = &store.keys.read().trees;
     let unfinished = trees.iter().filter(|(_, keys)| keys.previous.is_some());

@@ -4,21 +4,22 @@
 //! is to erase the events of the files that were removed.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::{fs, io};
 
 use parking_lot::Mutex;
 
 use super::copies::Copies;
 use super::damage::Damage;
 use super::event_file::{EventFile, Listing, Numbered, Page};
+use super::log_file::LogFile;
 use super::sealed::Sealed;
 use super::{Batch, EventStore, Store, StoreError, Ticket, Transaction, Urgency};
 use crate::codec::record;
 use crate::private_file;
 
-const DIRECTORY: &str = "events";
+pub(super) const DIRECTORY: &str = "events";
 const TREE: &str = "darkirc_event_files";
 const LISTING_VERSION: u8 = 1;
 /// How much of a file is read at once when going through it.
@@ -40,6 +41,36 @@ struct State {
     files: BTreeMap<u64, EventFile>,
     /// The page that was read last, with its DAG and its sealed events.
     last_read: Option<(u64, Page, Vec<Numbered>)>,
+    /// Lives while a snapshot reads the files.
+    reprieve: Weak<Reprieve>,
+}
+
+impl State {
+    fn delete(&self, file: EventFile) -> io::Result<()> {
+        let Some(reprieve) = self.reprieve.upgrade() else { return file.delete() };
+        reprieve.0.lock().push(file);
+        Ok(())
+    }
+}
+
+/// Files that are no longer listed. Dropping this deletes them.
+#[derive(Default)]
+struct Reprieve(Mutex<Vec<EventFile>>);
+
+impl Drop for Reprieve {
+    fn drop(&mut self) {
+        for file in self.0.get_mut().drain(..) {
+            // If this fails, the next start removes it.
+            let _ = file.delete();
+        }
+    }
+}
+
+/// The files at one moment. None is deleted until this is dropped.
+pub(super) struct Frozen {
+    /// The name and the length of each.
+    pub files: Vec<(String, Arc<LogFile>, u64)>,
+    _reprieve: Arc<Reprieve>,
 }
 
 impl EventFiles {
@@ -80,6 +111,21 @@ impl EventFiles {
             self.rewrite(state, dag, |_| true)?;
         }
         Ok(())
+    }
+
+    /// Runs `meanwhile` before any event is added or removed.
+    pub fn freeze<T>(&self, meanwhile: impl FnOnce(Frozen) -> T) -> T {
+        let state = &mut *self.state.lock();
+        let reprieve = state.reprieve.upgrade().unwrap_or_default();
+        state.reprieve = Arc::downgrade(&reprieve);
+        let describe = |file: &EventFile| {
+            let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+            (name.into_owned(), file.log.clone(), file.log.len())
+        };
+        meanwhile(Frozen {
+            files: state.files.values().map(describe).collect(),
+            _reprieve: reprieve,
+        })
     }
 
     fn copies(&self) -> &Copies {
@@ -173,7 +219,7 @@ impl EventFiles {
         };
         // A file that is listed and missing would count as damage.
         self.copies().committer.sync()?;
-        Ok(old.map_or(Ok(()), EventFile::delete)?)
+        Ok(old.map_or(Ok(()), |old| state.delete(old))?)
     }
 
     /// A crash leaves such files. So does damage to the list, and then nothing can open them.
@@ -219,7 +265,7 @@ impl EventStore for EventFiles {
     }
 
     fn get(&self, dag: Option<u64>, number: u64) -> Result<Option<Vec<u8>>, StoreError> {
-        let State { files, last_read } = &mut *self.state.lock();
+        let State { files, last_read, .. } = &mut *self.state.lock();
         for (&dag, file) in files.range(dag.unwrap_or(0)..=dag.unwrap_or(u64::MAX)).rev() {
             let Some(page) = file.pages_from(number, 0).filter(|page| page.first <= number) else {
                 continue;
@@ -267,7 +313,7 @@ impl EventStore for EventFiles {
         let state = &mut *self.state.lock();
         let unlisted = self.replace(state, dag, None);
         // A disk that is too full for that needs the room all the more.
-        state.files.remove(&dag).map_or(Ok(()), EventFile::delete)?;
+        state.files.remove(&dag).map_or(Ok(()), |file| state.delete(file))?;
         unlisted
     }
 

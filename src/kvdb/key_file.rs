@@ -240,12 +240,38 @@ impl KeyFile {
         self.replace_with(changed)
     }
 
+    /// The keys, which nothing protects.
+    pub fn unlocked(&self) -> Zeroizing<Vec<u8>> {
+        record::encode(PART_VERSION, &(&self.names, &self.trees)).into()
+    }
+
+    /// The file's contents.
+    pub fn stored(&self) -> Result<Zeroizing<Vec<u8>>, StoreError> {
+        let (salt, sealed) =
+            (self.salt, self.lock.seal(&[], std::mem::take(&mut self.unlocked()))?);
+        let stored = Stored { checksum: Stored::checksum(salt, &sealed), salt, sealed };
+        Ok(record::encode(VERSION, &stored).into())
+    }
+
+    /// Writes the file from what [`KeyFile::unlocked`] gave, under `passphrase`.
+    pub fn write_locked(directory: &Path, keys: &[u8], passphrase: &str) -> Result<(), StoreError> {
+        let (names, trees) = record::decode(PART_VERSION, keys)
+            .map_err(|why| StoreError::Failed(format!("its keys cannot be read: {why}")))?;
+        Self { directory: directory.to_owned(), salt: None, lock: Secret([0; 32]), names, trees }
+            .set_passphrase(Some(passphrase))
+    }
+
+    /// Writes the file from what [`KeyFile::stored`] gave.
+    pub fn write_stored(directory: &Path, bytes: &[u8]) -> Result<(), StoreError> {
+        for name in [TWIN_NAME, FILE_NAME] {
+            private_file::replace(&directory.join(name), bytes)?;
+        }
+        Stored::read_either(directory).map(drop)
+    }
+
     /// The disk comes first, so that nothing is ever sealed under a key that a crash would lose.
     fn replace_with(&mut self, changed: Self) -> Result<(), StoreError> {
-        let keys = record::encode(PART_VERSION, &(&changed.names, &changed.trees));
-        let (salt, sealed) = (changed.salt, changed.lock.seal(&[], keys)?);
-        let stored = Stored { checksum: Stored::checksum(salt, &sealed), salt, sealed };
-        let bytes = Zeroizing::new(record::encode(VERSION, &stored));
+        let bytes = changed.stored()?;
         let mut replaced = Vec::new();
         for path in [TWIN_NAME, FILE_NAME].map(|name| self.directory.join(name)) {
             replaced.extend(File::options().write(true).open(&path));

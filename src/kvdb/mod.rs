@@ -32,7 +32,9 @@ mod recent;
 mod recovery;
 mod redo;
 mod replay;
+mod restoration;
 mod sealed;
+mod snapshot;
 mod space;
 mod sums;
 #[cfg(test)]
@@ -52,6 +54,8 @@ pub use faulty::{Fault, FaultyStore};
 #[allow(deprecated)]
 pub use memory::MemoryStore;
 pub use migration::Migration;
+pub use restoration::Restoration;
+pub use snapshot::Snapshot;
 
 /// The version of everything that this release keeps in the store.
 pub const FORMAT_VERSION: u32 = 3;

@@ -16,7 +16,7 @@ const DRAFT_NAME: &str = "darkirc_redo_draft";
 /// How much is gathered in memory for one write.
 const STEP_BYTES: usize = 1 << 20;
 /// Damage costs a whole frame, so they are kept small.
-const FRAME_BYTES: usize = 4 << 10;
+pub(super) const FRAME_BYTES: usize = 4 << 10;
 
 /// Applies the log's whole frames to `base`.
 pub(super) fn replay(

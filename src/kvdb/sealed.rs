@@ -70,6 +70,11 @@ fn open(
     secret.and_then(|secret| secret.open(key, sealed)).ok_or_else(|| unreadable(tree))
 }
 
+/// Whether a value of the database's tree `name` is sealed under a key that is gone.
+pub(super) fn is_erased(file: &KeyFile, name: &str, key: &[u8], value: &[u8]) -> bool {
+    name.strip_prefix(PREFIX).is_some_and(|tree| open(file, tree, key, value.to_vec()).is_err())
+}
+
 /// In a tree that is kept by name, each value holds its true key.
 fn split_named(tree: &str, value: &[u8]) -> Result<Entry, StoreError> {
     record::decode(NAMED_VERSION, value).map_err(|_| unreadable(tree))

@@ -62,11 +62,16 @@ pub struct Reservation {
     pub(super) slot: u16,
 }
 
-/// If the store may have lost the record of a used slot, gives up the rest of this epoch and the next,
-/// which a clock that was ahead may have begun.
-pub(super) fn allow_for_damage(store: &dyn Store, wall_ms: u64) -> Result<(), StoreError> {
-    if store.damage().is_some_and(|it| !it.is_told && it.doubted_trees.contains(TREE)) {
-        let safe_epoch = record::encode(RECORD_VERSION, &epoch_at(wall_ms).saturating_add(2));
+/// If damage or a restore may have taken the record of a used slot, gives up the rest of this epoch and
+/// the next, which a clock that was ahead may have begun.
+pub fn allow_for_lost_slots(store: &dyn Store, wall_ms: u64) -> Result<(), StoreError> {
+    let is_damaged =
+        store.damage().is_some_and(|it| !it.is_told && it.doubted_trees.contains(TREE));
+    let restored_from_ms = store.restored_from_ms()?;
+    if is_damaged || restored_from_ms.is_some() {
+        // A new machine's clock may not be set yet.
+        let epoch = epoch_at(wall_ms.max(restored_from_ms.unwrap_or(0)));
+        let safe_epoch = record::encode(RECORD_VERSION, &epoch.saturating_add(2));
         store.write(TREE, Batch::default().put(AFTER_DAMAGE_KEY, safe_epoch))?;
     }
     Ok(())

@@ -13,7 +13,7 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use budget::{Reservation, ReserveError};
+pub use budget::{Reservation, ReserveError, allow_for_lost_slots};
 use darkirc_circuit::{Circuit, Fr, Prover, hash_to_field};
 pub use identity::{Commitment, Identity, ParseError};
 pub use members::{Members, MembersError};
@@ -61,7 +61,7 @@ impl Rln {
         store: StorePtr,
         clock: ClockPtr,
     ) -> Result<Arc<Self>, StoreError> {
-        budget::allow_for_damage(&*store, clock.now().wall_ms)?;
+        allow_for_lost_slots(&*store, clock.now().wall_ms)?;
         let memory = Mutex::new(gate::Memory::new(slashes::load(&*store)?));
         Ok(Arc::new(Self {
             settings,

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use crate::chat::{fold, is_nick};
 use crate::delivery::{Permit, RateLimiter, Refusal, Slots};
 use crate::irc::Service;
+use crate::timestamp::format_minute;
 
 const NAME: &str = "NickServ";
 /// Name to secret, and [`ACTIVE_KEY`] to a name.
@@ -97,6 +98,12 @@ impl NickServ {
                     "{name} has {left} of {limit} messages left; the budget renews in {seconds} s"
                 )
             }
+            Err(ReserveError::Exhausted { until_ms }) => format!(
+                "{name} has 0 of {} messages left until {}, since a restore or damage may have lost \
+                 which slots it has used",
+                self.rln.members().limit(),
+                format_minute(until_ms)
+            ),
             Err(why) => format!("{name} cannot send: {why}"),
         }
     }

@@ -13,15 +13,24 @@ const CREDENTIAL: &str = "passphrase";
 const MAX_BYTES: u64 = 4096;
 const CACHE_BYTES: u64 = 1 << 20;
 
-type Passphrase = Zeroizing<String>;
+pub(crate) type Passphrase = Zeroizing<String>;
 
 /// The passphrase to open a datastore with. It asks only for one that is needed and not given.
 pub(crate) fn obtain(
     datastore: &Path,
     file: Option<&Path>,
 ) -> Result<Option<Passphrase>, StoreError> {
-    if let Some(file) = file.map(Path::to_owned).or_else(credential) {
-        return from_file(&file).map(Some);
+    obtain_as("Passphrase: ", datastore, file)
+}
+
+/// The same, with another `prompt`.
+pub(crate) fn obtain_as(
+    prompt: &str,
+    datastore: &Path,
+    file: Option<&Path>,
+) -> Result<Option<Passphrase>, StoreError> {
+    if let Some(passphrase) = given(file)? {
+        return Ok(Some(passphrase));
     }
     if !SledStore::needs_passphrase(datastore)? {
         return Ok(None);
@@ -32,7 +41,32 @@ pub(crate) fn obtain(
              passphrase_file, or give systemd a credential called {CREDENTIAL}"
         )));
     }
-    Ok(Some(ask("Passphrase: ")?))
+    Ok(Some(ask(prompt)?))
+}
+
+/// The datastore's passphrase from `file` or from systemd, if either has one.
+pub(crate) fn given(file: Option<&Path>) -> Result<Option<Passphrase>, StoreError> {
+    file.map(Path::to_owned).or_else(credential).map(|file| from_file(&file)).transpose()
+}
+
+/// A backup's passphrase. One that `is_new` is typed twice, since a slip would make the backup useless.
+pub(crate) fn of_backup(file: Option<&Path>, is_new: bool) -> Result<Passphrase, StoreError> {
+    if let Some(file) = file {
+        return from_file(file);
+    }
+    let missing = |why: &dyn std::fmt::Display| {
+        StoreError::Failed(format!(
+            "{why}. Type the backup's passphrase in a terminal, or put --passphrase-file after the \
+             backup's name"
+        ))
+    };
+    let passphrase = ask("The backup's passphrase: ").map_err(|why| missing(&why))?;
+    if passphrase.is_empty() {
+        return Err(missing(&"the passphrase is empty"));
+    } else if is_new && io::stdin().is_terminal() && ask("Again: ")? != passphrase {
+        return Err(StoreError::Failed("the two passphrases differ. Nothing was written".into()));
+    }
+    Ok(passphrase)
 }
 
 /// Fails if a start would, for want of the right passphrase. Tells whether it would ask for one.

@@ -2,6 +2,7 @@ mod damage;
 mod events;
 mod faults;
 mod sealing;
+mod snapshot;
 mod space;
 
 use std::fs;

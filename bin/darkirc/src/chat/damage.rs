@@ -1,14 +1,17 @@
-//! What the chat does about damage that the datastore has found.
+//! What the chat does about writes that the datastore has lost, to damage or to a restore.
 
 use darkirc_core::event_graph::{EventId, SLOT_MS};
-use darkirc_core::kvdb::StoreError;
+use darkirc_core::kvdb::{Store, StoreError};
+use darkirc_core::rln;
+use log::info;
 
 use super::history::State;
+use super::names::is_channel;
 use super::service::Chat;
 use super::store::MessageStore;
 use super::store::rows::Row;
 use crate::delivery::{ANYBODY, MsgId, quote};
-use crate::trouble;
+use crate::{backup, trouble};
 
 /// What the notices are shown under.
 const TARGET: &str = "Datastore";
@@ -16,9 +19,22 @@ const TARGET: &str = "Datastore";
 const SEARCHED_ROWS: usize = 20_000;
 const MAX_NAMED: usize = 100;
 
+/// Fails for a message that a restore has brought back, if it would go under a channel's secret. That may
+/// have been rotated since, to leave someone out.
+pub(super) fn check_not_restored(store: &dyn Store, target: &str) -> Result<(), String> {
+    if is_channel(target) && store.restored_from_ms().is_ok_and(|time| time.is_some()) {
+        return Err(format!(
+            "it comes from a backup, and the secret of {target} may have been rotated since; ask a \
+             member first"
+        ));
+    }
+    Ok(())
+}
+
 impl Chat {
     /// Tells of damage once, and takes back from the journal what the history has lost.
     pub(super) fn tell_of_damage(&self, state: &mut State) -> Result<(), StoreError> {
+        self.tell_of_restore()?;
         let Some(damage) = self.store.damage().filter(|damage| !damage.is_told) else {
             return Ok(());
         };
@@ -32,6 +48,20 @@ impl Chat {
         }
         self.store.note_damage_told(&damage);
         Ok(())
+    }
+
+    /// Tells of a restore once. The pairs and the channels' secrets allowed for it as they were opened.
+    fn tell_of_restore(&self) -> Result<(), StoreError> {
+        let Some(taken_ms) = self.store.restored_from_ms()? else { return Ok(()) };
+        // Rate limits may be switched on only at a later start.
+        rln::allow_for_lost_slots(&*self.store, self.clock.now().wall_ms)?;
+        // Fails the messages that `check_not_restored` objects to, while it still does.
+        self.delivery.wake();
+        self.delivery.poll();
+        let text = backup::consequences(taken_ms).join(" ");
+        self.delivery.tell(ANYBODY, TARGET, text.clone())?;
+        info!("{text}");
+        self.store.note_restore_handled()
     }
 
     /// Names the messages that are in the history, and that nothing is left to deliver.

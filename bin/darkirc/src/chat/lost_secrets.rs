@@ -12,14 +12,16 @@ use super::secrets;
 const TREE: &str = "darkirc_irc_sealed";
 const VERSION: u8 = 1;
 
-/// The mark under this name stands for every channel: damage may have taken a secret with its mark.
+/// The mark under this name stands for every channel: damage or a restore may have taken a secret with its mark.
 const ANY_CHANNEL: &str = "";
-/// A channel's mark under this user says that damage may have taken a newer secret than the one it has.
+/// A channel's mark under this user says that either may have taken a newer secret than the one it has.
 const DOUBTER: Option<&str> = Some("\0");
 
 pub(super) struct LostSecrets {
     store: StorePtr,
     any_mark: Vec<u8>,
+    /// Whether any channel has a mark under [`DOUBTER`].
+    has_doubts: bool,
 }
 
 fn new_mark() -> Vec<u8> {
@@ -42,12 +44,21 @@ fn marks_of(user: Option<&str>, keyring: &Keyring) -> Batch {
 
 impl LostSecrets {
     pub fn open(store: &StorePtr, keyring: &Keyring) -> Result<Self, StoreError> {
-        let any_key = key(None, ANY_CHANNEL);
-        if store.damage().is_some_and(|it| !it.is_told && it.doubted_trees.contains(secrets::TREE))
-        {
-            store.write(TREE, marks_of(DOUBTER, keyring).put(any_key, new_mark()))?;
+        let (any_key, doubt_key) = (key(None, ANY_CHANNEL), key(DOUBTER, ANY_CHANNEL));
+        let is_damaged = store
+            .damage()
+            .is_some_and(|it| !it.is_told && it.doubted_trees.contains(secrets::TREE));
+        if is_damaged || store.restored_from_ms()?.is_some() {
+            // Even a secret of the config may have been rotated since a backup.
+            let mut marks = marks_of(DOUBTER, keyring).put(doubt_key, new_mark());
+            if is_damaged || store.tree_names().iter().any(|tree| tree == secrets::TREE) {
+                marks = marks.put(any_key, new_mark());
+            }
+            store.write(TREE, marks)?;
         }
-        Ok(Self { store: store.clone(), any_mark: store.get(TREE, &any_key)?.unwrap_or_default() })
+        let any_mark = store.get(TREE, &any_key)?.unwrap_or_default();
+        let has_doubts = store.get(TREE, &doubt_key)?.is_some();
+        Ok(Self { store: store.clone(), any_mark, has_doubts })
     }
 
     /// A new mark voids what users accepted the last time that the secret was lost.
@@ -70,7 +81,7 @@ impl LostSecrets {
 
     /// Whether the channel's secret may be one that was replaced to exclude a member.
     pub fn is_in_doubt(&self, user: &str, channel: &str) -> bool {
-        if self.any_mark.is_empty() {
+        if !self.has_doubts {
             return false;
         }
         match self.store.get(TREE, &key(DOUBTER, channel)) {

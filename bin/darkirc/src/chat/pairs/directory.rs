@@ -144,7 +144,13 @@ impl Pairs {
             entries.insert(id.try_into().map_err(damaged)?, Entry::new(&pair));
             Ok::<_, StoreError>(())
         })?;
-        Ok(Self { store: store.clone(), entries: Mutex::new(entries) })
+        let pairs = Self { store: store.clone(), entries: Mutex::new(entries) };
+        if store.restored_from_ms()?.is_some() {
+            for id in pairs.ids() {
+                pairs.edit(id, Pair::abandon_session)?.ok_or_else(|| damaged("it has bad keys"))?;
+            }
+        }
+        Ok(pairs)
     }
 
     pub fn ids(&self) -> Vec<Fingerprint> {

@@ -163,6 +163,16 @@ impl Pair {
         self.agenda.switch_receipts(is_on, now_ms);
     }
 
+    /// After a restore. What the contact sends can still be read, and the first packet of ours that they
+    /// get renews the session.
+    pub(super) fn abandon_session(&mut self) -> Option<()> {
+        match self.standing {
+            Standing::Invited { .. } => Some(()),
+            Standing::Accepted { .. } => self.sessions.abandon(true),
+            Standing::Ready => self.sessions.abandon(false),
+        }
+    }
+
     /// Takes a packet that `author` has sealed, as a `greeting` with the invite's box or not.
     pub(super) fn receive(
         &mut self,

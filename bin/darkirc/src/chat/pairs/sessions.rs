@@ -99,6 +99,20 @@ impl Sessions {
         true
     }
 
+    /// Begins a session to write with, since keys of the present one may have been used by a state that
+    /// is lost. The contact cannot read it, unless they are an inviter who has had no greeting yet.
+    pub fn abandon(&mut self, is_greeting: bool) -> Option<()> {
+        let offer = match is_greeting {
+            true => self.answered.pop()?,
+            false => {
+                // Our packets ask for a real one.
+                self.make_offer()?;
+                Self::new(false).make_offer()?
+            }
+        };
+        self.answer(offer, 0).then_some(())
+    }
+
     /// Also returns the epoch of the session.
     pub fn encrypt(&mut self, plain: &[u8]) -> Option<(OlmMessage, u32)> {
         let stored = self.sessions.first_mut()?;

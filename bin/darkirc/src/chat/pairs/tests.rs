@@ -7,6 +7,7 @@ use std::sync::Arc;
 use darkirc_core::event_graph::{EventId, SLOT_MS, Slot};
 use darkirc_core::kvdb::{Batch, MemoryStore, Store, StorePtr};
 use proptest::prelude::*;
+use vodozemac::olm::OlmMessage;
 
 use super::letter::Letter;
 use super::packet::{Packet, Payload};
@@ -52,6 +53,24 @@ impl Side {
             store.write("darkirc_pairs", Batch::default().put(key, value)).unwrap();
         }
         Self { pairs: Pairs::open(&(store.clone() as StorePtr)).unwrap(), store, ..*self }
+    }
+
+    /// As `darkirc restore` leaves it.
+    fn restored(self) -> Self {
+        self.store.write("darkirc_meta", Batch::default().put("restored_from", vec![])).unwrap();
+        Self { pairs: Pairs::open(&(self.store.clone() as StorePtr)).unwrap(), ..self }
+    }
+
+    /// The ratchet key and the place in its chain, which name the key of a packet of this side's.
+    fn message_key(&self, (content, _): &Sent) -> ([u8; 32], u64) {
+        let pair = self.pairs.get(self.id).unwrap();
+        let shared = crate::chat::sealing::Sealer::new(&pair.theirs().unwrap(), &pair.secret());
+        let message = match packet::Sealed::of(content).unwrap().open(&shared).unwrap().0.payload {
+            Payload::Olm(OlmMessage::Normal(message)) => message,
+            Payload::Olm(OlmMessage::PreKey(first)) => first.message().clone(),
+            Payload::Refused(_) => panic!("it is no message"),
+        };
+        (message.ratchet_key().to_bytes(), message.chain_index())
     }
 
     fn write(&self, body: Body, token: Option<u64>) -> Sent {
@@ -265,6 +284,61 @@ fn the_session_heals_whoever_restores_a_backup_and_whoever_then_writes() {
         }
         assert_eq!(renewals, 1);
     }
+}
+
+#[test]
+fn a_restored_pair_uses_no_message_key_again_and_recovers() {
+    for (restored, has_moved_on) in [(0, false), (0, true), (1, false), (1, true)] {
+        let mut sides = <[Side; 2]>::from(ready());
+        sides.rotate_left(restored);
+        let [ours, theirs] = sides;
+        theirs.hear(&ours.say("before", 1));
+        let backup = ours.copy();
+        let since = ours.say("since", 2);
+        if has_moved_on {
+            theirs.hear(&since);
+            settle([&ours, &theirs]);
+        }
+        let under_way = theirs.say("under way", 3);
+        let ours = backup.restored();
+        assert!(ours.read(&under_way).is_some());
+        let after = ours.say("after", 4);
+        assert_ne!(ours.message_key(&after), ours.message_key(&since));
+        theirs.hear(&after);
+        assert!(settle([&ours, &theirs])[0], "what has no receipt goes again");
+        assert!(theirs.read(&ours.say("after", 4)).is_some());
+        assert!(ours.read(&theirs.say("answer", 5)).is_some());
+    }
+}
+
+#[test]
+fn a_restored_guest_uses_no_message_key_again_and_is_let_in() {
+    for was_let_in in [false, true] {
+        let alice = inviter();
+        let bob = alice.guest_of();
+        let (backup, since) = (bob.copy(), bob.say("since", 1));
+        if was_let_in {
+            alice.hear(&since);
+        }
+        let bob = backup.restored();
+        let after = bob.say("after", 2);
+        assert_ne!(bob.message_key(&after), bob.message_key(&since));
+        assert_eq!(alice.read(&after).is_none(), was_let_in);
+        settle([&alice, &bob]);
+        assert!(
+            alice.read(&bob.say("one", 3)).is_some() && bob.read(&alice.say("two", 3)).is_some()
+        );
+    }
+}
+
+#[test]
+fn two_who_both_restore_end_in_one_session() {
+    let [alice, bob] = <[Side; 2]>::from(ready()).map(Side::restored);
+    let sent = [alice.say("one", 1), bob.say("two", 1)];
+    bob.hear(&sent[0]);
+    alice.hear(&sent[1]);
+    assert_eq!(settle([&alice, &bob]), [true; 2]);
+    assert!(bob.read(&alice.say("one", 1)).is_some() && alice.read(&bob.say("two", 1)).is_some());
 }
 
 #[test]
