@@ -12,7 +12,8 @@ use darkirc_core::private_file::Draft;
 
 use super::archive::{self, Contents, Kind, MAX_PART_BYTES};
 use super::encryption::{self, Locked};
-use super::{Options, about, load, onion_key_name, socket};
+use super::paths::{Options, about, load, onion_key_name};
+use super::socket;
 use crate::cli::Arguments;
 use crate::config::{Config, Source};
 use crate::node::StartError;

@@ -9,8 +9,9 @@ use darkirc_core::kvdb::{Restoration, SledStore};
 
 use super::archive::{self, Contents, Kind, invalid};
 use super::encryption::{Archive, Locked, explain};
+use super::paths::{Options, about, load, onion_key_name};
 use super::placing::{Placing, check_vacant};
-use super::{Options, about, consequences, load, onion_key_name};
+use crate::chat::Chat;
 use crate::cli::Arguments;
 use crate::config::{Config, DEFAULT_CONFIG, Source};
 use crate::passphrase;
@@ -83,7 +84,7 @@ pub(super) fn run(
     if arguments.cli.overrides.datastore.is_some() {
         lines.push("Start the node with the same --datastore, or set that in the config.".into());
     }
-    lines.extend(consequences(taken_ms));
+    lines.extend(Chat::consequences_of_restore(taken_ms));
     Ok(lines)
 }
 

@@ -1,35 +1,23 @@
 //! What the chat does about writes that the datastore has lost, to damage or to a restore.
 
 use darkirc_core::event_graph::{EventId, SLOT_MS};
-use darkirc_core::kvdb::{Store, StoreError};
+use darkirc_core::kvdb::StoreError;
 use darkirc_core::rln;
 use log::info;
 
 use super::history::State;
-use super::names::is_channel;
 use super::service::Chat;
 use super::store::MessageStore;
 use super::store::rows::Row;
 use crate::delivery::{ANYBODY, MsgId, quote};
-use crate::{backup, trouble};
+use crate::timestamp::format_minute;
+use crate::trouble;
 
 /// What the notices are shown under.
 const TARGET: &str = "Datastore";
 /// How far back each conversation is searched for messages of ours, and how many are named in all.
 const SEARCHED_ROWS: usize = 20_000;
 const MAX_NAMED: usize = 100;
-
-/// Fails for a message that a restore has brought back, if it would go under a channel's secret. That may
-/// have been rotated since, to leave someone out.
-pub(super) fn check_not_restored(store: &dyn Store, target: &str) -> Result<(), String> {
-    if is_channel(target) && store.restored_from_ms().is_ok_and(|time| time.is_some()) {
-        return Err(format!(
-            "it comes from a backup, and the secret of {target} may have been rotated since; ask a \
-             member first"
-        ));
-    }
-    Ok(())
-}
 
 impl Chat {
     /// Tells of damage once, and takes back from the journal what the history has lost.
@@ -58,10 +46,29 @@ impl Chat {
         // Fails the messages that `check_not_restored` objects to, while it still does.
         self.delivery.wake();
         self.delivery.poll();
-        let text = backup::consequences(taken_ms).join(" ");
+        let text = Self::consequences_of_restore(taken_ms).join(" ");
         self.delivery.tell(ANYBODY, TARGET, text.clone())?;
         info!("{text}");
         self.store.note_restore_handled()
+    }
+
+    /// What the user must know about a restore to the time `taken_ms`.
+    pub(crate) fn consequences_of_restore(taken_ms: u64) -> [String; 4] {
+        [
+            format!(
+                "This node is restored from a backup of {}. Contacts and secrets that came since are gone, \
+                 as are messages that peers no longer have.",
+                format_minute(taken_ms)
+            ),
+            "A secret channel may have been rotated since, and one that you made or joined since is now \
+             public: check /msg KeyServ LIST. A line to a secret channel, or to any channel if KeyServ has \
+             had a secret, is refused until you leave it and come back."
+                .into(),
+            "Sessions with invited contacts renew themselves once both of you have been online.".into(),
+            "On a rate-limited network, messages wait for up to 20 minutes. Never run two copies of one \
+             datastore."
+                .into(),
+        ]
     }
 
     /// Names the messages that are in the history, and that nothing is left to deliver.

@@ -2,10 +2,10 @@
 //! restart, and nothing meant for its members goes out in the clear.
 
 use darkirc_core::codec::record;
-use darkirc_core::kvdb::{Batch, StoreError, StorePtr};
+use darkirc_core::kvdb::{Batch, Store, StoreError, StorePtr};
 
 use super::keyring::Keyring;
-use super::names::fold;
+use super::names::{fold, is_channel};
 use super::secrets;
 
 /// Has a random mark for each such channel, and a copy for each user who has accepted the loss.
@@ -40,6 +40,18 @@ fn marks_of(user: Option<&str>, keyring: &Keyring) -> Batch {
         marks = marks.put(key(user, &channel.name), new_mark());
     }
     marks
+}
+
+/// Fails for a message that a restore has brought back, if it would go under a channel's secret. That may
+/// have been rotated since, to leave someone out.
+pub(super) fn check_not_restored(store: &dyn Store, target: &str) -> Result<(), String> {
+    if is_channel(target) && store.restored_from_ms().is_ok_and(|time| time.is_some()) {
+        return Err(format!(
+            "it comes from a backup, and the secret of {target} may have been rotated since; ask a \
+             member first"
+        ));
+    }
+    Ok(())
 }
 
 impl LostSecrets {

@@ -153,7 +153,7 @@ fn an_invited_contact_recovers_and_what_was_delivered_since_is_shown_once() {
     let bob = there.irc("bob").join("#dev");
     bob.expect(":quartz");
     bob.expect(":granite");
-    here.irc("alice").send("PRIVMSG bob :since");
+    say(&here.irc_with_caps("alice", "echo-message"), "bob", "since");
     bob.expect(":since");
 
     lose_and_restore(&mut here);
