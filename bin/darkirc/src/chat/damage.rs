@@ -1,13 +1,16 @@
-//! What the chat does about damage that the datastore has found.
+//! What the chat does about writes that the datastore has lost, to damage or to a restore.
 
 use darkirc_core::event_graph::{EventId, SLOT_MS};
 use darkirc_core::kvdb::StoreError;
+use darkirc_core::rln;
+use log::info;
 
 use super::history::State;
 use super::service::Chat;
 use super::store::MessageStore;
 use super::store::rows::Row;
 use crate::delivery::{ANYBODY, MsgId, quote};
+use crate::timestamp::format_minute;
 use crate::trouble;
 
 /// What the notices are shown under.
@@ -19,6 +22,7 @@ const MAX_NAMED: usize = 100;
 impl Chat {
     /// Tells of damage once, and takes back from the journal what the history has lost.
     pub(super) fn tell_of_damage(&self, state: &mut State) -> Result<(), StoreError> {
+        self.tell_of_restore()?;
         let Some(damage) = self.store.damage().filter(|damage| !damage.is_told) else {
             return Ok(());
         };
@@ -32,6 +36,39 @@ impl Chat {
         }
         self.store.note_damage_told(&damage);
         Ok(())
+    }
+
+    /// Tells of a restore once. The pairs and the channels' secrets allowed for it as they were opened.
+    fn tell_of_restore(&self) -> Result<(), StoreError> {
+        let Some(taken_ms) = self.store.restored_from_ms()? else { return Ok(()) };
+        // Rate limits may be switched on only at a later start.
+        rln::allow_for_lost_slots(&*self.store, self.clock.now().wall_ms)?;
+        // Fails the messages that `check_not_restored` objects to, while it still does.
+        self.delivery.wake();
+        self.delivery.poll();
+        let text = Self::consequences_of_restore(taken_ms).join(" ");
+        self.delivery.tell(ANYBODY, TARGET, text.clone())?;
+        info!("{text}");
+        self.store.note_restore_handled()
+    }
+
+    /// What the user must know about a restore to the time `taken_ms`.
+    pub(crate) fn consequences_of_restore(taken_ms: u64) -> [String; 4] {
+        [
+            format!(
+                "This node is restored from a backup of {}. Contacts and secrets that came since are gone, \
+                 as are messages that peers no longer have.",
+                format_minute(taken_ms)
+            ),
+            "A secret channel may have been rotated since, and one that you made or joined since is now \
+             public: check /msg KeyServ LIST. A line to a secret channel, or to any channel if KeyServ has \
+             had a secret, is refused until you leave it and come back."
+                .into(),
+            "Sessions with invited contacts renew themselves once both of you have been online.".into(),
+            "On a rate-limited network, messages wait for up to 20 minutes. Never run two copies of one \
+             datastore."
+                .into(),
+        ]
     }
 
     /// Names the messages that are in the history, and that nothing is left to deliver.
