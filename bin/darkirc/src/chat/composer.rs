@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use super::content::{ComposeError, Draft};
 use super::extras::Extras;
 use super::keyring::Keyring;
+use super::lost_secrets::check_not_restored;
 use super::message::LATE_MS;
 use super::names::KEY_SERV;
 use super::pairs::{Body, NewSecret, Pairs, Refusal};
@@ -40,11 +41,12 @@ pub(super) struct CurrentKeys {
     /// Its lock is held only to copy it.
     keyring: RwLock<Keyring>,
     pub pairs: Pairs,
+    store: StorePtr,
 }
 
 impl CurrentKeys {
     pub fn open(store: &StorePtr) -> Result<Self, StoreError> {
-        Ok(Self { keyring: RwLock::default(), pairs: Pairs::open(store)? })
+        Ok(Self { keyring: RwLock::default(), pairs: Pairs::open(store)?, store: store.clone() })
     }
 
     pub fn get(&self) -> Keyring {
@@ -163,6 +165,7 @@ impl Composer for CurrentKeys {
     }
 
     fn check_key(&self, target: &str, fingerprint: Fingerprint) -> Result<(), String> {
+        check_not_restored(&*self.store, target)?;
         holder(&self.get(), target, fingerprint).map(drop)
     }
 }

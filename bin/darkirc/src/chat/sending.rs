@@ -65,8 +65,10 @@ pub enum SendError {
     /// It would go in the clear to a channel that the user knew to have a secret.
     #[error("the channel's secret has left the config, or was forgotten")]
     SecretGone,
-    /// The channel's secret may have been replaced in a write that damage has taken.
-    #[error("the datastore was damaged, and may have lost a newer secret for this channel")]
+    /// The channel's secret may have been replaced in a write that damage or a restore has taken.
+    #[error(
+        "the datastore was damaged or restored, and may have lost a newer secret for this channel"
+    )]
     SecretInDoubt,
     /// It would go in the clear to a channel that is about to have a secret.
     #[error(
