@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arti_client::config::onion_service::OnionServiceConfigBuilder;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -31,8 +31,8 @@ const KEY_PREFIX: &str = "ED25519-V3:";
 /// Circuits beyond one for each visitor, for those that are being built or only look in.
 const EXTRA_CIRCUITS: usize = 32;
 const STREAMS_PER_CIRCUIT: u32 = 4;
-/// How long a circuit may carry no stream.
-const IDLE: Duration = Duration::from_secs(30);
+/// A circuit that is older than this lasts only as long as it has a stream.
+const GRACE: Duration = Duration::from_secs(30);
 /// How long a visitor may take no bytes that wait for it.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -98,6 +98,7 @@ enum Event {
 
 async fn serve_circuit(request: RendRequest, target: SocketAddr) {
     let Ok(mut requests) = request.accept().await else { return };
+    let grace_ends = Instant::now() + GRACE;
     let mut streams = FuturesUnordered::new();
     loop {
         let asked = async {
@@ -107,7 +108,7 @@ async fn serve_circuit(request: RendRequest, target: SocketAddr) {
             if streams.next().await.is_some() {
                 return Event::StreamEnded;
             }
-            Timer::after(IDLE).await;
+            Timer::at(grace_ends).await;
             Event::CircuitEnded
         };
         match or(ended, asked).await {

@@ -50,7 +50,12 @@ pub(super) fn run(
     let mut input = locked.unlock(&passphrase).map_err(&in_file)?;
     let (files, first_piece) = read_files(&mut input).map_err(explain).map_err(&in_file)?;
     let config = match present {
-        Some(config) => config,
+        Some(config) => {
+            if let Some(backups) = &files.config {
+                source.check_keeps_route_of(backups)?;
+            }
+            config
+        }
         None => backups_config(&files, arguments, source)?,
     };
 

@@ -14,13 +14,11 @@ const VERSION: u8 = 1;
 
 /// The mark under this name stands for every channel: damage or a restore may have taken a secret with its mark.
 const ANY_CHANNEL: &str = "";
-/// A channel's mark under this user says that either may have taken a newer secret than the one it has.
-const DOUBTER: Option<&str> = Some("\0");
 
 pub(super) struct LostSecrets {
     store: StorePtr,
     any_mark: Vec<u8>,
-    /// Whether any channel has a mark under [`DOUBTER`].
+    /// Whether any channel has a mark under its [`doubt_key`].
     has_doubts: bool,
 }
 
@@ -32,12 +30,22 @@ fn key(user: Option<&str>, channel: &str) -> [u8; 32] {
     blake3::hash(&record::encode(VERSION, &(user, fold(channel)))).into()
 }
 
-/// A new mark for each channel that has a secret.
-fn marks_of(user: Option<&str>, keyring: &Keyring) -> Batch {
+/// A mark here says that damage or a restore may have taken a newer secret than the one that the
+/// channel has. It follows from the key of the channel's own mark, since the tree has no names.
+fn doubt_key(mark_key: &[u8]) -> [u8; 32] {
+    blake3::derive_key("darkirc: a secret in doubt", mark_key)
+}
+
+fn doubt_key_of(channel: &str) -> [u8; 32] {
+    doubt_key(&key(None, channel))
+}
+
+/// A new mark, under `key_of` its name, for each channel that has a secret.
+fn marks_of(keyring: &Keyring, key_of: fn(&str) -> [u8; 32]) -> Batch {
     let mut marks = Batch::default();
     for channel in keyring.conversations().filter(|it| it.is_channel() && it.fingerprint.is_some())
     {
-        marks = marks.put(key(user, &channel.name), new_mark());
+        marks = marks.put(key_of(&channel.name), new_mark());
     }
     marks
 }
@@ -56,26 +64,31 @@ pub(super) fn check_not_restored(store: &dyn Store, target: &str) -> Result<(), 
 
 impl LostSecrets {
     pub fn open(store: &StorePtr, keyring: &Keyring) -> Result<Self, StoreError> {
-        let (any_key, doubt_key) = (key(None, ANY_CHANNEL), key(DOUBTER, ANY_CHANNEL));
+        let (any_key, any_doubt_key) = (key(None, ANY_CHANNEL), doubt_key_of(ANY_CHANNEL));
         let is_damaged = store
             .damage()
             .is_some_and(|it| !it.is_told && it.doubted_trees.contains(secrets::TREE));
         if is_damaged || store.restored_from_ms()?.is_some() {
             // Even a secret of the config may have been rotated since a backup.
-            let mut marks = marks_of(DOUBTER, keyring).put(doubt_key, new_mark());
+            let mut marks = marks_of(keyring, doubt_key_of).put(any_doubt_key, new_mark());
+            // A secret that the config lacks just now may be put back later.
+            store.for_each(TREE, |key, _| {
+                marks = std::mem::take(&mut marks).put(doubt_key(key), new_mark());
+                Ok::<_, StoreError>(())
+            })?;
             if is_damaged || store.tree_names().iter().any(|tree| tree == secrets::TREE) {
                 marks = marks.put(any_key, new_mark());
             }
             store.write(TREE, marks)?;
         }
         let any_mark = store.get(TREE, &any_key)?.unwrap_or_default();
-        let has_doubts = store.get(TREE, &doubt_key)?.is_some();
+        let has_doubts = store.get(TREE, &any_doubt_key)?.is_some();
         Ok(Self { store: store.clone(), any_mark, has_doubts })
     }
 
     /// A new mark voids what users accepted the last time that the secret was lost.
     pub fn note(&self, keyring: &Keyring) -> Result<(), StoreError> {
-        let marks = marks_of(None, keyring);
+        let marks = marks_of(keyring, |channel| key(None, channel));
         if !marks.is_empty() {
             self.store.write(TREE, marks)?;
         }
@@ -96,7 +109,7 @@ impl LostSecrets {
         if !self.has_doubts {
             return false;
         }
-        match self.store.get(TREE, &key(DOUBTER, channel)) {
+        match self.store.get(TREE, &doubt_key_of(channel)) {
             Ok(None) => false,
             Ok(mark) => self.store.get(TREE, &key(Some(user), channel)) != Ok(mark),
             Err(_) => true,
@@ -104,7 +117,7 @@ impl LostSecrets {
     }
 
     pub fn accept_doubt(&self, user: &str, channel: &str) {
-        if let Ok(Some(mark)) = self.store.get(TREE, &key(DOUBTER, channel)) {
+        if let Ok(Some(mark)) = self.store.get(TREE, &doubt_key_of(channel)) {
             self.note_accepted(user, channel, mark);
         }
     }

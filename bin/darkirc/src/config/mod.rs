@@ -12,6 +12,7 @@ mod keys;
 mod locating;
 mod net;
 mod rln;
+mod routes;
 mod section;
 mod slips;
 #[cfg(test)]

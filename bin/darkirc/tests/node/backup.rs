@@ -115,6 +115,34 @@ fn unsent_messages_come_back_and_only_a_public_one_leaves_unasked() {
 }
 
 #[test]
+fn another_config_must_keep_the_network_and_a_secret_that_is_put_back_is_in_doubt() {
+    let magic = "net.magic_bytes = [1, 2, 3, 4]";
+    let secret = SecretKey::generate().to_base58();
+    let both = format!("{magic}\nchannel.\"#vault\".secret = \"{}\"", *secret);
+    let mut node = Node::spawn(Config::with(&both));
+    back_up(&node);
+    cheapen(&node);
+    node.kill();
+    fs::remove_dir_all(node.home().join("db")).unwrap();
+    for other in ["", "net.magic_bytes = [4, 3, 2, 1]"] {
+        node.config.toml = other.into();
+        node.write_config();
+        assert_says(restore(&node), "net.magic_bytes: the backup's config has [1, 2, 3, 4]");
+    }
+    node.config.toml = magic.into();
+    node.write_config();
+    restore(&node).unwrap();
+    node.start();
+    node.expect_log("restored from a backup");
+    node.terminate();
+    node.config.toml = both;
+    node.start();
+    let alice = node.irc("alice").join("#vault");
+    alice.send("PRIVMSG #vault :basalt");
+    alice.expect("may have lost a newer secret");
+}
+
+#[test]
 fn a_channel_that_became_secret_since_is_not_written_to_in_the_clear() {
     let mut node = Node::spawn(Config::default());
     let alice = node.irc("alice");

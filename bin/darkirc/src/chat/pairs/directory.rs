@@ -18,6 +18,9 @@ use crate::chat::sealing::Sealer;
 use crate::delivery::{Fingerprint, Receipts};
 
 const TREE: &str = "darkirc_pairs";
+/// Has the time of the last backup whose restore the pairs have allowed for.
+const RESTORE_TREE: &str = "darkirc_restored_pairs";
+const RESTORE_KEY: &[u8] = b"from";
 const VERSION: u8 = 1;
 /// Every box is tried on every private event.
 pub(in crate::chat) const MAX_PAIRS: usize = 1024;
@@ -145,10 +148,14 @@ impl Pairs {
             Ok::<_, StoreError>(())
         })?;
         let pairs = Self { store: store.clone(), entries: Mutex::new(entries) };
-        if store.restored_from_ms()?.is_some() {
+        // Only once, even if this start fails: each time pushes out an older session.
+        if let Some(restore) = store.restored_from_ms()?.map(|ms| ms.to_le_bytes().to_vec())
+            && store.get(RESTORE_TREE, RESTORE_KEY)?.as_ref() != Some(&restore)
+        {
             for id in pairs.ids() {
                 pairs.edit(id, Pair::abandon_session)?.ok_or_else(|| damaged("it has bad keys"))?;
             }
+            store.write(RESTORE_TREE, Batch::default().put(RESTORE_KEY, restore))?;
         }
         Ok(pairs)
     }

@@ -300,7 +300,8 @@ fn a_restored_pair_uses_no_message_key_again_and_recovers() {
             settle([&ours, &theirs]);
         }
         let under_way = theirs.say("under way", 3);
-        let ours = backup.restored();
+        // Two starts fail before one gets through.
+        let ours = backup.restored().restored().restored();
         assert!(ours.read(&under_way).is_some());
         let after = ours.say("after", 4);
         assert_ne!(ours.message_key(&after), ours.message_key(&since));
