@@ -154,8 +154,8 @@ fn place_config(
         _ if !has_config => Some(format!("Wrote its config to {}.", path.display())),
         place if place == path => None,
         place => Some(format!(
-            "{} is left as it is. The backup's config differs, and is in {}: take its channels and \
-             contacts from there before you start the node.",
+            "{} is left as it is. The backup's config differs, and is in {}: take its channels, \
+             contacts and [net] from there before you start the node.",
             path.display(),
             place.display()
         )),

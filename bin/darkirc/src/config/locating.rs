@@ -75,7 +75,7 @@ impl Source {
     }
 }
 
-fn at(table: &Table, full_name: &str) -> Option<Value> {
+pub(super) fn at(table: &Table, full_name: &str) -> Option<Value> {
     match full_name.split_once('.') {
         Some((name, rest)) => at(table.get(name)?.as_table()?, rest),
         None => table.get(full_name).cloned(),

@@ -116,7 +116,7 @@ fn unsent_messages_come_back_and_only_a_public_one_leaves_unasked() {
 
 #[test]
 fn another_config_must_keep_the_network_and_a_secret_that_is_put_back_is_in_doubt() {
-    let magic = "net.magic_bytes = [1, 2, 3, 4]";
+    let magic = "net.magic_bytes = [1, 2, 3, 4]\ndelivery.send = 'strict'";
     let secret = SecretKey::generate().to_base58();
     let both = format!("{magic}\nchannel.\"#vault\".secret = \"{}\"", *secret);
     let mut node = Node::spawn(Config::with(&both));
@@ -129,6 +129,9 @@ fn another_config_must_keep_the_network_and_a_secret_that_is_put_back_is_in_doub
         node.write_config();
         assert_says(restore(&node), "net.magic_bytes: the backup's config has [1, 2, 3, 4]");
     }
+    node.config.toml = magic.replace("strict", "flood");
+    node.write_config();
+    assert_says(restore(&node), "delivery.send: the backup's config has \"strict\"");
     node.config.toml = magic.into();
     node.write_config();
     restore(&node).unwrap();
