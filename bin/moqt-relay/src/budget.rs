@@ -18,6 +18,10 @@ impl Budget {
         self.used.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
     pub fn release(&self, amount: usize) {
         let used = self.used.fetch_sub(amount, Relaxed);
         debug_assert!(used >= amount, "released more than was taken");

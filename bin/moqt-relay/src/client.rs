@@ -3,13 +3,13 @@
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 use crate::session::{Request, Session, option};
-use crate::tls::Trust;
+use crate::tls::{CertificateHash, Trust, Verifier};
 use crate::wire::object::{Intake, Subgroup, SubgroupReader, SubgroupWriter};
 use crate::wire::{
-    CloseCode, Error, Message, Reader, Result, TrackName, message, params::Params, vi,
+    ALPN, CloseCode, Error, Message, Reader, Result, TrackName, message, params::Params, vi,
 };
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::{io, time::Duration};
+use crate::{address::Address, dial};
+use std::{io, net::SocketAddr, time::Duration};
 
 const MAX_OBJECT_SIZE: usize = 16 << 20;
 
@@ -26,25 +26,17 @@ pub struct Client {
     endpoint: quinn::Endpoint,
 }
 
-/// Makes the QUIC connection to `address`, whose certificate must name `host`.
+/// Makes the raw QUIC connection to `address`, whose certificate must name `host`.
 pub async fn dial(
     address: SocketAddr,
     host: &str,
     trust: &Trust,
 ) -> io::Result<(quinn::Endpoint, quinn::Connection)> {
-    let local = match address {
-        _ if address.ip().is_loopback() => address.ip(),
-        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    let endpoint = quinn::Endpoint::client((local, 0).into())?;
-    let connecting = endpoint.connect_with(trust.client_config()?, address, host);
-    let connection = connecting.map_err(io::Error::other)?.await.map_err(io::Error::other)?;
-    Ok((endpoint, connection))
+    dial::quic(address, host, Verifier::trusting(trust)?.client_config(ALPN)?).await
 }
 
 impl Client {
-    /// Connects and exchanges SETUP.
+    /// Connects over raw QUIC and exchanges SETUP.
     pub async fn connect(address: SocketAddr, host: &str, trust: &Trust) -> io::Result<Self> {
         let (endpoint, connection) = dial(address, host, trust).await?;
         let authority = if host.contains(':') {
@@ -52,19 +44,36 @@ impl Client {
         } else {
             format!("{host}:{}", address.port())
         };
-        Self::set_up(endpoint, Session::new(connection), authority).await.map_err(io::Error::other)
-    }
-
-    async fn set_up(
-        endpoint: quinn::Endpoint,
-        session: Session,
-        authority: String,
-    ) -> Result<Self> {
         let options = Params::default()
             .with_bytes(option::PATH, "/")
             .with_bytes(option::AUTHORITY, authority);
+        Self::set_up(endpoint, Session::new(connection), options).await.map_err(io::Error::other)
+    }
+
+    /// Connects to a `moqt://` or `https://` URL, which may end in `?jwt=TOKEN`.
+    pub async fn connect_url(url: &str, trust: &Trust) -> io::Result<Self> {
+        Self::connect_with(&url.parse()?, Verifier::trusting(trust)?).await
+    }
+
+    /// As [`Self::connect_url`], but accepts only the certificate with this hash.
+    pub async fn connect_pinned(url: &str, hash: CertificateHash) -> io::Result<Self> {
+        Self::connect_with(&url.parse()?, Verifier::pinning(Some(hash))?).await
+    }
+
+    async fn connect_with(address: &Address, verifier: Verifier) -> io::Result<Self> {
+        let config = verifier.client_config(dial::alpn(address))?;
+        let (endpoint, connection) =
+            dial::quic(address.resolve().await?, address.host(), config).await?;
+        let (transport, options) = dial::transport(connection, address).await?;
+        let outcome = Self::set_up(endpoint, Session::over(transport.clone()), options).await;
+        outcome.map_err(|error| {
+            io::Error::other(transport.close_reason().map_or(error, Error::Closed))
+        })
+    }
+
+    async fn set_up(endpoint: quinn::Endpoint, session: Session, options: Params) -> Result<Self> {
         let control = session.send_setup(options).await?;
-        let mut relay_control = Reader::new(session.connection.accept_uni().await?);
+        let mut relay_control = session.transport().next_uni().await?;
         let Some(Message::Setup(_)) = relay_control.message().await? else {
             return Err(Error::violation("the relay's first stream has no SETUP"));
         };
@@ -113,19 +122,24 @@ impl Client {
 
     /// The relay's next request, and its first message.
     pub async fn accept_request(&self) -> Result<(Request, Message)> {
-        let mut request = Request::new(self.session.connection.accept_bi().await?);
+        let mut request = loop {
+            let streams = self.session.transport().accept_bi().await?;
+            if let Some(request) = self.session.admit_request(streams).await {
+                break request;
+            }
+        };
         let first = request.reply().await?;
         Ok((request, first))
     }
 
     /// Opens a subgroup stream.
     pub async fn open_subgroup(&self, header: Subgroup) -> Result<SubgroupWriter> {
-        Ok(SubgroupWriter::new(self.session.connection.open_uni().await?, header))
+        Ok(SubgroupWriter::new(self.session.transport().open_uni(0).await?, header))
     }
 
     /// The relay's next stream, which must be a subgroup stream.
     pub async fn accept_subgroup(&self) -> Result<SubgroupReader> {
-        let reader = Reader::new(self.session.connection.accept_uni().await?);
+        let reader = self.session.transport().next_uni().await?;
         SubgroupReader::new(reader, self.intake.clone()).await
     }
 
@@ -139,6 +153,6 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         // Before the control stream is dropped, which the relay would take for a violation.
-        self.session.close(CloseCode::NoError, "");
+        self.session.transport().abandon();
     }
 }

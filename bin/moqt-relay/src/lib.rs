@@ -5,15 +5,19 @@
 //! An Object travels `wire` → `relay::ingest` → `relay::track` (which asks the [`ledger`]) →
 //! `relay::writers` → `relay::outlet` → `wire`.
 
+pub mod address;
 mod budget;
 pub mod client;
+mod dial;
 mod filter;
 pub mod ledger;
 pub mod lines;
+pub mod monitor;
 mod ranges;
 pub mod relay;
 pub mod session;
 pub mod tls;
+pub mod transport;
 pub mod wire;
 
 use std::time::Duration;

@@ -97,7 +97,7 @@ async fn send_lines(client: &Client, mut input: impl AsyncBufRead + Unpin) -> Re
     let Some(mut writer) = writer else { return Ok(0) };
     let _ = writer.stream.finish();
     match writer.stream.stopped().await.map_err(io::Error::other)? {
-        Some(code) => Err(wire::Error::Cancelled(code.into()).into()),
+        Some(code) => Err(wire::Error::Cancelled(wire::Codes::decode(code)).into()),
         None => Ok(1),
     }
 }
@@ -122,17 +122,20 @@ pub async fn subscribe(client: &Client, track: &TrackName, wait: Duration) -> Re
         .subscribe(track, Params::default().with_number(key::RENDEZVOUS_TIMEOUT, wait))
         .await?;
     accepted(&mut request).await?;
-    let connection = &client.session.connection;
+    let transport = client.session.transport();
     let mut streams = Streams::new(client);
+    // Kept between turns of the loop, since it is not safe to cancel.
+    let mut next_stream = Box::pin(transport.next_uni());
     let done = loop {
-        let data = either(connection.read_datagram(), connection.accept_uni());
+        let data = either(transport.read_datagram(), &mut next_stream);
         match either(streams.failure(), either(data, request.reply())).await {
             Either::Left(error) => return Err(error),
             Either::Right(Either::Left(Either::Left(datagram))) => {
-                print(&Object::from_datagram(&datagram.map_err(wire::Error::from)?, 0)?.1)?;
+                print(&Object::from_datagram(&datagram?, 0)?.1)?;
             }
             Either::Right(Either::Left(Either::Right(stream))) => {
-                streams.start(stream.map_err(wire::Error::from)?)
+                streams.start(stream?);
+                next_stream.set(transport.next_uni());
             }
             Either::Right(Either::Right(message)) => {
                 if let Message::PublishDone(done) = message? {
@@ -142,9 +145,8 @@ pub async fn subscribe(client: &Client, track: &TrackName, wait: Duration) -> Re
         }
     };
     while streams.started < done.stream_count.into() {
-        let stream =
-            timeout(LATE_STREAM, connection.accept_uni()).await.ok_or(Error::Incomplete)?;
-        streams.start(stream.map_err(wire::Error::from)?);
+        streams.start(timeout(LATE_STREAM, &mut next_stream).await.ok_or(Error::Incomplete)??);
+        next_stream.set(transport.next_uni());
     }
     let complete = streams.finish().await;
     match DoneCode::from_u64(done.status_code.into()) {
@@ -168,11 +170,11 @@ impl<'a> Streams<'a> {
         Self { client, started: 0, cut_short: false, report, failures }
     }
 
-    fn start(&mut self, stream: quinn::RecvStream) {
+    fn start(&mut self, stream: wire::Reader) {
         self.started = self.started.saturating_add(1);
         let (intake, report) = (self.client.intake.clone(), self.report.clone());
         let print_all = async {
-            let mut stream = SubgroupReader::new(wire::Reader::new(stream), intake).await?;
+            let mut stream = SubgroupReader::new(stream, intake).await?;
             while let Some(object) = stream.next().await? {
                 smol::unblock(move || print(&object)).await?;
             }

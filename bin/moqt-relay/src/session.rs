@@ -3,8 +3,9 @@
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 use crate::ranges::RangeSet;
+use crate::transport::Transport;
 use crate::wire::params::{Params, byte_values, key};
-use crate::wire::{CloseCode, Error, Message, Reader, Refusal, Result, get_varint, message};
+use crate::wire::{CloseCode, Codes, Error, Message, Reader, Refusal, Result, get_varint, message};
 use crate::{Either, either};
 use moqtap_codec::{auth_token::TokenAliasType, kvp::KeyValuePair, varint::VarInt};
 use parking_lot::Mutex;
@@ -26,24 +27,36 @@ const REQUEST_PRIORITY: i32 = i32::MAX - 1;
 
 /// One end of a session.
 pub struct Session {
-    /// The QUIC connection.
+    /// The QUIC connection. Its streams and datagrams are the session's only on raw QUIC, so
+    /// prefer [`Self::transport`].
     pub connection: quinn::Connection,
+    transport: Transport,
     next_request_id: AtomicU64,
     /// The peer's Request IDs, halved so that they form runs.
     used_request_ids: Mutex<RangeSet>,
 }
 
 impl Session {
-    /// A session on `connection`. Nothing is sent yet.
+    /// A session on raw QUIC. Nothing is sent yet.
     pub fn new(connection: quinn::Connection) -> Self {
+        Self::over(Transport::raw(connection))
+    }
+
+    /// A session on either transport. Nothing is sent yet.
+    pub fn over(transport: Transport) -> Self {
+        let connection = transport.connection().clone();
         let next_request_id = AtomicU64::new(connection.side().is_server().into());
-        Self { connection, next_request_id, used_request_ids: Mutex::default() }
+        Self { connection, transport, next_request_id, used_request_ids: Mutex::default() }
+    }
+
+    /// Its streams and datagrams.
+    pub fn transport(&self) -> &Transport {
+        &self.transport
     }
 
     /// Opens our control stream and sends SETUP. The stream must be kept as long as the session.
     pub async fn send_setup(&self, options: Params) -> Result<quinn::SendStream> {
-        let mut control = self.connection.open_uni().await?;
-        let _ = control.set_priority(CONTROL_PRIORITY);
+        let mut control = self.transport.open_uni(CONTROL_PRIORITY).await?;
         let name = concat!("moqt-relay/", env!("CARGO_PKG_VERSION"));
         let options = options.with_bytes(option::MOQT_IMPLEMENTATION, name).0;
         send(&mut control, &Message::Setup(message::Setup { options })).await?;
@@ -57,9 +70,21 @@ impl Session {
 
     /// Opens a request stream that starts with `first`.
     pub async fn request(&self, first: &Message) -> Result<Request> {
-        let mut request = Request::new(self.connection.open_bi().await?);
+        let mut request = self.open_request().await?;
         request.send(first).await?;
         Ok(request)
+    }
+
+    pub(crate) async fn open_request(&self) -> Result<Request> {
+        Ok(Request::with_reader(self.transport.open_bi(REQUEST_PRIORITY).await?))
+    }
+
+    /// The request on streams that the transport accepted, if they are the session's.
+    pub(crate) async fn admit_request(
+        &self,
+        streams: (quinn::SendStream, quinn::RecvStream),
+    ) -> Option<Request> {
+        self.transport.admit_bi(streams).await.map(Request::with_reader)
     }
 
     /// Checks the Request ID and the tokens of a request or update from the peer.
@@ -93,7 +118,7 @@ impl Session {
 
     /// Closes the session.
     pub fn close(&self, code: CloseCode, reason: &str) {
-        self.connection.close((code as u32).into(), reason.as_bytes());
+        self.transport.close(code, reason);
     }
 }
 
@@ -121,10 +146,14 @@ pub struct Request {
 }
 
 impl Request {
-    /// Wraps a bidirectional stream.
+    /// Wraps a bidirectional stream of raw QUIC.
     pub fn new((stream, incoming): (quinn::SendStream, quinn::RecvStream)) -> Self {
+        Self::with_reader((stream, Reader::new(incoming)))
+    }
+
+    fn with_reader((stream, reader): (quinn::SendStream, Reader)) -> Self {
         let _ = stream.set_priority(REQUEST_PRIORITY);
-        Self { stream, reader: Reader::new(incoming), told_to_go_away: false }
+        Self { stream, reader, told_to_go_away: false }
     }
 
     /// Sends a message.
@@ -167,7 +196,9 @@ impl Request {
         match either(message, stopped).await {
             Either::Left(result) => result,
             Either::Right(Err(quinn::StoppedError::ConnectionLost(error))) => Err(error.into()),
-            Either::Right(code) => Err(Error::Cancelled(code.ok().flatten().map_or(0, u64::from))),
+            Either::Right(code) => {
+                Err(Error::Cancelled(code.ok().flatten().map_or(0, Codes::decode)))
+            }
         }
     }
 }

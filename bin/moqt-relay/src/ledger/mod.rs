@@ -146,6 +146,14 @@ impl TrackEntry {
         first > last || self.groups.get(&group).is_some_and(|g| g.absent.covers(first, last))
     }
 
+    /// How many of the `gaps` of an Object in `group` are news, if the Object is. Every Object of
+    /// a Group may repeat the gap before that Group.
+    pub(crate) fn new_gaps(&self, group: u64, gaps: PriorGaps) -> u64 {
+        let is_known = || self.groups.get(&group).is_some_and(|g| g.prior_group_gap.is_some());
+        u64::from(gaps.object > Some(0))
+            .saturating_add((gaps.group > Some(0) && !is_known()).into())
+    }
+
     /// The lowest Group in the window.
     pub(crate) fn window_start(&self) -> Option<u64> {
         self.groups.keys().next().copied()

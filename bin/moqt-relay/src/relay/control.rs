@@ -29,22 +29,27 @@ impl Control {
     /// Waits for the peer's SETUP.
     pub async fn ready(&self) -> Result<()> {
         let check = || self.set_up.load(Ordering::SeqCst).then_some(Ok(()));
-        let closed = async { Err(self.peer.session.connection.closed().await.into()) };
+        let closed = async { Err(self.peer.transport().closed().await.into()) };
         wait_for(&self.set_up_changed, check).or(closed).await
     }
 
-    /// Writes our control stream, which must stay open as long as the session.
-    pub async fn write(&self, shutdown: &Shutdown) -> Result<()> {
+    /// Writes our control stream, which the caller must keep in `slot` as long as the connection.
+    pub async fn write(
+        &self,
+        slot: &mut Option<quinn::SendStream>,
+        shutdown: &Shutdown,
+    ) -> Result<()> {
         let options = Params::default()
             .with_number(option::MAX_FILTER_RANGES, MAX_FILTER_RANGES as u64)
             .with_number(option::MAX_REQUEST_UPDATES, MAX_REQUEST_UPDATES as u64);
         let exchange = async {
             let control =
                 self.peer.session.send_setup(options).await.map_err(control_stream_failed)?;
+            let control = slot.insert(control);
             self.ready().await.map(|()| control)
         };
         let late = || Error::Violation(CloseCode::ControlMessageTimeout, "no SETUP".into());
-        let mut control = timeout(ANSWER_TIMEOUT, exchange).await.ok_or_else(late)??;
+        let control = timeout(ANSWER_TIMEOUT, exchange).await.ok_or_else(late)??;
         let stopped = control.stopped();
         let stopped = async {
             match stopped.await {
@@ -56,7 +61,7 @@ impl Control {
             let grace = shutdown.wait().await;
             let timeout = vi(grace.as_millis().try_into().unwrap_or(u64::MAX));
             let go_away = Message::GoAway(message::GoAway { new_session_uri: Vec::new(), timeout });
-            send(&mut control, &go_away).await.map_err(control_stream_failed)?;
+            send(control, &go_away).await.map_err(control_stream_failed)?;
             std::future::pending().await
         };
         stopped.or(go_away).await
@@ -71,7 +76,11 @@ impl Control {
         let Some(Message::Setup(setup)) = control.message().await? else {
             return Err(Error::violation("a control stream must start with SETUP"));
         };
-        check_setup(&Params(setup.options))?;
+        let options = Params(setup.options);
+        if self.peer.transport().carries_url() {
+            refuse_url(&options)?;
+        }
+        check_setup(&options)?;
         if self.set_up.swap(true, Ordering::SeqCst) {
             return Err(Error::violation("a second control stream"));
         }
@@ -93,6 +102,16 @@ fn control_stream_failed(error: Error) -> Error {
         Error::Closed(_) | Error::Violation(..) => error,
         _ => Error::violation("a control stream was closed"),
     }
+}
+
+/// Only a client on raw QUIC may send its URL in SETUP (§10.3.1).
+fn refuse_url(options: &Params) -> Result<()> {
+    let code = match (options.bytes(option::PATH), options.bytes(option::AUTHORITY)) {
+        (Some(_), _) => CloseCode::InvalidPath,
+        (_, Some(_)) => CloseCode::InvalidAuthority,
+        _ => return Ok(()),
+    };
+    Err(Error::Violation(code, "SETUP may not name a URL here".into()))
 }
 
 /// Every well-formed path and authority is accepted, and all name the same scope.

@@ -139,15 +139,8 @@ pub(super) async fn tracks(
             if !due || !offered.insert(track.id) {
                 continue;
             }
-            if let Some(streams) = smol::future::poll_once(peer.session.connection.open_bi()).await
-            {
-                subscribe::offer(
-                    peer,
-                    Request::new(streams?),
-                    track,
-                    watch.selection.clone(),
-                    &params,
-                );
+            if let Some(request) = smol::future::poll_once(peer.session.open_request()).await {
+                subscribe::offer(peer, request?, track, watch.selection.clone(), &params);
             } else {
                 let skipped = message::PublishSkipped {
                     namespace_suffix: track.name.namespace.suffix(&watch.prefix),

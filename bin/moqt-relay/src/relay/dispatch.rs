@@ -2,13 +2,13 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
-use super::{control::Control, limits::Limits, peer::Peer, registry::Registry};
+use super::{control::Control, limits::Limits, metrics::Metrics, peer::Peer, registry::Registry};
 use super::{discovery, fetch, ingest, publish, subscribe};
 use super::{shutdown::Shutdown, upstream::Publisher};
-use crate::session::Request;
+use crate::transport::Transport;
 use crate::wire::fetch::{FETCH_STREAM, FetchReader};
 use crate::wire::object::{Intake, SubgroupReader};
-use crate::wire::{Error, Message, Namespace, Reader, Refusal, RefusalCode, Result, message};
+use crate::wire::{CloseCode, Error, Message, Namespace, Refusal, RefusalCode, Result, message};
 use moqtap_codec::draft20::data_stream::PADDING_STREAM_TYPE;
 use smol::future::FutureExt;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ pub(super) struct Shared {
     pub limits: Limits,
     pub registry: Registry,
     pub shutdown: Shutdown,
+    pub metrics: Arc<Metrics>,
 }
 
 /// The receiving side of one session.
@@ -35,8 +36,8 @@ struct Dispatcher {
 }
 
 /// Serves a session until it closes.
-pub(super) async fn serve(relay: Arc<Shared>, connection: quinn::Connection) {
-    let peer = Arc::new(Peer::new(connection, &relay.limits));
+pub(super) async fn serve(relay: Arc<Shared>, transport: Transport) {
+    let peer = Arc::new(Peer::new(transport, &relay.limits));
     let dispatcher = Arc::new(Dispatcher {
         peer: peer.clone(),
         control: Control::new(peer.clone()),
@@ -49,23 +50,32 @@ pub(super) async fn serve(relay: Arc<Shared>, connection: quinn::Connection) {
     // Each loop ends with the connection, after handing on what had already arrived.
     peer.spawn(dispatcher.clone().accept_streams());
     peer.spawn(dispatcher.clone().accept_requests());
-    peer.spawn(ingest::datagrams(peer.session.connection.clone(), dispatcher.feeds.clone()));
-    let closed = async { Err(peer.session.connection.closed().await.into()) };
-    if let Err(error) = closed.or(dispatcher.control.write(&relay.shutdown)).await {
+    peer.spawn(ingest::datagrams(peer.transport().clone(), dispatcher.feeds.clone()));
+    let closed = async { Err(peer.transport().closed().await.into()) };
+    let outstayed = async {
+        relay.shutdown.finished().await;
+        peer.session.close(CloseCode::GoawayTimeout, "the relay is shutting down");
+        Ok(())
+    };
+    let mut control = None;
+    let write = dispatcher.control.write(&mut control, &relay.shutdown);
+    if let Err(error) = closed.or(outstayed).or(write).await {
         peer.session.close_if_violation(&error);
         log::debug!("{peer} ended: {error}");
     }
+    peer.transport().closed().await;
 }
 
 impl Dispatcher {
     async fn accept_streams(self: Arc<Self>) -> Result<()> {
         loop {
-            let reader = Reader::new(self.peer.session.connection.accept_uni().await?);
-            self.peer.spawn(self.clone().stream(reader));
+            let stream = self.peer.transport().accept_uni().await?;
+            self.peer.spawn(self.clone().stream(stream));
         }
     }
 
-    async fn stream(self: Arc<Self>, mut reader: Reader) -> Result<()> {
+    async fn stream(self: Arc<Self>, stream: quinn::RecvStream) -> Result<()> {
+        let Some(mut reader) = self.peer.transport().admit_uni(stream).await else { return Ok(()) };
         match reader.stream_type().await? {
             None => Ok(()),
             Some(SETUP_STREAM) => self.control.read(reader).await,
@@ -86,12 +96,18 @@ impl Dispatcher {
     async fn accept_requests(self: Arc<Self>) -> Result<()> {
         self.control.ready().await?;
         loop {
-            let request = Request::new(self.peer.session.connection.accept_bi().await?);
-            self.peer.spawn(self.clone().request(request));
+            let streams = self.peer.transport().accept_bi().await?;
+            self.peer.spawn(self.clone().request(streams));
         }
     }
 
-    async fn request(self: Arc<Self>, mut request: Request) -> Result<()> {
+    async fn request(
+        self: Arc<Self>,
+        streams: (quinn::SendStream, quinn::RecvStream),
+    ) -> Result<()> {
+        let Some(mut request) = self.peer.session.admit_request(streams).await else {
+            return Ok(());
+        };
         let Some(first) = request.reader.message().await? else { return Ok(()) };
         let (id, namespace, parameters) = match &first {
             Message::Subscribe(m) => (m.request_id, &m.track_namespace, &m.parameters),

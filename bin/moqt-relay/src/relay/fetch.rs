@@ -38,10 +38,9 @@ pub(super) async fn fetch(
         track_properties: job.properties.for_request(&params),
     };
     unless_stalled(stall, request.send(&Message::FetchOk(ok))).await?;
-    let stream =
-        unless_stalled(stall, async { Ok(peer.session.connection.open_uni().await?) }).await?;
+    let stream = unless_stalled(stall, peer.transport().open_uni(0)).await?;
     let priority = job.priority.clone();
-    let mut response = Box::pin(respond(stream, stall, job, supplier));
+    let mut response = Box::pin(respond(peer, stream, job, supplier));
     while let Either::Right(message) = either(&mut response, request.next()).await {
         let (_, update) = peer.check_update(message?)?;
         if let Some(new) = update.number(key::SUBSCRIBER_PRIORITY).and_then(|p| p.try_into().ok()) {

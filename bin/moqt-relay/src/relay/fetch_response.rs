@@ -14,8 +14,8 @@ use crate::wire::fetch::{FetchWriter, Missing, Record, follows};
 use crate::wire::object::Object;
 use crate::wire::params::{Params, key};
 use crate::wire::properties::TrackProperties;
-use crate::wire::{self, Error, GroupOrder, Location, ResetCode, Result, Status};
-use crate::{Either, either, timeout};
+use crate::wire::{Error, GroupOrder, Location, ResetCode, Result, Status};
+use crate::{Either, either, timeout, transport::Transport};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
@@ -67,9 +67,9 @@ pub(super) enum Supplier {
 /// Writes a subscription's fill fetch stream.
 pub(super) async fn fill(outlet: Arc<Outlet>, track: Arc<Track>, job: Job) {
     let _turn = outlet.peer.response_turns.acquire().await;
-    let Ok(stream) = outlet.peer.session.connection.open_uni().await else { return };
+    let Ok(stream) = outlet.peer.transport().open_uni(0).await else { return };
     outlet.streams_opened.fetch_add(1, Ordering::SeqCst);
-    respond(stream, outlet.peer.max_fetch_stall, job, Supplier::Track(track)).await;
+    respond(&outlet.peer, stream, job, Supplier::Track(track)).await;
 }
 
 /// Limits a wait for the fetcher, since a stalled one would hold up a publisher's stream.
@@ -80,15 +80,17 @@ pub(super) async fn unless_stalled<T>(
     timeout(limit, step).await.unwrap_or(Err(STALLED))
 }
 
-pub(super) async fn respond(
-    stream: quinn::SendStream,
-    stall: Duration,
-    job: Job,
-    supplier: Supplier,
-) {
+pub(super) async fn respond(peer: &Peer, stream: quinn::SendStream, job: Job, supplier: Supplier) {
     let writer = FetchWriter::new(stream, job.order());
-    let mut response =
-        Response { writer, job, stall, reset: Some(ResetCode::Cancelled), timed_out: false };
+    let (transport, stall) = (peer.transport().clone(), peer.max_fetch_stall);
+    let mut response = Response {
+        transport,
+        writer,
+        job,
+        stall,
+        reset: Some(ResetCode::Cancelled),
+        timed_out: false,
+    };
     let outcome = match supplier {
         Supplier::Publisher(upstream) => response.relay_whole(*upstream).await,
         Supplier::Track(track) => match either(track.malformed(), response.serve(&track)).await {
@@ -110,6 +112,7 @@ pub(super) async fn respond(
 
 /// A fetch stream being written.
 struct Response {
+    transport: Transport,
     writer: FetchWriter,
     job: Job,
     stall: Duration,
@@ -121,7 +124,7 @@ struct Response {
 impl Drop for Response {
     fn drop(&mut self) {
         if let Some(code) = self.reset {
-            wire::reset(&mut self.writer.stream, code);
+            self.transport.reset(&mut self.writer.stream, code);
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::ledger::{Fault, object_prior_gaps};
 use crate::wire::object::{Object, SubgroupReader};
 use crate::wire::properties::DEFAULT_PRIORITY;
 use crate::wire::{CloseCode, Error, ResetCode, Result, get_varint};
-use crate::{timeout, wait_for};
+use crate::{timeout, transport::Transport, wait_for};
 use bytes::Bytes;
 use event_listener::Event;
 use moqtap_codec::draft20::data_stream::PADDING_DATAGRAM_TYPE;
@@ -206,9 +206,9 @@ pub(super) async fn subgroup(feeds: &Feeds, mut stream: SubgroupReader) -> Resul
 }
 
 /// Reads a session's datagrams until it closes.
-pub(super) async fn datagrams(connection: quinn::Connection, feeds: Arc<Feeds>) -> Result<()> {
+pub(super) async fn datagrams(transport: Transport, feeds: Arc<Feeds>) -> Result<()> {
     loop {
-        let datagram = connection.read_datagram().await?;
+        let datagram = transport.read_datagram().await?;
         if get_varint(&mut datagram.as_ref()) == Ok(PADDING_DATAGRAM_TYPE) {
             continue;
         }

@@ -1,8 +1,8 @@
 //! One downstream subgroup stream: a queue that the track fills, and the task that empties it.
 
-use crate::budget::Budget;
+use crate::wire::ResetCode;
 use crate::wire::object::{Object, Subgroup, SubgroupWriter};
-use crate::wire::{self, ResetCode};
+use crate::{budget::Budget, transport::Transport};
 use parking_lot::Mutex;
 use smol::{Timer, future::FutureExt};
 use std::sync::Arc;
@@ -121,13 +121,16 @@ impl Lane {
     }
 
     /// Opens the stream, counts it in `opened`, and sends until the lane ends.
-    pub async fn run(&self, connection: &quinn::Connection, backlog: &Budget, opened: &AtomicU64) {
+    pub async fn run(&self, transport: &Transport, backlog: &Budget, opened: &AtomicU64) {
+        let connection = transport.connection();
         let mut writer = None;
         let send = async {
-            let stream = connection.open_uni().await.map_err(|_| ResetCode::SessionClosed)?;
+            let priority = self.priority.load(Ordering::Relaxed);
+            let stream =
+                transport.open_uni(priority).await.map_err(|_| ResetCode::SessionClosed)?;
             opened.fetch_add(1, Ordering::SeqCst);
             let writer = writer.insert(SubgroupWriter::new(stream, self.header));
-            match self.send_queue(writer, backlog).await? {
+            match self.send_queue(writer, priority, backlog).await? {
                 End::Finish(_) => {
                     let _ = writer.stream.finish();
                     if self.timeouts.subgroup.is_some() {
@@ -149,7 +152,7 @@ impl Lane {
             connection.stable_id()
         );
         if let (Err(code), Some(writer)) = (outcome, &mut writer) {
-            wire::reset(&mut writer.stream, code);
+            transport.reset(&mut writer.stream, code);
         }
         self.abandon(outcome.err().unwrap_or(ResetCode::Cancelled), backlog);
     }
@@ -157,9 +160,9 @@ impl Lane {
     async fn send_queue(
         &self,
         writer: &mut SubgroupWriter,
+        mut priority: i32,
         backlog: &Budget,
     ) -> Result<End, ResetCode> {
-        let mut priority = None;
         loop {
             let next = self.when(|queue| match queue.objects.front() {
                 Some(object) => Some(ControlFlow::Continue(object.clone())),
@@ -173,8 +176,8 @@ impl Lane {
                 return Err(ResetCode::DeliveryTimeout);
             }
             let wanted = self.priority.load(Ordering::Relaxed);
-            if priority != Some(wanted) {
-                priority = Some(wanted);
+            if priority != wanted {
+                priority = wanted;
                 let _ = writer.stream.set_priority(wanted);
             }
             writer.write(&object).await.map_err(|_| ResetCode::Cancelled)?;

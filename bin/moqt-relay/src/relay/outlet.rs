@@ -58,7 +58,7 @@ impl Outlet {
         let (outlet, own) = (self.clone(), lane.clone());
         smol::spawn(async move {
             let Peer { session, backlog, .. } = &*outlet.peer;
-            own.run(&session.connection, backlog, &outlet.streams_opened).await;
+            own.run(session.transport(), backlog, &outlet.streams_opened).await;
             outlet.lanes.lock().retain(|lane| !Arc::ptr_eq(lane, &own));
             outlet.running.fetch_sub(1, Ordering::SeqCst);
             outlet.lane_ended.notify(usize::MAX);
@@ -82,9 +82,8 @@ impl Outlet {
         }
     }
 
-    /// Sends a datagram. QUIC drops the oldest when too many wait, and any that is too large.
     pub fn send_datagram(&self, object: &Object) {
-        let _ = self.peer.session.connection.send_datagram(object.to_datagram(self.alias));
+        self.peer.transport().send_datagram(object, self.alias);
     }
 
     /// Ranks the open streams as §7.2 says. A Group is ranked by its distance from the first to be

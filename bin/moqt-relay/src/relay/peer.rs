@@ -6,6 +6,7 @@ use super::id::unique_id;
 use super::limits::{ANSWER_TIMEOUT, Limits};
 use super::refusals::{NO_ANSWER, NO_PUBLISHER};
 use crate::session::{Request, Session};
+use crate::transport::Transport;
 use crate::wire::fetch::FetchReader;
 use crate::wire::params::Params;
 use crate::wire::{Error, Message, Refusal, RefusalCode, Result};
@@ -45,10 +46,10 @@ impl fmt::Display for Peer {
 }
 
 impl Peer {
-    pub fn new(connection: quinn::Connection, limits: &Limits) -> Self {
+    pub fn new(transport: Transport, limits: &Limits) -> Self {
         Self {
             id: unique_id(),
-            session: Session::new(connection),
+            session: Session::over(transport),
             backlog: Budget::new(limits.max_backlog),
             upstream_turns: Arc::new(Semaphore::new(MAX_FETCHES)),
             response_turns: Semaphore::new(MAX_FETCHES),
@@ -57,6 +58,10 @@ impl Peer {
             next_alias: AtomicU64::new(0),
             sent_go_away: AtomicBool::new(false),
         }
+    }
+
+    pub fn transport(&self) -> &Transport {
+        self.session.transport()
     }
 
     /// Runs `task`, and closes the session if the task finds that the peer broke the protocol.
@@ -76,8 +81,7 @@ impl Peer {
 
     /// Whether the relay may send it new requests: not after its GOAWAY (§10.4).
     pub fn takes_requests(&self) -> bool {
-        !self.sent_go_away.load(Ordering::Relaxed)
-            && self.session.connection.close_reason().is_none()
+        !self.sent_go_away.load(Ordering::Relaxed) && self.transport().close_reason().is_none()
     }
 
     /// The Request ID and parameters of `message`, which must be a valid REQUEST_UPDATE.

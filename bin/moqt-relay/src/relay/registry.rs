@@ -2,7 +2,7 @@
 
 use super::track::{Supply, Track, TrackState};
 use super::upstream::{self, Publisher};
-use super::{id::unique_id, limits::Limits, peer::Peer};
+use super::{id::unique_id, limits::Limits, metrics::Metrics, peer::Peer};
 use crate::budget::Budget;
 use crate::wire::{Namespace, Refusal, RefusalCode, TrackName};
 use parking_lot::Mutex;
@@ -16,6 +16,7 @@ const RETENTION: Duration = Duration::from_secs(30);
 pub(super) struct Registry {
     limits: Limits,
     cache_space: Arc<Budget>,
+    metrics: Arc<Metrics>,
     tables: Mutex<Tables>,
 }
 
@@ -43,9 +44,9 @@ struct Watcher {
 }
 
 impl Registry {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &Limits, metrics: Arc<Metrics>) -> Self {
         let cache_space = Arc::new(Budget::new(limits.cache_size));
-        Self { limits: limits.clone(), cache_space, tables: Mutex::default() }
+        Self { limits: limits.clone(), cache_space, metrics, tables: Mutex::default() }
     }
 
     /// Lets `join` add a subscriber to the track, and asks publishers of its namespace for it.
@@ -111,8 +112,12 @@ impl Registry {
                 tables.ended.pop_first();
             }
         }
-        let track =
-            Track::new(name.clone(), self.cache_space.clone(), self.limits.track_cache_size);
+        let track = Track::new(
+            name.clone(),
+            self.cache_space.clone(),
+            self.limits.track_cache_size,
+            self.metrics.clone(),
+        );
         tables.tracks.insert(name.clone(), track.clone());
         Ok(change(&track, &mut track.lock()))
     }
@@ -178,6 +183,19 @@ impl Registry {
 
     pub fn tracks_under(&self, prefix: &Namespace) -> Vec<Arc<Track>> {
         self.tables.lock().tracks_under(prefix).cloned().collect()
+    }
+
+    /// Brings the gauges of tracks up to date.
+    pub fn measure(&self) {
+        let (mut tracks, mut subscriptions) = (0, 0);
+        for track in self.tables.lock().tracks.values() {
+            let state = track.lock();
+            tracks += i64::from(state.ended_at().is_none());
+            subscriptions += state.subscriber_count() as i64;
+        }
+        self.metrics.tracks.set(tracks);
+        self.metrics.subscriptions.set(subscriptions);
+        self.metrics.cache_bytes.set(self.cache_space.used() as i64);
     }
 
     pub fn sweep(&self) {

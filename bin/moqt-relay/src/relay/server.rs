@@ -1,9 +1,10 @@
 //! The listening endpoint: it admits sessions, counts them, and shuts down.
 
 use super::dispatch::{self, Shared};
-use super::{limits::Limits, registry::Registry, shutdown::Shutdown};
+use super::limits::{ANSWER_TIMEOUT, Limits};
+use super::{metrics::Metrics, registry::Registry, settings::Settings, shutdown::Shutdown};
 use crate::wire::CloseCode;
-use crate::{timeout, tls::Identity, wait_for};
+use crate::{timeout, tls::Identity, transport::Transport, wait_for};
 use event_listener::Event;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -19,6 +20,7 @@ struct Sessions {
 /// A running relay. Dropping it closes every session.
 pub struct Relay {
     endpoint: quinn::Endpoint,
+    transport: Arc<quinn::TransportConfig>,
     shared: Arc<Shared>,
     sessions: Arc<Sessions>,
     _tasks: [smol::Task<()>; 2],
@@ -27,13 +29,26 @@ pub struct Relay {
 impl Relay {
     /// Listens on `address` and serves on smol's global executor.
     pub fn start(address: SocketAddr, identity: Identity, limits: Limits) -> io::Result<Self> {
+        Self::start_with(address, identity, limits, Settings::default())
+    }
+
+    /// As [`Self::start`], with other settings than the default ones.
+    pub fn start_with(
+        address: SocketAddr,
+        identity: Identity,
+        limits: Limits,
+        settings: Settings,
+    ) -> io::Result<Self> {
         if limits.max_backlog / 2 < limits.max_object_size {
             return Err(io::Error::other("--max-backlog must be at least twice --max-object-size"));
         }
-        let endpoint = quinn::Endpoint::server(identity.server_config()?, address)
+        let transport = Arc::new(settings.transport());
+        let endpoint = quinn::Endpoint::server(identity.server_config(transport.clone())?, address)
             .map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))?;
+        let metrics = Arc::new(Metrics::default());
         let shared = Arc::new(Shared {
-            registry: Registry::new(&limits),
+            registry: Registry::new(&limits, metrics.clone()),
+            metrics,
             limits,
             shutdown: Shutdown::default(),
         });
@@ -42,7 +57,7 @@ impl Relay {
             smol::spawn(accept(endpoint.clone(), shared.clone(), sessions.clone())),
             smol::spawn(sweep(shared.clone())),
         ];
-        Ok(Self { endpoint, shared, sessions, _tasks })
+        Ok(Self { endpoint, transport, shared, sessions, _tasks })
     }
 
     /// The address it listens on.
@@ -50,16 +65,41 @@ impl Relay {
         self.endpoint.local_addr()
     }
 
+    /// Shows new sessions this certificate. Open ones go on, and after an error so does the old one.
+    pub fn set_identity(&self, identity: Identity) -> io::Result<()> {
+        self.endpoint.set_server_config(Some(identity.server_config(self.transport.clone())?));
+        Ok(())
+    }
+
+    /// Its counts, in the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        self.shared.registry.measure();
+        self.shared.metrics.sessions.set(self.sessions.count.load(Ordering::SeqCst) as i64);
+        self.shared.metrics.encode()
+    }
+
+    /// Whether [`Self::go_away`] has been called.
+    pub fn is_going_away(&self) -> bool {
+        self.shared.shutdown.has_begun()
+    }
+
     /// Sends GOAWAY, refuses new sessions and requests, and waits up to `grace` for sessions to
     /// leave (§3.6).
     pub async fn go_away(&self, grace: Duration) {
         self.shared.shutdown.begin(grace);
+        timeout(grace, self.empty()).await;
+    }
+
+    async fn empty(&self) {
         let empty = || (self.sessions.count.load(Ordering::SeqCst) == 0).then_some(());
-        timeout(grace, wait_for(&self.sessions.ended, empty)).await;
+        wait_for(&self.sessions.ended, empty).await;
     }
 
     /// Closes the remaining sessions with GOAWAY_TIMEOUT.
     pub async fn close(self) {
+        // Each closes itself first, since on WebTransport the code is not the connection's.
+        self.shared.shutdown.finish().await;
+        timeout(Duration::from_millis(500), self.empty()).await;
         self.endpoint
             .close((CloseCode::GoawayTimeout as u32).into(), b"the relay is shutting down");
         timeout(Duration::from_secs(1), self.endpoint.wait_idle()).await;
@@ -77,6 +117,7 @@ async fn accept(endpoint: quinn::Endpoint, shared: Arc<Shared>, sessions: Arc<Se
         let open = sessions.count.load(Ordering::SeqCst);
         if open >= shared.limits.max_sessions || shared.shutdown.has_begun() {
             log::debug!("refusing a session: the relay is full or going away");
+            shared.metrics.refused_sessions.inc();
             incoming.refuse();
         } else if open >= shared.limits.max_sessions / 2 && !incoming.remote_address_validated() {
             // Validate the address first, so that forged ones can fill only half of the sessions.
@@ -85,9 +126,11 @@ async fn accept(endpoint: quinn::Endpoint, shared: Arc<Shared>, sessions: Arc<Se
             sessions.count.fetch_add(1, Ordering::SeqCst);
             let (shared, sessions) = (shared.clone(), sessions.clone());
             smol::spawn(async move {
-                match incoming.await {
-                    Ok(connection) => dispatch::serve(shared, connection).await,
-                    Err(error) => log::debug!("handshake failed: {error}"),
+                // Boxed, so that the session does not keep the handshake's memory.
+                match Box::pin(timeout(ANSWER_TIMEOUT, handshake(incoming))).await {
+                    Some(Ok((transport, _))) => dispatch::serve(shared, transport).await,
+                    Some(Err(error)) => log::debug!("handshake failed: {error}"),
+                    None => log::debug!("handshake failed: it took too long"),
                 }
                 sessions.count.fetch_sub(1, Ordering::SeqCst);
                 sessions.ended.notify(usize::MAX);
@@ -95,6 +138,11 @@ async fn accept(endpoint: quinn::Endpoint, shared: Arc<Shared>, sessions: Arc<Se
             .detach();
         }
     }
+}
+
+/// Dropping it closes the connection.
+async fn handshake(incoming: quinn::Incoming) -> crate::wire::Result<(Transport, Option<String>)> {
+    Transport::accept(incoming.await?).await
 }
 
 async fn sweep(shared: Arc<Shared>) {

@@ -9,6 +9,8 @@ pub(super) struct Shutdown {
     /// The time that sessions are given to leave.
     grace: OnceLock<Duration>,
     begun: Event,
+    /// Set when their time is up.
+    over: smol::lock::OnceCell<()>,
 }
 
 impl Shutdown {
@@ -16,6 +18,15 @@ impl Shutdown {
     pub fn begin(&self, grace: Duration) {
         self.grace.get_or_init(|| grace);
         self.begun.notify(usize::MAX);
+    }
+
+    /// Has the remaining sessions closed.
+    pub async fn finish(&self) {
+        let _ = self.over.set(()).await;
+    }
+
+    pub async fn finished(&self) {
+        self.over.wait().await;
     }
 
     pub fn has_begun(&self) -> bool {

@@ -5,7 +5,7 @@ use super::outlet::Outlet;
 use super::refusals::{MALFORMED, NO_PUBLISHER};
 use super::subscriber::{Ending, Notice, Snapshot, Subscriber};
 use super::writers::{Source, WriterSet};
-use super::{id::unique_id, peer::Peer};
+use super::{id::unique_id, metrics::Metrics, peer::Peer};
 use crate::filter::Selection;
 use crate::ledger::{Claim, Dropped, Fault, PriorGaps, TrackEntry};
 use crate::wire::properties::{TrackProperties, property};
@@ -40,6 +40,7 @@ pub(super) struct TrackState {
     ending: Option<Ending>,
     ended: Option<Instant>,
     malformed: bool,
+    metrics: Arc<Metrics>,
 }
 
 struct Upstream {
@@ -92,7 +93,12 @@ impl Drop for Supply {
 }
 
 impl Track {
-    pub fn new(name: TrackName, cache_space: Arc<Budget>, cache_limit: usize) -> Arc<Self> {
+    pub fn new(
+        name: TrackName,
+        cache_space: Arc<Budget>,
+        cache_limit: usize,
+        metrics: Arc<Metrics>,
+    ) -> Arc<Self> {
         let state = TrackState {
             ledger: TrackEntry::default(),
             cache: Cache::new(cache_space, cache_limit),
@@ -105,6 +111,7 @@ impl Track {
             ending: None,
             ended: None,
             malformed: false,
+            metrics,
         };
         Arc::new(Self { id: unique_id(), name, state: state.into(), found_malformed: Event::new() })
     }
@@ -151,6 +158,7 @@ impl Track {
     fn end_malformed(&self, state: &mut TrackState, fault: Fault) {
         log::warn!("track {} is malformed: {fault}", self.name);
         state.malformed = true;
+        state.metrics.malformed_tracks.inc();
         state.cache.clear();
         state.upstreams.clear();
         for subscriber in &state.subscribers {
@@ -177,6 +185,10 @@ impl TrackState {
 
     pub fn has_subscribers(&self) -> bool {
         !self.subscribers.is_empty()
+    }
+
+    pub fn subscriber_count(&self) -> usize {
+        self.subscribers.len()
     }
 
     pub fn is_supplied_by(&self, peer: u64) -> bool {
@@ -337,12 +349,17 @@ impl TrackState {
         if self.cache.contradicts(&object) && !self.ledger.in_gap(at) {
             return Err(Fault::DifferentDuplicate);
         }
+        let new_gaps = self.ledger.new_gaps(at.group, gaps);
         let claim = self.ledger.admit(&object, gaps);
         log::trace!("track {name}: Object {}/{}: {claim:?}", at.group, at.object);
         match claim {
             Claim::Malformed(fault) => return Err(fault),
-            Claim::Drop(_) => {}
+            Claim::Drop(Dropped::Duplicate) => _ = self.metrics.duplicates.inc(),
+            Claim::Drop(Dropped::InGap) => _ = self.metrics.objects_in_gaps.inc(),
             Claim::Fresh => {
+                self.metrics.objects.inc();
+                self.metrics.object_bytes.inc_by(object.payload.len() as u64);
+                self.metrics.gaps.inc_by(new_gaps);
                 self.note_largest(Some(at));
                 self.cache.insert(object.clone(), self.ledger.window_start());
             }

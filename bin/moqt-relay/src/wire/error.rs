@@ -1,6 +1,6 @@
 //! The errors that end a stream or a session.
 
-use super::{CloseCode, Message, ResetCode};
+use super::{CloseCode, Codes, Message, ResetCode};
 use moqtap_codec::error::CodecError;
 
 /// Why reading or writing a stream stopped.
@@ -49,7 +49,7 @@ impl From<quinn::ReadError> for Error {
     fn from(error: quinn::ReadError) -> Self {
         match error {
             quinn::ReadError::ConnectionLost(error) => Self::Closed(error),
-            quinn::ReadError::Reset(code) => Self::Cancelled(code.into()),
+            quinn::ReadError::Reset(code) => Self::Cancelled(Codes::decode(code)),
             _ => Self::Cancelled(ResetCode::InternalError as u64),
         }
     }
@@ -59,7 +59,7 @@ impl From<quinn::WriteError> for Error {
     fn from(error: quinn::WriteError) -> Self {
         match error {
             quinn::WriteError::ConnectionLost(error) => Self::Closed(error),
-            quinn::WriteError::Stopped(code) => Self::Cancelled(code.into()),
+            quinn::WriteError::Stopped(code) => Self::Cancelled(Codes::decode(code)),
             _ => Self::Cancelled(ResetCode::InternalError as u64),
         }
     }

@@ -1,6 +1,7 @@
 //! The wire format: `moqtap-codec`, joined to QUIC streams.
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
+mod codes;
 mod error;
 pub(crate) mod fault;
 pub mod fetch;
@@ -14,6 +15,7 @@ mod reader;
 mod replies;
 mod varint;
 
+pub(crate) use codes::Codes;
 pub use error::{Error, Result};
 pub use location::Location;
 pub use moqtap_codec::draft20::{
@@ -33,7 +35,7 @@ pub use varint::{get_varint, put_varint, vi};
 /// The ALPN identifier of the draft.
 pub const ALPN: &[u8] = b"moqt-20";
 
-/// Resets `stream`, unless it has already ended.
+/// Resets a raw QUIC `stream`, unless it has already ended. `Transport::reset` serves both transports.
 pub fn reset(stream: &mut quinn::SendStream, code: ResetCode) {
     let _ = stream.reset((code as u32).into());
 }

@@ -86,6 +86,11 @@ impl Object {
 
     /// Encodes it as a datagram.
     pub fn to_datagram(&self, alias: u64) -> Bytes {
+        self.to_datagram_after(&[], alias)
+    }
+
+    /// Encodes it as a datagram that starts with its transport's `prefix`.
+    pub(crate) fn to_datagram_after(&self, prefix: &[u8], alias: u64) -> Bytes {
         let has_status = self.payload.is_empty() && !self.ends_group;
         let header = DatagramHeader {
             datagram_type: flag(!self.properties.is_empty(), 0x01)
@@ -100,6 +105,7 @@ impl Object {
             object_status: has_status.then_some(self.status),
         };
         let mut out = Vec::with_capacity(self.footprint());
+        out.put_slice(prefix);
         header.encode(&mut out);
         out.put_slice(&self.payload);
         out.into()

@@ -1,6 +1,6 @@
 //! Decoding from a QUIC stream, with bounded buffering.
 
-use super::{Error, Message, ResetCode, Result, get_varint, message::MessageType};
+use super::{Codes, Error, Message, ResetCode, Result, get_varint, message::MessageType};
 use crate::budget::Budget;
 use bytes::{Buf, Bytes, BytesMut};
 use moqtap_codec::error::CodecError;
@@ -18,12 +18,17 @@ const READ_SIZE: usize = 16 * 1024;
 pub struct Reader {
     stream: quinn::RecvStream,
     buffer: BytesMut,
+    pub(crate) codes: Codes,
 }
 
 impl Reader {
-    /// Reads `stream` from its start.
+    /// Reads a raw QUIC `stream` from its start.
     pub fn new(stream: quinn::RecvStream) -> Self {
-        Self { stream, buffer: BytesMut::new() }
+        Self::with_codes(stream, Codes::Plain)
+    }
+
+    pub(crate) fn with_codes(stream: quinn::RecvStream, codes: Codes) -> Self {
+        Self { stream, buffer: BytesMut::new(), codes }
     }
 
     /// Runs `decode` on the next bytes, reading until it has enough, and returns its value and
@@ -94,7 +99,11 @@ impl Reader {
 
     /// Sends STOP_SENDING, unless the stream has already ended.
     pub fn stop(&mut self, code: ResetCode) {
-        let _ = self.stream.stop((code as u32).into());
+        self.stop_with(self.codes.encode(code));
+    }
+
+    pub(crate) fn stop_with(&mut self, code: quinn::VarInt) {
+        let _ = self.stream.stop(code);
     }
 }
 

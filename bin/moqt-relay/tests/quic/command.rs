@@ -1,34 +1,19 @@
 //! The `moqt-relay` command, as a person runs it.
 
+use crate::process::{command, failure, start};
 use crate::support::*;
-use smol::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use smol::process::{Child, Command, Stdio};
-use std::net::SocketAddr;
-
-fn command(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_moqt-relay"));
-    command.args(args).kill_on_drop(true);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command
-}
-
-async fn start(args: &[&str]) -> (Child, SocketAddr) {
-    let mut relay = command(args).args(["--listen", "127.0.0.1:0"]).spawn().unwrap();
-    let mut line = String::new();
-    BufReader::new(relay.stdout.take().unwrap()).read_line(&mut line).await.unwrap();
-    (relay, line.trim().strip_prefix("listening on moqt://").unwrap().parse().unwrap())
-}
-
-async fn failure(args: &[&str]) -> String {
-    let output = command(args).output().await.unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    String::from_utf8(output.stderr).unwrap()
-}
+use smol::io::AsyncWriteExt;
 
 #[test]
 fn lines_go_from_publish_to_subscribe() {
+    for scheme in ["", "https://"] {
+        lines_go_over(scheme);
+    }
+}
+
+fn lines_go_over(scheme: &str) {
     run(async |net| {
-        let relay = net.0.local_addr().unwrap().to_string();
+        let relay = format!("{scheme}{}", net.0.local_addr().unwrap());
         // The relay asks this one for the track once the subscriber is waiting.
         let lookout = net.announcer("chat").await;
         let subscriber =
@@ -51,13 +36,10 @@ fn lines_go_from_publish_to_subscribe() {
 #[test]
 fn sigterm_sends_goaway_and_refuses_new_work() {
     block_on(async {
-        let (mut relay, address) = start(&["--grace", "80"]).await;
+        let mut relay = start(&["--grace", "80"]).await;
+        let address = relay.address;
         let mut client = Client::connect(address, "localhost", &Trust::Anyone).await.unwrap();
-        Command::new("sh")
-            .args(["-c", &format!("kill -TERM {}", relay.id())])
-            .status()
-            .await
-            .unwrap();
+        relay.signal("TERM").await;
         let go_away = message::GoAway { new_session_uri: vec![], timeout: vi(80_000) };
         assert_eq!(client.relay_control.message().await.unwrap(), Some(Message::GoAway(go_away)));
         assert_eq!(
@@ -66,7 +48,7 @@ fn sigterm_sends_goaway_and_refuses_new_work() {
         );
         assert!(Client::connect(address, "localhost", &Trust::Anyone).await.is_err());
         client.close().await;
-        assert!(relay.status().await.unwrap().success());
+        assert!(relay.child.status().await.unwrap().success());
     });
 }
 
@@ -80,14 +62,16 @@ fn sessions_that_outstay_goaway_are_closed() {
         );
         let net = Net(relay.unwrap());
         let client = net.client().await;
+        let web = net.client_at("https", "/").await.unwrap();
         net.0.go_away(std::time::Duration::from_millis(20)).await;
         net.0.close().await;
         assert_eq!(close_code(&client.session.connection).await, CloseCode::GoawayTimeout);
+        assert_eq!(ending(&web).await, CloseCode::GoawayTimeout);
     });
 }
 
 #[test]
-fn serves_the_given_certificate() {
+fn serves_the_given_certificate_and_reloads_it_at_sighup() {
     block_on(async {
         let dir = tempfile::tempdir().unwrap();
         let write = |name: &str, pem: String| {
@@ -99,12 +83,25 @@ fn serves_the_given_certificate() {
             [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
         let (cert, key) =
             (write("cert", ours.cert.pem()), write("key", ours.signing_key.serialize_pem()));
-        let (_relay, address) = start(&["--cert", &cert, "--key", &key]).await;
+        let mut relay = start(&["--cert", &cert, "--key", &key]).await;
+        let address = relay.address;
         let connects = async |ca: &str| {
             Client::connect(address, "localhost", &Trust::File(ca.into())).await.is_ok()
         };
         assert!(connects(&cert).await);
-        assert!(!connects(&write("other", other.cert.pem())).await);
+        let (old, new) = (write("old", ours.cert.pem()), write("new", other.cert.pem()));
+        assert!(!connects(&new).await);
+        let open = relay.client("moqt").await;
+        // Half of a renewal changes nothing.
+        write("cert", format!("\u{feff}{}", other.cert.pem().replace('\n', "\r\n")));
+        relay.signal("HUP").await;
+        relay.logged("keeping the old certificate").await;
+        assert!(connects(&old).await);
+        write("key", other.signing_key.serialize_pem());
+        relay.signal("HUP").await;
+        relay.logged("reloaded the certificate").await;
+        assert!(connects(&new).await && !connects(&old).await);
+        expect_ok(&mut open.publish(&track(), 0, none(), none()).await.unwrap()).await;
         let error = failure(&["--cert", &key, "--key", &key, "--listen", "127.0.0.1:0"]).await;
         assert!(error.contains(&format!("cannot read a certificate from {key}")), "{error}");
     });

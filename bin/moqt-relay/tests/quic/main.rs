@@ -8,5 +8,8 @@ mod delivery;
 mod discovery;
 mod fetch;
 mod gaps;
+mod operation;
+mod process;
 mod subscribe;
 mod support;
+mod web;

@@ -1,7 +1,7 @@
 //! A relay of the test's own, and publishers and subscribers for it.
 
 pub use moqt_relay::client::Client;
-pub use moqt_relay::relay::{Limits, Relay};
+pub use moqt_relay::relay::{Limits, Relay, Settings};
 pub use moqt_relay::session::Request;
 pub use moqt_relay::tls::{Identity, Trust};
 pub use moqt_relay::wire::fetch::{FetchReader, FetchWriter, Record};
@@ -9,7 +9,7 @@ pub use moqt_relay::wire::object::{Object, Subgroup, SubgroupReader, SubgroupWri
 pub use moqt_relay::wire::params::{Params, key};
 pub use moqt_relay::wire::properties::property;
 pub use moqt_relay::wire::*;
-use std::time::Duration;
+pub use std::time::Duration;
 
 pub const ALL: u64 = u64::MAX;
 
@@ -27,6 +27,19 @@ pub fn run(test: impl AsyncFnOnce(&Net)) {
 pub fn run_with(limits: Limits, test: impl AsyncFnOnce(&Net)) {
     let identity = Identity::throwaway().unwrap();
     block_on(test(&Net(Relay::start(([127, 0, 0, 1], 0).into(), identity, limits).unwrap())));
+}
+
+/// Waits until `condition` holds.
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    while !condition().await {
+        smol::Timer::after(Duration::from_millis(10)).await;
+    }
+}
+
+/// The value of one metric in `text`.
+pub fn metric(text: &str, name: &str) -> u64 {
+    let value = text.lines().find_map(|line| line.strip_prefix(&format!("moqt_{name} ")));
+    value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
 }
 
 pub fn none() -> Params {
@@ -69,6 +82,20 @@ pub fn header(group: u64) -> Subgroup {
 pub struct Net(pub Relay);
 
 impl Net {
+    pub fn start(limits: Limits, settings: Settings) -> Self {
+        let identity = Identity::throwaway().unwrap();
+        Self(Relay::start_with(([127, 0, 0, 1], 0).into(), identity, limits, settings).unwrap())
+    }
+
+    pub fn metric(&self, name: &str) -> u64 {
+        metric(&self.0.metrics(), name)
+    }
+
+    pub async fn client_at(&self, scheme: &str, path: &str) -> std::io::Result<Client> {
+        let url = format!("{scheme}://{}{path}", self.0.local_addr()?);
+        Client::connect_url(&url, &Trust::Anyone).await
+    }
+
     pub async fn try_client(&self) -> std::io::Result<Client> {
         Client::connect(self.0.local_addr()?, "localhost", &Trust::Anyone).await
     }
@@ -144,6 +171,19 @@ pub struct Party {
 }
 
 impl Party {
+    pub async fn publishing(client: Client) -> Self {
+        let mut request = client.publish(&track(), 0, none(), none()).await.unwrap();
+        expect_ok(&mut request).await;
+        Self { client, request }
+    }
+
+    pub async fn subscribing(client: Client, params: Params) -> Self {
+        let request = client.subscribe(&track(), params).await.unwrap();
+        let mut subscriber = Self { client, request };
+        subscriber.subscribed().await;
+        subscriber
+    }
+
     /// Opens a stream and sends these Objects on it.
     pub async fn stream(
         &self,
@@ -158,7 +198,7 @@ impl Party {
     }
 
     pub fn datagram(&self, object: Object) {
-        self.client.session.connection.send_datagram(object.to_datagram(0)).unwrap();
+        self.client.session.transport().send_datagram(&object, 0);
     }
 
     pub fn datagrams(&self, objects: impl IntoIterator<Item = Object>) {
@@ -168,7 +208,7 @@ impl Party {
     }
 
     pub async fn next_datagram(&self) -> Object {
-        let datagram = self.client.session.connection.read_datagram().await.unwrap();
+        let datagram = self.client.session.transport().read_datagram().await.unwrap();
         Object::from_datagram(&datagram, 0).unwrap().1
     }
 
@@ -233,7 +273,7 @@ impl Party {
 
     /// The Request ID and records of a fetch stream: payloads, and ends of ranges.
     pub async fn fetched(&self, order: GroupOrder) -> (u64, Vec<String>) {
-        let reader = Reader::new(self.client.session.connection.accept_uni().await.unwrap());
+        let reader = self.client.session.transport().next_uni().await.unwrap();
         let mut stream = FetchReader::new(reader, self.client.intake.clone()).await.unwrap();
         let mut records = Vec::new();
         while let Some(record) = stream.next(order).await.unwrap() {
@@ -308,8 +348,17 @@ pub async fn refusal(request: &mut Request) -> RefusalCode {
     }
 }
 
+/// The code with which the relay closes a session on either transport.
+pub async fn ending(client: &Client) -> CloseCode {
+    code_of(client.session.transport().closed().await)
+}
+
 pub async fn close_code(connection: &quinn::Connection) -> CloseCode {
-    match connection.closed().await {
+    code_of(connection.closed().await)
+}
+
+fn code_of(error: quinn::ConnectionError) -> CloseCode {
+    match error {
         quinn::ConnectionError::ApplicationClosed(close) => {
             CloseCode::from_u64(close.error_code.into()).unwrap()
         }

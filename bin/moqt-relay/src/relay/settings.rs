@@ -1,0 +1,29 @@
+//! How a relay behaves, beyond its [`Limits`](super::Limits).
+
+use crate::tls;
+use std::time::Duration;
+
+/// What [`Relay::start_with`](super::Relay::start_with) takes. Start from the default.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// How long after its last packet a peer is given up.
+    pub peer_timeout: Duration,
+    /// The most requests, and the most data streams, that a session may have open.
+    pub max_streams: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { peer_timeout: Duration::from_secs(10), max_streams: tls::MAX_STREAMS }
+    }
+}
+
+impl Settings {
+    pub(super) fn transport(&self) -> quinn::TransportConfig {
+        let mut transport = tls::transport(self.peer_timeout);
+        transport.max_concurrent_bidi_streams(self.max_streams.into());
+        transport.max_concurrent_uni_streams(self.max_streams.into());
+        transport
+    }
+}
