@@ -17,6 +17,7 @@ mod ranges;
 pub mod relay;
 pub mod session;
 pub mod tls;
+pub mod token;
 pub mod transport;
 pub mod wire;
 

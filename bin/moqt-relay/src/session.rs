@@ -172,6 +172,10 @@ impl Request {
     /// Sends a FIN and gives the peer a moment to send its own. A STOP_SENDING now could overtake
     /// our last message, and be taken for a cancellation.
     pub async fn finish(mut self) {
+        self.send_fin().await;
+    }
+
+    pub(crate) async fn send_fin(&mut self) {
         let _ = self.stream.finish();
         crate::timeout(std::time::Duration::from_secs(1), self.reader.discard()).await;
     }

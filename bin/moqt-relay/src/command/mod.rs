@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod serve;
+pub mod token;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:4443";
 

@@ -4,7 +4,7 @@ use super::{DEFAULT_ADDRESS, Outcome};
 use async_signal::{Signal, Signals};
 use clap::value_parser;
 use moqt_relay::relay::{Limits, Relay, Settings};
-use moqt_relay::{monitor, tls::Identity};
+use moqt_relay::{monitor, tls::Identity, token::Key};
 use smol::{Timer, future::FutureExt, net::TcpListener, stream::StreamExt};
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
@@ -21,6 +21,9 @@ pub struct Options {
     /// Private key in PEM
     #[arg(long, value_name = "FILE", requires = "cert")]
     key: Option<PathBuf>,
+    /// Require tokens signed with this key, which `token --new-key` makes [default: open to all]
+    #[arg(long, value_name = "FILE")]
+    auth_key: Option<PathBuf>,
     /// TCP address for GET /metrics and GET /health [default: none]
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
@@ -44,6 +47,7 @@ impl Options {
         let mut settings = Settings::default();
         settings.peer_timeout = Duration::from_secs(self.peer_timeout);
         settings.max_streams = self.max_streams;
+        settings.key = self.auth_key.as_deref().map(Key::load).transpose()?;
         Ok(settings)
     }
 
@@ -73,8 +77,8 @@ pub async fn run(options: Options) -> Outcome {
     }
     // In one write, since a script may close the pipe once it has the first line.
     io::stdout().write_all(greeting.as_bytes())?;
-    if !options.listen.ip().is_loopback() {
-        log::warn!("anyone who can reach this address can publish and subscribe");
+    if options.auth_key.is_none() && !options.listen.ip().is_loopback() {
+        log::warn!("anyone who can reach this address can publish and subscribe; see --auth-key");
     }
     let monitor = async {
         match listener {

@@ -10,20 +10,28 @@ use crate::wire::{CloseCode, Error, Message, Reader, Result, message, vi};
 use crate::{filter::MAX_FILTER_RANGES, timeout, wait_for};
 use event_listener::Event;
 use moqtap_codec::auth_token::TokenAliasType;
+use parking_lot::Mutex;
 use smol::future::FutureExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(super) struct Control {
     peer: Arc<Peer>,
+    /// The query of its URL, if that came before SETUP.
+    query: Mutex<Option<String>>,
     /// Whether the peer's SETUP has arrived.
     set_up: AtomicBool,
     set_up_changed: Event,
 }
 
 impl Control {
-    pub fn new(peer: Arc<Peer>) -> Self {
-        Self { peer, set_up: AtomicBool::new(false), set_up_changed: Event::new() }
+    pub fn new(peer: Arc<Peer>, query: Option<String>) -> Self {
+        Self {
+            peer,
+            query: query.into(),
+            set_up: AtomicBool::new(false),
+            set_up_changed: Event::new(),
+        }
     }
 
     /// Waits for the peer's SETUP.
@@ -81,6 +89,11 @@ impl Control {
             refuse_url(&options)?;
         }
         check_setup(&options)?;
+        let in_path =
+            options.bytes(option::PATH).and_then(|path| path.splitn(2, |&c| c == b'?').nth(1));
+        let before = self.query.lock().take().unwrap_or_default();
+        self.peer.access.admit(in_path.unwrap_or(before.as_bytes()), &options)?;
+        drop((before, options));
         if self.set_up.swap(true, Ordering::SeqCst) {
             return Err(Error::violation("a second control stream"));
         }

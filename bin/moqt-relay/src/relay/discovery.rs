@@ -2,8 +2,7 @@
 
 use super::refusals::{MALFORMED, NO_PUBLISHER};
 use super::registry::{Interest, Origin, Registration, Registry};
-use super::{peer::Peer, subscribe, subscriber::Snapshot, upstream::Publisher};
-use crate::session::Request;
+use super::{peer::Peer, request::Request, subscribe, subscriber::Snapshot, upstream::Publisher};
 use crate::wire::params::Params;
 use crate::wire::properties::TrackProperties;
 use crate::wire::{Error, Message, Namespace, Refusal, Result, TrackName, message, request_ok};
@@ -23,14 +22,14 @@ pub(super) async fn publish_namespace(
         Err(refusal) => return request.refuse(refusal).await,
     };
     loop {
-        request.send(&request_ok(Params::default())).await?;
-        publisher.peer.check_update(request.next().await?)?;
+        request.send(&request_ok(request.terms())).await?;
+        let update = request.next().await?;
+        request.take_update(update).await?;
     }
 }
 
 /// What SUBSCRIBE_NAMESPACE and SUBSCRIBE_TRACKS have in common.
 struct Watch<'a> {
-    peer: &'a Peer,
     request: Request,
     prefix: Namespace,
     selection: Selection,
@@ -41,7 +40,7 @@ struct Watch<'a> {
 impl<'a> Watch<'a> {
     /// Answers the request. `None` if it was refused.
     async fn start(
-        peer: &'a Peer,
+        peer: &Peer,
         registry: &'a Registry,
         mut request: Request,
         interest: Interest,
@@ -57,23 +56,23 @@ impl<'a> Watch<'a> {
                 return Ok(None);
             }
         };
-        request.send(&request_ok(Params::default())).await?;
-        Ok(Some(Self { peer, request, prefix, selection, registration, changes }))
+        request.send(&request_ok(request.terms())).await?;
+        Ok(Some(Self { request, prefix, selection, registration, changes }))
     }
 
     /// Waits until what matches may have changed. `None` if an update was refused, which ends the
     /// request (§10.9.1).
     async fn changed(mut self) -> Result<Option<Self>> {
-        let Either::Right(message) = either(self.changes.recv(), self.request.next()).await else {
+        let Either::Left(message) = either(self.request.next(), self.changes.recv()).await else {
             return Ok(Some(self));
         };
-        let (_, params) = self.peer.check_update(message?)?;
+        let params = self.request.take_update(message?).await?;
         if let Err(refusal) = self.update(&params) {
             drop(self.registration);
             self.request.refuse(refusal).await?;
             return Ok(None);
         }
-        self.request.send(&request_ok(Params::default())).await?;
+        self.request.send(&request_ok(self.request.terms())).await?;
         Ok(Some(self))
     }
 
@@ -140,7 +139,9 @@ pub(super) async fn tracks(
                 continue;
             }
             if let Some(request) = smol::future::poll_once(peer.session.open_request()).await {
-                subscribe::offer(peer, request?, track, watch.selection.clone(), &params);
+                let (permit, scope) = (watch.request.permit.clone(), track.name.namespace.clone());
+                let request = Request::new(request?, peer, permit, scope);
+                subscribe::offer(peer, request, track, watch.selection.clone(), &params);
             } else {
                 let skipped = message::PublishSkipped {
                     namespace_suffix: track.name.namespace.suffix(&watch.prefix),

@@ -2,14 +2,15 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
+use super::access::{Access, Permit, Role};
 use super::{control::Control, limits::Limits, metrics::Metrics, peer::Peer, registry::Registry};
 use super::{discovery, fetch, ingest, publish, subscribe};
-use super::{shutdown::Shutdown, upstream::Publisher};
-use crate::transport::Transport;
+use super::{request::Request, shutdown::Shutdown, upstream::Publisher};
 use crate::wire::fetch::{FETCH_STREAM, FetchReader};
 use crate::wire::object::{Intake, SubgroupReader};
 use crate::wire::{CloseCode, Error, Message, Namespace, Refusal, RefusalCode, Result, message};
-use moqtap_codec::draft20::data_stream::PADDING_STREAM_TYPE;
+use crate::{token::Key, transport::Transport};
+use moqtap_codec::{draft20::data_stream::PADDING_STREAM_TYPE, kvp::KeyValuePair};
 use smol::future::FutureExt;
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ const SETUP_STREAM: u64 = message::MessageType::Setup as u64;
 /// What all sessions share.
 pub(super) struct Shared {
     pub limits: Limits,
+    pub key: Option<Arc<Key>>,
     pub registry: Registry,
     pub shutdown: Shutdown,
     pub metrics: Arc<Metrics>,
@@ -35,12 +37,12 @@ struct Dispatcher {
     fetch_intake: Intake,
 }
 
-/// Serves a session until it closes.
-pub(super) async fn serve(relay: Arc<Shared>, transport: Transport) {
-    let peer = Arc::new(Peer::new(transport, &relay.limits));
+/// Serves a session until it closes. `query` is that of its URL, if the transport carried one.
+pub(super) async fn serve(relay: Arc<Shared>, transport: Transport, query: Option<String>) {
+    let peer = Arc::new(Peer::new(transport, Access::new(relay.key.clone()), &relay.limits));
     let dispatcher = Arc::new(Dispatcher {
         peer: peer.clone(),
-        control: Control::new(peer.clone()),
+        control: Control::new(peer.clone(), query),
         feeds: Arc::default(),
         intake: Intake::new(relay.limits.max_object_size),
         fetch_intake: Intake::new(relay.limits.max_object_size),
@@ -122,15 +124,19 @@ impl Dispatcher {
         let (kind, stream) = (first.message_type(), request.stream.id());
         log::trace!("{}: request {} is {}, on {stream}", self.peer, id.into_inner(), kind.name());
         self.peer.session.check_request(id, parameters)?;
-        if self.relay.shutdown.has_begun() {
-            return request.refuse(Refusal::new(RefusalCode::GoingAway, "shutting down")).await;
-        }
-        if Namespace::from(namespace.clone()).is_reserved() {
-            let refusal = Refusal::new(RefusalCode::DoesNotExist, "the namespace is reserved");
-            return request.refuse(refusal).await;
-        }
         let (peer, registry) = (&self.peer, &self.relay.registry);
-        let publisher = || Publisher { peer: peer.clone(), feeds: self.feeds.clone() };
+        let scope = Namespace::from(namespace.clone());
+        let permit = match self.permit(&first, &scope, parameters) {
+            Ok(permit) => permit,
+            Err(refusal) => {
+                return Request::new(request, peer, Permit::unlimited(), scope)
+                    .refuse(refusal)
+                    .boxed()
+                    .await;
+            }
+        };
+        let request = Request::new(request, peer, permit.clone(), scope);
+        let publisher = || Publisher { peer: peer.clone(), feeds: self.feeds.clone(), permit };
         // Boxed, or every request would take as much memory as the largest kind.
         match first {
             Message::Subscribe(m) => subscribe::subscribe(peer, registry, request, m).boxed(),
@@ -147,5 +153,29 @@ impl Dispatcher {
             other => return Err(Error::unexpected(&other)),
         }
         .await
+    }
+
+    /// Decides whether a request for `scope` is served at all.
+    fn permit(
+        &self,
+        request: &Message,
+        scope: &Namespace,
+        parameters: &[KeyValuePair],
+    ) -> std::result::Result<Arc<Permit>, Refusal> {
+        if self.relay.shutdown.has_begun() {
+            return Err(Refusal::new(RefusalCode::GoingAway, "shutting down"));
+        }
+        if scope.is_reserved() {
+            return Err(Refusal::new(RefusalCode::DoesNotExist, "the namespace is reserved"));
+        }
+        let role = match request {
+            Message::Publish(_) | Message::PublishNamespace(_) => Role::Publish,
+            _ => Role::Subscribe,
+        };
+        let permit = self.peer.access.permit(role, scope.clone(), parameters);
+        permit.inspect_err(|refusal| {
+            self.relay.metrics.unauthorized.inc();
+            log::debug!("{}: refusing {}: {refusal}", self.peer, request.message_type().name());
+        })
     }
 }

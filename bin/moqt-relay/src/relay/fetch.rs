@@ -3,8 +3,8 @@
 use super::fetch_response::{Job, Supplier, order_of, respond, unless_stalled};
 use super::refusals::{MALFORMED, NO_PUBLISHER};
 use super::registry::{Origin, Registry};
+use super::request::{Request, while_permitted};
 use super::{fetch_upstream::UpstreamFetch, peer::Peer};
-use crate::session::Request;
 use crate::wire::params::{Params, key};
 use crate::wire::{Message, Refusal, RefusalCode, Result, TrackName, message, request_ok, vi};
 use crate::{Either, either, filter::Selection};
@@ -22,8 +22,8 @@ pub(super) async fn fetch(
 ) -> Result<()> {
     let name = TrackName::new(fetch.track_namespace, fetch.track_name);
     let params = Params(fetch.parameters);
-    let _turn = peer.response_turns.acquire().await;
-    let stall = peer.max_fetch_stall;
+    let _turn = while_permitted(&request.permit, peer.response_turns.acquire()).await?;
+    let stall = peer.max_stall;
     let (job, supplier, end_of_track) =
         match plan(registry, &name, fetch.request_id.into(), &params).await {
             Ok(plan) => plan,
@@ -37,16 +37,17 @@ pub(super) async fn fetch(
         parameters: Vec::new(),
         track_properties: job.properties.for_request(&params),
     };
-    unless_stalled(stall, request.send(&Message::FetchOk(ok))).await?;
+    request.send(&Message::FetchOk(ok)).await?;
     let stream = unless_stalled(stall, peer.transport().open_uni(0)).await?;
     let priority = job.priority.clone();
     let mut response = Box::pin(respond(peer, stream, job, supplier));
-    while let Either::Right(message) = either(&mut response, request.next()).await {
-        let (_, update) = peer.check_update(message?)?;
+    // The request goes first, so that nothing is sent once its permit has expired.
+    while let Either::Left(message) = either(request.next(), &mut response).await {
+        let update = request.take_update(message?).await?;
         if let Some(new) = update.number(key::SUBSCRIBER_PRIORITY).and_then(|p| p.try_into().ok()) {
             priority.store(new, Ordering::Relaxed);
         }
-        unless_stalled(stall, request.send(&request_ok(Params::default()))).await?;
+        request.send(&request_ok(Params::default())).await?;
     }
     request.finish().await;
     Ok(())

@@ -82,7 +82,7 @@ pub(super) async fn unless_stalled<T>(
 
 pub(super) async fn respond(peer: &Peer, stream: quinn::SendStream, job: Job, supplier: Supplier) {
     let writer = FetchWriter::new(stream, job.order());
-    let (transport, stall) = (peer.transport().clone(), peer.max_fetch_stall);
+    let (transport, stall) = (peer.transport().clone(), peer.max_stall);
     let mut response = Response {
         transport,
         writer,

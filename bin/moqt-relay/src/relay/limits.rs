@@ -29,7 +29,7 @@ pub struct Limits {
     /// Most that one track may have in the cache
     #[arg(long, value_name = "BYTES", default_value_t = Self::DEFAULT.track_cache_size)]
     pub track_cache_size: usize,
-    /// Longest that a fetcher may take over one Object, or over granting a stream
+    /// Longest that a peer may take over one message or fetched Object, or over granting a fetch stream
     #[arg(long, value_name = "SECONDS", default_value_t = Self::DEFAULT.max_fetch_stall)]
     pub max_fetch_stall: u64,
 }

@@ -12,6 +12,7 @@ pub(super) struct Metrics {
     pub objects_in_gaps: Counter,
     pub malformed_tracks: Counter,
     pub refused_sessions: Counter,
+    pub unauthorized: Counter,
     pub sessions: Gauge,
     pub tracks: Gauge,
     pub subscriptions: Gauge,
@@ -28,6 +29,11 @@ impl Metrics {
             ("duplicates", "Objects dropped because they came before", &self.duplicates),
             ("gaps", "Gaps in Group IDs or Object IDs that were announced", &self.gaps),
             ("objects_in_gaps", "Objects dropped because a gap covers them", &self.objects_in_gaps),
+            (
+                "unauthorized",
+                "Requests refused for their token, or the lack of one",
+                &self.unauthorized,
+            ),
             ("malformed_tracks", "Tracks ended as malformed", &self.malformed_tracks),
             (
                 "refused_sessions",

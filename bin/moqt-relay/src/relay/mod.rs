@@ -18,6 +18,7 @@
 //! Each session, request and stream is a task. No lock is held across an await, and locks are taken
 //! in this order: the registry or a session's aliases, a track, a subscription's queues.
 
+mod access;
 mod cache;
 mod control;
 mod discovery;
@@ -35,6 +36,7 @@ mod peer;
 mod publish;
 mod refusals;
 mod registry;
+mod request;
 mod server;
 mod settings;
 mod shutdown;

@@ -2,13 +2,12 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
-use super::id::unique_id;
 use super::limits::{ANSWER_TIMEOUT, Limits};
 use super::refusals::{NO_ANSWER, NO_PUBLISHER};
+use super::{access::Access, id::unique_id};
 use crate::session::{Request, Session};
 use crate::transport::Transport;
 use crate::wire::fetch::FetchReader;
-use crate::wire::params::Params;
 use crate::wire::{Error, Message, Refusal, RefusalCode, Result};
 use crate::{budget::Budget, timeout};
 use parking_lot::Mutex;
@@ -24,14 +23,15 @@ const MAX_FETCHES: usize = 8;
 pub(super) struct Peer {
     pub id: u64,
     pub session: Session,
+    pub access: Access,
     /// The Objects and streams that wait to be sent to it.
     pub backlog: Budget,
     /// Limits the relay's concurrent FETCH requests to it.
     pub upstream_turns: Arc<Semaphore>,
     /// Limits the concurrent fetch streams to it, since each may keep an Object in memory.
     pub response_turns: Semaphore,
-    /// How long it may take over one step of a fetch response.
-    pub max_fetch_stall: Duration,
+    /// How long it may take over one step of a fetch response, or one message on a request stream.
+    pub max_stall: Duration,
     /// The relay's own FETCH requests that wait for their stream, by Request ID.
     fetches: Mutex<HashMap<u64, Sender<FetchReader>>>,
     next_alias: AtomicU64,
@@ -46,14 +46,15 @@ impl fmt::Display for Peer {
 }
 
 impl Peer {
-    pub fn new(transport: Transport, limits: &Limits) -> Self {
+    pub fn new(transport: Transport, access: Access, limits: &Limits) -> Self {
         Self {
             id: unique_id(),
             session: Session::over(transport),
+            access,
             backlog: Budget::new(limits.max_backlog),
             upstream_turns: Arc::new(Semaphore::new(MAX_FETCHES)),
             response_turns: Semaphore::new(MAX_FETCHES),
-            max_fetch_stall: Duration::from_secs(limits.max_fetch_stall),
+            max_stall: Duration::from_secs(limits.max_fetch_stall),
             fetches: Mutex::default(),
             next_alias: AtomicU64::new(0),
             sent_go_away: AtomicBool::new(false),
@@ -82,15 +83,6 @@ impl Peer {
     /// Whether the relay may send it new requests: not after its GOAWAY (§10.4).
     pub fn takes_requests(&self) -> bool {
         !self.sent_go_away.load(Ordering::Relaxed) && self.transport().close_reason().is_none()
-    }
-
-    /// The Request ID and parameters of `message`, which must be a valid REQUEST_UPDATE.
-    pub fn check_update(&self, message: Message) -> Result<(u64, Params)> {
-        let Message::RequestUpdate(update) = message else {
-            return Err(Error::unexpected(&message));
-        };
-        self.session.check_request(update.request_id, &update.parameters)?;
-        Ok((update.request_id.into(), Params(update.parameters)))
     }
 
     /// An unused Track Alias for a subscription of its own.

@@ -1,8 +1,7 @@
 //! PUBLISH: a publisher offers a track without being asked.
 
 use super::upstream::{Publisher, Upstream};
-use super::{registry::Registry, subscriber::Snapshot};
-use crate::session::Request;
+use super::{registry::Registry, request::Request, subscriber::Snapshot};
 use crate::wire::params::{Params, key};
 use crate::wire::properties::TrackProperties;
 use crate::wire::{Result, TrackName, message, request_ok};
@@ -15,7 +14,7 @@ pub(super) async fn accept(
     mut request: Request,
     publish: message::Publish,
 ) -> Result<()> {
-    let Publisher { peer, feeds } = publisher;
+    let Publisher { peer, feeds, .. } = publisher;
     let name = TrackName::new(publish.track_namespace, publish.track_name);
     let params = Params(publish.parameters);
     let properties = match TrackProperties::parse(publish.track_properties) {
@@ -30,7 +29,7 @@ pub(super) async fn accept(
             Err(refusal) => return request.refuse(refusal).await,
         };
     let binding = feeds.bind(publish.track_alias.into(), &supply.track, priority)?;
-    request.send(&request_ok(Params::default())).await?;
+    request.send(&request_ok(request.terms())).await?;
     let mut upstream = Upstream::new(&peer, request, supply, binding, true);
     if params.number(key::FORWARD) == Some(0) {
         upstream.update(key::FORWARD, 1).await?;

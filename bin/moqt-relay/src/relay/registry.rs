@@ -245,7 +245,10 @@ impl Tables {
     fn announcers(&self, name: &TrackName) -> Vec<Publisher> {
         let mut by_id = BTreeMap::new();
         for (prefix, publisher) in self.announcements.values() {
-            if name.namespace.starts_with(prefix) && publisher.peer.takes_requests() {
+            if name.namespace.starts_with(prefix)
+                && publisher.peer.takes_requests()
+                && !publisher.permit.has_expired()
+            {
                 by_id.insert(publisher.peer.id, publisher.clone());
             }
         }

@@ -50,11 +50,17 @@ impl Relay {
             registry: Registry::new(&limits, metrics.clone()),
             metrics,
             limits,
+            key: settings.key.clone().map(Arc::new),
             shutdown: Shutdown::default(),
         });
         let sessions = Arc::new(Sessions::default());
         let _tasks = [
-            smol::spawn(accept(endpoint.clone(), shared.clone(), sessions.clone())),
+            smol::spawn(accept(
+                endpoint.clone(),
+                shared.clone(),
+                sessions.clone(),
+                settings.peer_timeout.min(ANSWER_TIMEOUT),
+            )),
             smol::spawn(sweep(shared.clone())),
         ];
         Ok(Self { endpoint, transport, shared, sessions, _tasks })
@@ -112,7 +118,12 @@ impl Drop for Relay {
     }
 }
 
-async fn accept(endpoint: quinn::Endpoint, shared: Arc<Shared>, sessions: Arc<Sessions>) {
+async fn accept(
+    endpoint: quinn::Endpoint,
+    shared: Arc<Shared>,
+    sessions: Arc<Sessions>,
+    handshake_time: Duration,
+) {
     while let Some(incoming) = endpoint.accept().await {
         let open = sessions.count.load(Ordering::SeqCst);
         if open >= shared.limits.max_sessions || shared.shutdown.has_begun() {
@@ -127,8 +138,8 @@ async fn accept(endpoint: quinn::Endpoint, shared: Arc<Shared>, sessions: Arc<Se
             let (shared, sessions) = (shared.clone(), sessions.clone());
             smol::spawn(async move {
                 // Boxed, so that the session does not keep the handshake's memory.
-                match Box::pin(timeout(ANSWER_TIMEOUT, handshake(incoming))).await {
-                    Some(Ok((transport, _))) => dispatch::serve(shared, transport).await,
+                match Box::pin(timeout(handshake_time, handshake(incoming))).await {
+                    Some(Ok((transport, query))) => dispatch::serve(shared, transport, query).await,
                     Some(Err(error)) => log::debug!("handshake failed: {error}"),
                     None => log::debug!("handshake failed: it took too long"),
                 }

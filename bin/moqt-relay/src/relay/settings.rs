@@ -1,6 +1,6 @@
 //! How a relay behaves, beyond its [`Limits`](super::Limits).
 
-use crate::tls;
+use crate::{tls, token::Key};
 use std::time::Duration;
 
 /// What [`Relay::start_with`](super::Relay::start_with) takes. Start from the default.
@@ -11,11 +11,13 @@ pub struct Settings {
     pub peer_timeout: Duration,
     /// The most requests, and the most data streams, that a session may have open.
     pub max_streams: u32,
+    /// The key that tokens must be signed with. Without one, anyone may do anything.
+    pub key: Option<Key>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { peer_timeout: Duration::from_secs(10), max_streams: tls::MAX_STREAMS }
+        Self { peer_timeout: Duration::from_secs(10), max_streams: tls::MAX_STREAMS, key: None }
     }
 }
 

@@ -2,14 +2,16 @@
 
 use super::fetch_response::{self, Job};
 use super::limits::{ANSWER_TIMEOUT, MAX_REQUEST_UPDATES};
+use super::request::{Request, is_expiry};
 use super::subscriber::{Ending, Notice, Snapshot};
 use super::track::{Track, TrackState};
-use super::{outlet::Outlet, peer::Peer, refusals::NO_PUBLISHER, registry::Registry};
-use crate::session::Request;
+use super::{
+    access::EXPIRED, outlet::Outlet, peer::Peer, refusals::NO_PUBLISHER, registry::Registry,
+};
 use crate::wire::params::{Params, key};
 use crate::wire::{
-    DoneCode, Error, Message, Refusal, RefusalCode, ResetCode, Result, TrackName, message,
-    publish_done, request_ok, vi,
+    DoneCode, Error, Location, Message, Refusal, RefusalCode, ResetCode, Result, TrackName,
+    message, publish_done, request_ok, vi,
 };
 use crate::{Either, either, filter::Selection, timeout};
 use smol::{Task, Timer, channel::Receiver, future::FutureExt};
@@ -56,7 +58,7 @@ pub(super) async fn subscribe(
     };
     let ok = message::SubscribeOk {
         track_alias: vi(subscription.outlet.alias),
-        parameters: Params::default().with_largest(snapshot.largest).0,
+        parameters: request.terms().with_largest(snapshot.largest).0,
         track_properties: snapshot.properties.for_request(&params),
     };
     request.send(&Message::SubscribeOk(ok)).await?;
@@ -171,40 +173,64 @@ impl Subscription {
                     let code = crate::wire::CloseCode::TooManyRequestUpdates;
                     return Err(Error::Violation(code, "over MAX_REQUEST_UPDATES".into()));
                 }
+                Either::Right(Err(error)) if is_expiry(&error) => return Ok(Err(EXPIRED)),
                 Either::Right(other) => return Err(Error::unexpected(&other?)),
             }
         }
     }
 
     async fn run(mut self, mut request: Request, early_updates: Vec<Message>) -> Result<()> {
-        let mut early_updates = early_updates.into_iter();
-        let ending = loop {
-            let update = match early_updates.next() {
-                Some(update) => update,
-                None => match either(self.notices.recv(), request.next()).await {
-                    Either::Left(Ok(Notice::Done(ending))) => break ending,
-                    Either::Left(_) => return Ok(()),
-                    Either::Right(message) => message?,
-                },
-            };
-            let (id, params) = self.outlet.peer.check_update(update)?;
-            match self.update(id, &params) {
-                Ok(params) => request.send(&request_ok(params)).await?,
-                Err(refusal) => {
-                    request.send(&refusal.message()).await?;
-                    self.fills.clear();
-                    self.track.lock().remove_subscriber(self.outlet.id);
-                    break Ending { code: DoneCode::UpdateFailed, reason: refusal.reason.into() };
-                }
+        let ending = match self.serve(&mut request, early_updates).await {
+            Err(error) if is_expiry(&error) && request.permit.has_expired() => {
+                self.leave();
+                self.outlet.abort(ResetCode::ExpiredAuthToken);
+                self.outlet.idle().await;
+                Ending { code: DoneCode::Unauthorized, reason: EXPIRED.reason.into() }
             }
+            outcome => outcome?,
         };
-        let ending = self.drain(&mut request, ending).await?;
         let streams = self.outlet.streams_opened.load(Ordering::SeqCst);
         log::trace!("track {}: done for {}: {:?}", self.track.name, self.outlet.peer, ending.code);
         request.send(&publish_done(ending.code, streams, &ending.reason)).await?;
         drop(self);
         request.finish().await;
         Ok(())
+    }
+
+    /// Answers updates until the subscription is over and its streams have closed.
+    async fn serve(
+        &mut self,
+        request: &mut Request,
+        early_updates: Vec<Message>,
+    ) -> Result<Ending> {
+        let mut early_updates = early_updates.into_iter();
+        let ending = loop {
+            let update = match early_updates.next() {
+                Some(update) => update,
+                None => match either(self.notices.recv(), request.next()).await {
+                    Either::Left(Ok(Notice::Done(ending))) => break ending,
+                    Either::Left(_) => return Err(Error::Cancelled(ResetCode::Cancelled as u64)),
+                    Either::Right(message) => message?,
+                },
+            };
+            match request.check_update(update)?.and_then(|(id, params)| self.update(id, &params)) {
+                Ok(largest) => {
+                    request.send(&request_ok(request.terms().with_largest(largest))).await?
+                }
+                Err(refusal) => {
+                    self.leave();
+                    request.send(&refusal.message()).await?;
+                    break Ending { code: DoneCode::UpdateFailed, reason: refusal.reason.into() };
+                }
+            }
+        };
+        self.drain(request, ending).await
+    }
+
+    /// Has nothing more queued for it.
+    fn leave(&mut self) {
+        self.fills.clear();
+        self.track.lock().remove_subscriber(self.outlet.id);
     }
 
     /// Waits for the streams to close, as PUBLISH_DONE must (§10.12).
@@ -222,7 +248,7 @@ impl Subscription {
                 Either::Left(None) => break,
                 Either::Right(update) => update?,
             };
-            outlet.peer.check_update(update)?;
+            request.take_update(update).await?;
             request.send(&request_ok(Params::default())).await?;
         }
         outlet.abort(ResetCode::TooFarBehind);
@@ -230,8 +256,12 @@ impl Subscription {
         Ok(Ending { code: DoneCode::TooFarBehind, reason: "the last streams were not read".into() })
     }
 
-    /// Applies a REQUEST_UPDATE, and returns the parameters of its REQUEST_OK.
-    fn update(&mut self, id: u64, params: &Params) -> std::result::Result<Params, Refusal> {
+    /// Applies a REQUEST_UPDATE, and returns the Largest Object for its REQUEST_OK.
+    fn update(
+        &mut self,
+        id: u64,
+        params: &Params,
+    ) -> std::result::Result<Option<Location>, Refusal> {
         let selection = self.selection.updated(params)?;
         let fill = fill_selection(&selection, params)?;
         self.fills.retain(|fill| !fill.is_finished());
@@ -250,7 +280,7 @@ impl Subscription {
             .prioritise(selection.priority, selection.order.unwrap_or(snapshot.properties.order()));
         self.selection = selection;
         self.start_fill(id, fill, &snapshot);
-        Ok(Params::default().with_largest(snapshot.largest))
+        Ok(snapshot.largest)
     }
 
     fn start_fill(&mut self, request_id: u64, fill: Fill, snapshot: &Snapshot) {

@@ -3,9 +3,9 @@
 //! They are always unfiltered and in Forward State 1, so that the cache is warm (§9.2).
 
 use super::ingest::{Binding, Feeds};
+use super::request::{Request, while_permitted};
 use super::subscriber::{Ending, Snapshot};
-use super::{peer::Peer, track::Supply};
-use crate::session::Request;
+use super::{access::Permit, peer::Peer, track::Supply};
 use crate::wire::params::{Params, key};
 use crate::wire::properties::TrackProperties;
 use crate::wire::{DoneCode, Error, Message, Result, message, request_ok};
@@ -18,6 +18,8 @@ use std::sync::Arc;
 pub(super) struct Publisher {
     pub peer: Arc<Peer>,
     pub feeds: Arc<Feeds>,
+    /// That of its PUBLISH_NAMESPACE, which the subscriptions that the relay makes to it share.
+    pub permit: Arc<Permit>,
 }
 
 /// Subscribes to a track at a publisher of its namespace.
@@ -26,7 +28,7 @@ pub(super) async fn pull(
     mut supply: Supply,
     new_group: Option<u64>,
 ) -> Result<()> {
-    let Publisher { peer, feeds } = publisher;
+    let Publisher { peer, feeds, permit } = publisher;
     let name = &supply.track.name;
     let subscribe = Message::Subscribe(message::Subscribe {
         request_id: peer.session.request_id(),
@@ -43,6 +45,7 @@ pub(super) async fn pull(
         }
         Either::Right(()) => return Ok(()),
     };
+    let request = Request::new(request, &peer, permit, name.namespace.clone());
     let properties = match TrackProperties::parse(ok.track_properties) {
         Ok(properties) => Arc::new(properties),
         Err(refusal) => {
@@ -93,7 +96,7 @@ impl<'a> Upstream<'a> {
             }
             Err(error) => return Err(error),
         };
-        self.binding.drain(done.stream_count.into()).await;
+        while_permitted(&self.request.permit, self.binding.drain(done.stream_count.into())).await?;
         self.supply.ending = Ending {
             code: DoneCode::from_u64(done.status_code.into()).unwrap_or(DoneCode::InternalError),
             reason: String::from_utf8(done.reason_phrase).unwrap_or_default(),
@@ -137,8 +140,8 @@ impl<'a> Upstream<'a> {
                 // PUBLISH_DONE follows (§10.9.1).
                 Message::RequestError(_) if self.updating => continue,
                 update @ Message::RequestUpdate(_) if self.pushed => {
-                    self.peer.check_update(update)?;
-                    self.request.send(&request_ok(Params::default())).await?;
+                    self.request.take_update(update).await?;
+                    self.request.send(&request_ok(self.request.terms())).await?;
                     continue;
                 }
                 other => return Err(Error::unexpected(&other)),

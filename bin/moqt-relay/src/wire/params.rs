@@ -2,6 +2,7 @@
 
 use super::{GroupOrder, Location, Namespace, get_varint, put_varint, vi};
 use moqtap_codec::{
+    auth_token::{AuthorizationToken, TokenAliasType},
     kvp::{KeyValuePair, KvpValue},
     types::TrackNamespace,
     varint::Moqt18,
@@ -14,6 +15,7 @@ pub mod key {
     pub const AUTHORIZATION_TOKEN: u64 = 0x03;
     pub const RENDEZVOUS_TIMEOUT: u64 = 0x04;
     pub const SUBGROUP_DELIVERY_TIMEOUT: u64 = 0x06;
+    pub const EXPIRES: u64 = 0x08;
     pub const LARGEST_OBJECT: u64 = 0x09;
     pub const FILL_TIMEOUT: u64 = 0x0A;
     pub const FORWARD: u64 = 0x10;
@@ -62,6 +64,19 @@ impl Params {
             put_varint(&mut bytes, value);
         }
         self.with_bytes(key, bytes)
+    }
+
+    /// Adds an AUTHORIZATION TOKEN, by value and of a type agreed out of band (§10.2.2).
+    pub fn with_token(self, token: &str) -> Self {
+        self.with_typed_token(0, token.as_bytes())
+    }
+
+    pub(crate) fn with_typed_token(self, kind: u64, value: &[u8]) -> Self {
+        let mut bytes = Vec::new();
+        put_varint(&mut bytes, TokenAliasType::UseValue.id());
+        put_varint(&mut bytes, kind);
+        bytes.extend_from_slice(value);
+        self.with_bytes(key::AUTHORIZATION_TOKEN, bytes)
     }
 
     /// Adds LARGEST_OBJECT, if there is one.
@@ -116,6 +131,15 @@ impl Params {
 
 pub(super) fn group_order(code: u64) -> GroupOrder {
     if code == 2 { GroupOrder::Descending } else { GroupOrder::Ascending }
+}
+
+/// The Token Type and Token Value of each AUTHORIZATION TOKEN that has them.
+pub(crate) fn tokens(pairs: &[KeyValuePair]) -> impl Iterator<Item = (u64, Vec<u8>)> {
+    byte_values(pairs, key::AUTHORIZATION_TOKEN).filter_map(|bytes| {
+        let token =
+            AuthorizationToken::decode_moqt::<Moqt18>(key::AUTHORIZATION_TOKEN, bytes).ok()?;
+        Some((token.token_type?, token.value))
+    })
 }
 
 /// Every byte string of type `key`.

@@ -2,6 +2,7 @@
 
 #![allow(clippy::restriction, reason = "a panic here is a failed test")]
 
+mod access;
 mod bad_input;
 mod command;
 mod delivery;

@@ -302,6 +302,7 @@ impl Party {
         let Message::Subscribe(subscribe) = first else {
             panic!("expected SUBSCRIBE, got {first:?}")
         };
+        assert_eq!(Params(subscribe.parameters).bytes(key::AUTHORIZATION_TOKEN), None);
         assert_eq!(TrackName::new(subscribe.track_namespace, subscribe.track_name), track());
         let ok = message::SubscribeOk {
             track_alias: vi(0),

@@ -93,7 +93,9 @@ async fn bare_http3() -> (Net, quinn::Connection) {
     let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     let pem = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&pem, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
-    let net = Net::start(Limits { max_sessions: 1, ..Limits::DEFAULT }, Settings::default());
+    let mut settings = Settings::default();
+    settings.peer_timeout = Duration::from_secs(2);
+    let net = Net::start(Limits { max_sessions: 1, ..Limits::DEFAULT }, settings);
     net.0.set_identity(Identity::load(pem.path(), pem.path()).unwrap()).unwrap();
     let mut roots = rustls::RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
