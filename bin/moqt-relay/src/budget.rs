@@ -1,4 +1,4 @@
-//! A byte count, shared between tasks, that cannot pass its limit.
+//! A byte count, shared between tasks, with a limit.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -16,6 +16,15 @@ impl Budget {
     pub fn try_take(&self, amount: usize) -> bool {
         let add = |used: usize| used.checked_add(amount).filter(|total| *total <= self.limit);
         self.used.fetch_update(Relaxed, Relaxed, add).is_ok()
+    }
+
+    /// Takes `amount` even if that passes the limit, so that others must make room.
+    pub fn overdraw(&self, amount: usize) {
+        self.used.fetch_add(amount, Relaxed);
+    }
+
+    pub fn is_overdrawn(&self) -> bool {
+        self.used() > self.limit
     }
 
     pub fn used(&self) -> usize {

@@ -14,6 +14,16 @@ impl RangeSet {
         self.0.get(self.0.partition_point(|&(_, last)| last < value)).copied()
     }
 
+    /// The memory that it has allocated.
+    pub fn footprint(&self) -> usize {
+        self.0.capacity().saturating_mul(size_of::<(u64, u64)>())
+    }
+
+    /// The end of the run that holds `value`.
+    pub fn end_of_run(&self, value: u64) -> Option<u64> {
+        self.run_from(value).filter(|run| run.0 <= value).map(|run| run.1)
+    }
+
     pub fn contains(&self, value: u64) -> bool {
         self.covers(value, value)
     }

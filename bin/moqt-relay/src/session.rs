@@ -76,7 +76,13 @@ impl Session {
     }
 
     pub(crate) async fn open_request(&self) -> Result<Request> {
-        Ok(Request::with_reader(self.transport.open_bi(REQUEST_PRIORITY).await?))
+        let mut request = Request::with_reader(self.transport.open_bi(REQUEST_PRIORITY).await?);
+        request.go_away = self.go_away_rule();
+        Ok(request)
+    }
+
+    pub(crate) fn go_away_rule(&self) -> GoAwayRule {
+        GoAwayRule { seen: false, may_have_uri: self.connection.side().is_client() }
     }
 
     /// The request on streams that the transport accepted, if they are the session's.
@@ -110,7 +116,9 @@ impl Session {
 
     /// Closes the session if `error` is the peer's breach of the protocol.
     pub fn close_if_violation(&self, error: &Error) {
-        if let Error::Violation(code, reason) = error {
+        if let Error::Violation(code, reason) = error
+            && self.transport.close_reason().is_none()
+        {
             log::warn!("closing session {}: {error}", self.connection.stable_id());
             self.close(*code, reason);
         }
@@ -142,7 +150,7 @@ pub struct Request {
     pub stream: quinn::SendStream,
     /// The peer's direction.
     pub reader: Reader,
-    told_to_go_away: bool,
+    go_away: GoAwayRule,
 }
 
 impl Request {
@@ -153,7 +161,7 @@ impl Request {
 
     fn with_reader((stream, reader): (quinn::SendStream, Reader)) -> Self {
         let _ = stream.set_priority(REQUEST_PRIORITY);
-        Self { stream, reader, told_to_go_away: false }
+        Self { stream, reader, go_away: GoAwayRule::default() }
     }
 
     /// Sends a message.
@@ -183,7 +191,7 @@ impl Request {
     /// The next message where the peer still owes one, so that a FIN fails the request (§3.3.2).
     /// Safe to cancel.
     pub async fn reply(&mut self) -> Result<Message> {
-        let message = next_message(&mut self.reader, &mut self.told_to_go_away).await?;
+        let message = next_message(&mut self.reader, &mut self.go_away).await?;
         message.ok_or(Error::Cancelled(0))
     }
 
@@ -192,7 +200,7 @@ impl Request {
     pub async fn next(&mut self) -> Result<Message> {
         let stopped = self.stream.stopped();
         let message = async {
-            match next_message(&mut self.reader, &mut self.told_to_go_away).await.transpose() {
+            match next_message(&mut self.reader, &mut self.go_away).await.transpose() {
                 Some(result) => result,
                 None => std::future::pending().await,
             }
@@ -208,19 +216,28 @@ impl Request {
 }
 
 /// The next message other than GOAWAY, which changes no state of a request (§10.4).
-async fn next_message(reader: &mut Reader, told_to_go_away: &mut bool) -> Result<Option<Message>> {
+async fn next_message(reader: &mut Reader, rule: &mut GoAwayRule) -> Result<Option<Message>> {
     loop {
         match reader.message().await? {
-            Some(Message::GoAway(go_away)) => check_go_away(&go_away, told_to_go_away)?,
+            Some(Message::GoAway(go_away)) => rule.check(&go_away)?,
             other => return Ok(other),
         }
     }
 }
 
-/// A client may send one GOAWAY on each stream, and without a URI.
-pub(crate) fn check_go_away(go_away: &message::GoAway, seen: &mut bool) -> Result<()> {
-    if std::mem::replace(seen, true) || !go_away.new_session_uri.is_empty() {
-        return Err(Error::violation("a second GOAWAY, or one with a URI"));
+/// A peer may send one GOAWAY on each stream, and only a server may give it a URI.
+#[derive(Default)]
+pub(crate) struct GoAwayRule {
+    seen: bool,
+    may_have_uri: bool,
+}
+
+impl GoAwayRule {
+    pub fn check(&mut self, go_away: &message::GoAway) -> Result<()> {
+        let has_uri = !go_away.new_session_uri.is_empty();
+        if std::mem::replace(&mut self.seen, true) || (has_uri && !self.may_have_uri) {
+            return Err(Error::violation("a second GOAWAY, or one with a URI"));
+        }
+        Ok(())
     }
-    Ok(())
 }

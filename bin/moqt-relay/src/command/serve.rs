@@ -4,7 +4,7 @@ use super::{DEFAULT_ADDRESS, Outcome};
 use async_signal::{Signal, Signals};
 use clap::value_parser;
 use moqt_relay::relay::{Limits, Relay, Settings};
-use moqt_relay::{monitor, tls::Identity, token::Key};
+use moqt_relay::{monitor, tls::Identity, tls::Trust, token::Key};
 use smol::{Timer, future::FutureExt, net::TcpListener, stream::StreamExt};
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
@@ -34,6 +34,19 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=3600),
         default_value_t = Settings::default().peer_timeout.as_secs())]
     peer_timeout: u64,
+    /// Ask this relay for tracks: moqt://HOST:PORT or https://HOST:PORT, with ?jwt=TOKEN if it needs
+    /// one. May be repeated
+    #[arg(long, value_name = "URL")]
+    upstream: Vec<String>,
+    /// Trust the upstreams' certificates in this PEM file [default: the system's; any on loopback]
+    #[arg(long, value_name = "FILE", requires = "upstream")]
+    upstream_ca: Option<PathBuf>,
+    /// Accept any certificate from an upstream
+    #[arg(long, requires = "upstream", conflicts_with = "upstream_ca")]
+    upstream_insecure: bool,
+    /// How long subscribers are kept once a track has lost every upstream
+    #[arg(long, value_name = "SECONDS", default_value_t = Settings::default().upstream_grace.as_secs())]
+    upstream_grace: u64,
     #[command(flatten, next_help_heading = "Limits")]
     limits: Limits,
     /// Most requests, and most data streams, that one session may have open
@@ -48,6 +61,11 @@ impl Options {
         settings.peer_timeout = Duration::from_secs(self.peer_timeout);
         settings.max_streams = self.max_streams;
         settings.key = self.auth_key.as_deref().map(Key::load).transpose()?;
+        settings.upstreams =
+            self.upstream.iter().map(|url| url.parse()).collect::<Result<_, _>>()?;
+        let anyone = self.upstream_insecure.then_some(Trust::Anyone);
+        settings.upstream_trust = self.upstream_ca.clone().map(Trust::File).or(anyone);
+        settings.upstream_grace = Duration::from_secs(self.upstream_grace);
         Ok(settings)
     }
 

@@ -7,6 +7,11 @@ use std::collections::BTreeMap;
 /// The most Subgroups remembered in a Group. One more, and the lowest is forgotten.
 pub(super) const MAX_SUBGROUPS: usize = 256;
 
+/// A node of the tree of Subgroups, which holds at least five unless it is the only one.
+const SUBGROUP_NODE: usize = 11 * size_of::<(u64, Subgroup)>() + 32;
+/// A Group's place in the ledger's tree, whose nodes may be half empty.
+const GROUP_SLOT: usize = 2 * size_of::<(u64, Group)>();
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Group {
     pub delivered: RangeSet,
@@ -124,6 +129,26 @@ impl Group {
     pub fn absent_from(&self, object: u64) -> Option<(u64, u64)> {
         let tail = self.last.and_then(|last| last.checked_add(1)).map(|first| (first, u64::MAX));
         self.absent.run_from(object).into_iter().chain(tail).min()
+    }
+
+    /// The first Object ID at or after `from` that may exist and was not delivered. In a Group that
+    /// `is_past`, finished Subgroups are taken to be all there were.
+    pub fn first_missing(&self, mut from: u64, is_past: bool) -> Option<u64> {
+        while let Some(end) = self.delivered.end_of_run(from).max(self.absent.end_of_run(from)) {
+            from = end.checked_add(1)?;
+        }
+        let is_finished = is_past
+            && !self.subgroups.is_empty()
+            && self.subgroups.values().all(|subgroup| subgroup.last.is_some());
+        let last = self.last.or(self.highest.filter(|_| is_finished));
+        last.is_none_or(|last| from <= last).then_some(from)
+    }
+
+    /// About the memory that it takes.
+    pub fn footprint(&self) -> usize {
+        let subgroups = self.subgroups.len().div_ceil(5).saturating_mul(SUBGROUP_NODE);
+        let parts = [subgroups, self.delivered.footprint(), self.absent.footprint()];
+        parts.into_iter().fold(GROUP_SLOT, usize::saturating_add)
     }
 
     fn end_at(&mut self, last: u64) {

@@ -58,6 +58,8 @@ pub struct TrackEntry {
     highest: Option<Location>,
     /// The Location of END_OF_TRACK.
     end: Option<Location>,
+    /// The highest Group that was forgotten for want of memory.
+    forgotten: Option<u64>,
 }
 
 impl TrackEntry {
@@ -159,6 +161,48 @@ impl TrackEntry {
         self.groups.keys().next().copied()
     }
 
+    /// Whether `group` is too old for the ledger to tell a duplicate.
+    pub(crate) fn is_below_window(&self, group: u64) -> bool {
+        Some(group) <= self.forgotten
+            || (self.groups.len() >= WINDOW && Some(group) < self.window_start())
+    }
+
+    /// The first Location in the window, from `floor` on, that may exist and was not delivered.
+    pub(crate) fn first_missing(&self, floor: Location) -> Location {
+        let mut at = floor.max(Location::new(self.window_start().unwrap_or(0), 0));
+        let newest = self.groups.keys().next_back().copied();
+        for (&id, record) in self.groups.range(at.group..) {
+            if record.gap_start(id).unwrap_or(id) > at.group {
+                break;
+            }
+            let from = if id == at.group { at.object } else { 0 };
+            if let Some(object) = record.first_missing(from, Some(id) < newest) {
+                return Location::new(id, object);
+            }
+            at = Location::new(id.saturating_add(1), 0);
+        }
+        at
+    }
+
+    /// The largest Location of a normal Object.
+    pub(crate) fn highest(&self) -> Option<Location> {
+        self.highest
+    }
+
+    /// About the memory that it takes.
+    pub(crate) fn footprint(&self) -> usize {
+        self.groups.values().map(Group::footprint).sum()
+    }
+
+    /// Narrows the window by its lowest Group. False if that is its only one.
+    pub(crate) fn forget_lowest(&mut self) -> bool {
+        let has_others = self.groups.len() > 1;
+        if has_others {
+            self.forgotten = self.groups.pop_first().map(|(id, _)| id);
+        }
+        has_others
+    }
+
     /// The Location of END_OF_TRACK.
     pub(crate) fn end(&self) -> Option<Location> {
         self.end
@@ -231,10 +275,10 @@ impl TrackEntry {
     /// The record of `group`, moving the window up if need be. `None` below the window.
     fn record_of(&mut self, group: u64) -> Option<&mut Group> {
         debug_assert!(self.groups.len() <= WINDOW);
+        if self.is_below_window(group) {
+            return None;
+        }
         if self.groups.len() >= WINDOW && !self.groups.contains_key(&group) {
-            if Some(group) < self.window_start() {
-                return None;
-            }
             self.groups.pop_first();
         }
         Some(self.groups.entry(group).or_default())

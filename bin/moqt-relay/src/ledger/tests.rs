@@ -251,3 +251,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_first_missing_location_is_past_all_that_is_delivered_absent_or_finished() {
+    let mut ledger = TrackEntry::default();
+    let mut admit = |group, id, gaps| {
+        ledger.admit(&Object::new(Location::new(group, id), Some(0), "x".into()), gaps);
+        if id == 3 {
+            ledger.finish_subgroup(Location::new(group, id), 0, false).unwrap();
+        }
+        let Location { group, object } = ledger.first_missing(Location::new(5, 1));
+        (group, object)
+    };
+    let none = PriorGaps::default();
+    assert_eq!(admit(5, 1, none), (5, 2));
+    assert_eq!(admit(5, 3, PriorGaps { object: Some(1), group: None }), (5, 4));
+    assert_eq!(admit(9, 0, none), (6, 0));
+    assert_eq!(admit(8, 1, PriorGaps { object: None, group: Some(2) }), (8, 0));
+}

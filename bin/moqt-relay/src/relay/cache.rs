@@ -54,6 +54,11 @@ impl Cache {
         })
     }
 
+    /// Gives up Objects while ledgers have overdrawn the shared space.
+    pub fn make_room(&mut self) {
+        while self.space.is_overdrawn() && self.evict() {}
+    }
+
     pub fn clear(&mut self) {
         while self.evict() {}
         debug_assert_eq!(self.size, 0, "the size counts an Object that is not held");

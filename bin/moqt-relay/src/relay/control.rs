@@ -3,8 +3,8 @@
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 use super::limits::{ANSWER_TIMEOUT, MAX_REQUEST_UPDATES};
-use super::{peer::Peer, shutdown::Shutdown};
-use crate::session::{check_go_away, option, send, token_kinds};
+use super::{peer::Peer, route::ID_OPTION, shutdown::Shutdown};
+use crate::session::{option, send, token_kinds};
 use crate::wire::params::Params;
 use crate::wire::{CloseCode, Error, Message, Reader, Result, message, vi};
 use crate::{filter::MAX_FILTER_RANGES, timeout, wait_for};
@@ -45,9 +45,11 @@ impl Control {
     pub async fn write(
         &self,
         slot: &mut Option<quinn::SendStream>,
+        options: Params,
         shutdown: &Shutdown,
     ) -> Result<()> {
-        let options = Params::default()
+        let options = options
+            .with_bytes(ID_OPTION, self.peer.own_route.own_id())
             .with_number(option::MAX_FILTER_RANGES, MAX_FILTER_RANGES as u64)
             .with_number(option::MAX_REQUEST_UPDATES, MAX_REQUEST_UPDATES as u64);
         let exchange = async {
@@ -61,23 +63,35 @@ impl Control {
         let stopped = control.stopped();
         let stopped = async {
             match stopped.await {
-                Err(quinn::StoppedError::ConnectionLost(error)) => Err(error.into()),
-                _ => Err(control_stream_failed(Error::Cancelled(0))),
+                Err(quinn::StoppedError::ConnectionLost(error)) => error.into(),
+                _ => Error::Cancelled(0),
             }
         };
         let go_away = async {
             let grace = shutdown.wait().await;
             let timeout = vi(grace.as_millis().try_into().unwrap_or(u64::MAX));
             let go_away = Message::GoAway(message::GoAway { new_session_uri: Vec::new(), timeout });
-            send(control, &go_away).await.map_err(control_stream_failed)?;
-            std::future::pending().await
+            match send(control, &go_away).await {
+                Ok(()) => std::future::pending().await,
+                Err(error) => error,
+            }
         };
-        stopped.or(go_away).await
+        Err(self.failed(stopped.or(go_away).await).await)
     }
 
     /// Reads the peer's control stream.
     pub async fn read(&self, control: Reader) -> Result<()> {
-        self.read_messages(control).await.map_err(control_stream_failed)
+        match self.read_messages(control).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.failed(error).await),
+        }
+    }
+
+    async fn failed(&self, error: Error) -> Error {
+        if let Error::Cancelled(_) = error {
+            self.peer.transport().await_goodbye().await;
+        }
+        control_stream_failed(error)
     }
 
     async fn read_messages(&self, mut control: Reader) -> Result<()> {
@@ -85,7 +99,7 @@ impl Control {
             return Err(Error::violation("a control stream must start with SETUP"));
         };
         let options = Params(setup.options);
-        if self.peer.transport().carries_url() {
+        if self.peer.transport().carries_url() || self.peer.is_upstream() {
             refuse_url(&options)?;
         }
         check_setup(&options)?;
@@ -93,15 +107,18 @@ impl Control {
             options.bytes(option::PATH).and_then(|path| path.splitn(2, |&c| c == b'?').nth(1));
         let before = self.query.lock().take().unwrap_or_default();
         self.peer.access.admit(in_path.unwrap_or(before.as_bytes()), &options)?;
+        if let Some(id) = options.bytes(ID_OPTION).and_then(|id| id.try_into().ok()) {
+            self.peer.set_relay_id(id);
+        }
         drop((before, options));
         if self.set_up.swap(true, Ordering::SeqCst) {
             return Err(Error::violation("a second control stream"));
         }
         self.set_up_changed.notify(usize::MAX);
-        let mut seen = false;
+        let mut rule = self.peer.session.go_away_rule();
         loop {
             match control.message().await?.ok_or(Error::Cancelled(0))? {
-                Message::GoAway(go_away) => check_go_away(&go_away, &mut seen)?,
+                Message::GoAway(go_away) => rule.check(&go_away)?,
                 other => return Err(Error::unexpected(&other)),
             }
             self.peer.note_go_away();

@@ -1,10 +1,10 @@
 //! Namespace publication and discovery (§6), and TRACK_STATUS (§10.15).
 
 use super::refusals::{MALFORMED, NO_PUBLISHER};
-use super::registry::{Interest, Origin, Registration, Registry};
+use super::registry::{Interest, Registration, Registry};
 use super::{peer::Peer, request::Request, subscribe, subscriber::Snapshot, upstream::Publisher};
+use super::{route::Route, upstream};
 use crate::wire::params::Params;
-use crate::wire::properties::TrackProperties;
 use crate::wire::{Error, Message, Namespace, Refusal, Result, TrackName, message, request_ok};
 use crate::{Either, either, filter::Selection};
 use smol::channel::Receiver;
@@ -159,12 +159,14 @@ pub(super) async fn tracks(
 
 /// Serves a TRACK_STATUS.
 pub(super) async fn track_status(
+    peer: &Peer,
     registry: &Registry,
     mut request: Request,
     status: message::TrackStatus,
 ) -> Result<()> {
     let name = TrackName::new(status.track_namespace, status.track_name);
-    let snapshot = match either(status_of(registry, &name), request.next()).await {
+    let route = peer.route_of(&status.parameters);
+    let snapshot = match either(status_of(registry, &name, &route), request.next()).await {
         Either::Left(Ok(snapshot)) => snapshot,
         Either::Left(Err(refusal)) => return request.refuse(refusal).await,
         Either::Right(message) => return Err(Error::unexpected(&message?)),
@@ -181,34 +183,30 @@ pub(super) async fn track_status(
 async fn status_of(
     registry: &Registry,
     name: &TrackName,
+    route: &Route,
 ) -> std::result::Result<Snapshot, Refusal> {
-    let publishers = match registry.locate(name).ok_or(NO_PUBLISHER)? {
-        Origin::Upstream(publishers) => publishers,
-        Origin::Track(track) => {
-            let state = track.lock();
-            return if state.is_malformed() {
-                Err(MALFORMED)
-            } else {
-                state.snapshot().ok_or(NO_PUBLISHER)
-            };
-        }
-    };
-    let mut refusal = NO_PUBLISHER;
-    for publisher in publishers {
+    let ask = |publisher: Arc<Peer>| async move {
         let status = message::TrackStatus {
             request_id: publisher.session.request_id(),
             track_namespace: name.namespace.to_wire(),
             track_name: name.name.clone(),
-            parameters: Vec::new(),
+            parameters: publisher.routed(Params::default(), route).0,
         };
-        match publisher.ask(&Message::TrackStatus(status)).await {
-            Ok((_, Message::RequestOk(ok))) => {
-                let properties = TrackProperties::parse(ok.track_properties)?.into();
-                return Ok(Snapshot { largest: Params(ok.parameters).largest(), properties });
+        match publisher.ask(&Message::TrackStatus(status)).await? {
+            (_, Message::RequestOk(ok)) => {
+                upstream::snapshot_of(ok.parameters, ok.track_properties)
             }
-            Ok((_, other)) => publisher.session.close_if_violation(&Error::unexpected(&other)),
-            Err(latest) => refusal = latest,
+            (_, other) => {
+                publisher.session.close_if_violation(&Error::unexpected(&other));
+                Err(NO_PUBLISHER)
+            }
+        }
+    };
+    match registry.locate(name, route).await.ask(ask).await? {
+        Either::Left(snapshot) => Ok(snapshot),
+        Either::Right(track) => {
+            let state = track.lock();
+            if state.is_malformed() { Err(MALFORMED) } else { state.snapshot().ok_or(NO_PUBLISHER) }
         }
     }
-    Err(refusal)
 }

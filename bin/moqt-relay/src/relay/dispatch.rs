@@ -3,13 +3,16 @@
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 use super::access::{Access, Permit, Role};
+use super::links::{Link, Links};
+use super::route::Route;
 use super::{control::Control, limits::Limits, metrics::Metrics, peer::Peer, registry::Registry};
 use super::{discovery, fetch, ingest, publish, subscribe};
 use super::{request::Request, shutdown::Shutdown, upstream::Publisher};
 use crate::wire::fetch::{FETCH_STREAM, FetchReader};
 use crate::wire::object::{Intake, SubgroupReader};
+use crate::wire::params::Params;
 use crate::wire::{CloseCode, Error, Message, Namespace, Refusal, RefusalCode, Result, message};
-use crate::{token::Key, transport::Transport};
+use crate::{address::Address, token::Key, transport::Transport};
 use moqtap_codec::{draft20::data_stream::PADDING_STREAM_TYPE, kvp::KeyValuePair};
 use smol::future::FutureExt;
 use std::sync::Arc;
@@ -20,6 +23,8 @@ const SETUP_STREAM: u64 = message::MessageType::Setup as u64;
 pub(super) struct Shared {
     pub limits: Limits,
     pub key: Option<Arc<Key>>,
+    pub own_route: Route,
+    pub links: Arc<Links>,
     pub registry: Registry,
     pub shutdown: Shutdown,
     pub metrics: Arc<Metrics>,
@@ -37,9 +42,22 @@ struct Dispatcher {
     fetch_intake: Intake,
 }
 
-/// Serves a session until it closes. `query` is that of its URL, if the transport carried one.
-pub(super) async fn serve(relay: Arc<Shared>, transport: Transport, query: Option<String>) {
-    let peer = Arc::new(Peer::new(transport, Access::new(relay.key.clone()), &relay.limits));
+/// Who is at the other end of a session.
+pub(super) enum Side {
+    /// `query` is that of its URL, if the transport carried one.
+    Client { query: Option<String> },
+    /// `options` go in our SETUP.
+    Upstream { index: usize, address: Address, options: Params },
+}
+
+/// Serves a session until it closes.
+pub(super) async fn serve(relay: Arc<Shared>, transport: Transport, side: Side) {
+    let (key, query, options, link) = match side {
+        Side::Client { query } => (relay.key.clone(), query, Params::default(), None),
+        Side::Upstream { index, address, options } => (None, None, options, Some((index, address))),
+    };
+    let peer =
+        Arc::new(Peer::new(transport, Access::new(key), relay.own_route.clone(), &relay.limits));
     let dispatcher = Arc::new(Dispatcher {
         peer: peer.clone(),
         control: Control::new(peer.clone(), query),
@@ -53,6 +71,13 @@ pub(super) async fn serve(relay: Arc<Shared>, transport: Transport, query: Optio
     peer.spawn(dispatcher.clone().accept_streams());
     peer.spawn(dispatcher.clone().accept_requests());
     peer.spawn(ingest::datagrams(peer.transport().clone(), dispatcher.feeds.clone()));
+    let linked = async {
+        if let Some((index, address)) = link {
+            dispatcher.control.ready().await?;
+            dispatcher.link(index, &address);
+        }
+        std::future::pending().await
+    };
     let closed = async { Err(peer.transport().closed().await.into()) };
     let outstayed = async {
         relay.shutdown.finished().await;
@@ -60,8 +85,8 @@ pub(super) async fn serve(relay: Arc<Shared>, transport: Transport, query: Optio
         Ok(())
     };
     let mut control = None;
-    let write = dispatcher.control.write(&mut control, &relay.shutdown);
-    if let Err(error) = closed.or(outstayed).or(write).await {
+    let write = dispatcher.control.write(&mut control, options, &relay.shutdown);
+    if let Err(error) = closed.or(outstayed).or(write).or(linked).await {
         peer.session.close_if_violation(&error);
         log::debug!("{peer} ended: {error}");
     }
@@ -69,6 +94,20 @@ pub(super) async fn serve(relay: Arc<Shared>, transport: Transport, query: Optio
 }
 
 impl Dispatcher {
+    /// Lets tracks use an upstream whose SETUP has arrived.
+    fn link(&self, index: usize, address: &Address) {
+        if self.peer.relay_id() == Some(&self.relay.own_route.own_id()) {
+            self.relay.links.set(index, Link::Itself);
+            return self.peer.session.close(CloseCode::NoError, "");
+        }
+        log::info!("connected to upstream {address}");
+        self.relay.links.set(index, Link::Up(self.publisher(Permit::unlimited())));
+    }
+
+    fn publisher(&self, permit: Arc<Permit>) -> Publisher {
+        Publisher { peer: self.peer.clone(), feeds: self.feeds.clone(), permit }
+    }
+
     async fn accept_streams(self: Arc<Self>) -> Result<()> {
         loop {
             let stream = self.peer.transport().accept_uni().await?;
@@ -136,13 +175,13 @@ impl Dispatcher {
             }
         };
         let request = Request::new(request, peer, permit.clone(), scope);
-        let publisher = || Publisher { peer: peer.clone(), feeds: self.feeds.clone(), permit };
+        let publisher = || self.publisher(permit);
         // Boxed, or every request would take as much memory as the largest kind.
         match first {
             Message::Subscribe(m) => subscribe::subscribe(peer, registry, request, m).boxed(),
             Message::Publish(m) => publish::accept(publisher(), registry, request, m).boxed(),
             Message::Fetch(m) => fetch::fetch(peer, registry, request, m).boxed(),
-            Message::TrackStatus(m) => discovery::track_status(registry, request, m).boxed(),
+            Message::TrackStatus(m) => discovery::track_status(peer, registry, request, m).boxed(),
             Message::PublishNamespace(m) => {
                 discovery::publish_namespace(publisher(), registry, request, m).boxed()
             }
@@ -164,6 +203,9 @@ impl Dispatcher {
     ) -> std::result::Result<Arc<Permit>, Refusal> {
         if self.relay.shutdown.has_begun() {
             return Err(Refusal::new(RefusalCode::GoingAway, "shutting down"));
+        }
+        if self.peer.is_upstream() {
+            return Err(Refusal::new(RefusalCode::NotSupported, "an upstream may only answer"));
         }
         if scope.is_reserved() {
             return Err(Refusal::new(RefusalCode::DoesNotExist, "the namespace is reserved"));

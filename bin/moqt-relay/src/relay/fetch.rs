@@ -1,10 +1,10 @@
 //! FETCH (§10.13): finding who can answer it, and serving its request stream.
 
 use super::fetch_response::{Job, Supplier, order_of, respond, unless_stalled};
-use super::refusals::{MALFORMED, NO_PUBLISHER};
-use super::registry::{Origin, Registry};
+use super::refusals::MALFORMED;
+use super::registry::Registry;
 use super::request::{Request, while_permitted};
-use super::{fetch_upstream::UpstreamFetch, peer::Peer};
+use super::{fetch_upstream::UpstreamFetch, peer::Peer, route::Route};
 use crate::wire::params::{Params, key};
 use crate::wire::{Message, Refusal, RefusalCode, Result, TrackName, message, request_ok, vi};
 use crate::{Either, either, filter::Selection};
@@ -25,7 +25,9 @@ pub(super) async fn fetch(
     let _turn = while_permitted(&request.permit, peer.response_turns.acquire()).await?;
     let stall = peer.max_stall;
     let (job, supplier, end_of_track) =
-        match plan(registry, &name, fetch.request_id.into(), &params).await {
+        match plan(registry, &name, fetch.request_id.into(), &params, peer.route_of(&params.0))
+            .await
+        {
             Ok(plan) => plan,
             Err(refusal) => return request.refuse(refusal).await,
         };
@@ -59,11 +61,14 @@ async fn plan(
     name: &TrackName,
     request_id: u64,
     params: &Params,
+    route: Route,
 ) -> std::result::Result<(Job, Supplier, bool), Refusal> {
     let selection = Selection::new(params)?;
+    let (location, order, by) = (&selection.location, order_of(&selection), &route);
+    let ask = |peer| async move { UpstreamFetch::start(&peer, name, location, order, by).await };
     let (supplier, largest, track_end, properties) =
-        match registry.locate(name).ok_or(NO_PUBLISHER)? {
-            Origin::Track(track) => {
+        match registry.locate(name, &route).await.ask(ask).await? {
+            Either::Right(track) => {
                 let state = track.lock();
                 let snapshot =
                     state.snapshot().filter(|_| !state.is_malformed()).ok_or(MALFORMED)?;
@@ -74,21 +79,8 @@ async fn plan(
                     snapshot.properties,
                 )
             }
-            Origin::Upstream(publishers) => {
-                let mut outcome = Err(NO_PUBLISHER);
-                for publisher in &publishers {
-                    outcome = UpstreamFetch::start(
-                        publisher,
-                        name,
-                        &selection.location,
-                        order_of(&selection),
-                    )
-                    .await;
-                    if outcome.is_ok() {
-                        break;
-                    }
-                }
-                let upstream = Box::new(outcome?);
+            Either::Left(upstream) => {
+                let upstream = Box::new(upstream);
                 let (end, properties) = (upstream.end, upstream.properties.clone());
                 let track_end = upstream.end_of_track.then_some(end);
                 (Supplier::Publisher(upstream), Some(end), track_end, properties)
@@ -96,7 +88,7 @@ async fn plan(
         };
     let span = selection.fetch_span(largest).ok_or(EMPTY_RANGE)?;
     Ok((
-        Job::new(request_id, selection, params, span, properties),
+        Job::new(request_id, selection, params, span, properties, route),
         supplier,
         track_end == Some(span.end),
     ))

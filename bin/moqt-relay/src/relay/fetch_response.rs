@@ -7,7 +7,7 @@
 use super::fetch_upstream::UpstreamFetch;
 use super::outlet::{Outlet, stream_priority};
 use super::track::{Track, TrackState};
-use super::{limits::ANSWER_TIMEOUT, peer::Peer};
+use super::{limits::ANSWER_TIMEOUT, peer::Peer, route::Route};
 use crate::filter::{Selection, Span};
 use crate::ledger::Groups;
 use crate::wire::fetch::{FetchWriter, Missing, Record, follows};
@@ -23,6 +23,10 @@ use std::time::{Duration, Instant};
 /// Without FILL_TIMEOUT, how long a publisher may stay silent before the relay goes on without it.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(2);
 
+/// The same for another relay, which may itself be waiting for a silent publisher. It is a second
+/// less at each hop, down to half, so that the relay nearest to the publisher gives up first.
+const RELAY_PATIENCE: Duration = Duration::from_secs(6);
+
 const STALLED: Error = Error::Cancelled(ResetCode::TooFarBehind as u64);
 
 /// What one response is to contain.
@@ -35,6 +39,7 @@ pub(super) struct Job {
     patience: Option<Duration>,
     /// The Subscriber Priority, which an update may change.
     pub priority: Arc<AtomicU8>,
+    route: Route,
 }
 
 impl Job {
@@ -44,10 +49,21 @@ impl Job {
         params: &Params,
         span: Span,
         properties: Arc<TrackProperties>,
+        route: Route,
     ) -> Self {
         let patience = params.number(key::FILL_TIMEOUT).map(Duration::from_millis);
         let priority = Arc::new(AtomicU8::new(selection.priority));
-        Self { request_id, selection, span, properties, patience, priority }
+        Self { request_id, selection, span, properties, patience, priority, route }
+    }
+
+    /// How long `publisher` may stay silent, without FILL_TIMEOUT.
+    fn default_patience(&self, publisher: &Peer) -> Duration {
+        let hops = Duration::from_secs(self.route.hops() as u64);
+        if publisher.is_upstream() {
+            RELAY_PATIENCE - hops.min(RELAY_PATIENCE / 2)
+        } else {
+            DEFAULT_PATIENCE
+        }
     }
 
     fn order(&self) -> GroupOrder {
@@ -180,6 +196,7 @@ impl Response {
         unless_stalled(self.stall, self.writer.start(self.job.request_id)).await?;
         let (whole, ascending) = (self.job.span, self.job.order() == GroupOrder::Ascending);
         let mut publishers = track.lock().publishers();
+        publishers.retain(|publisher| publisher.is_onward(&self.job.route));
         let mut next = Some(if ascending { whole.start.group } else { whole.end.group });
         while let Some(group) = next {
             let (known, first, last) = track.lock().ledger.groups_around(group);
@@ -229,10 +246,11 @@ impl Response {
         span: Span,
         publishers: &mut Vec<Arc<Peer>>,
     ) -> Result<()> {
-        let (fields, order) = (span.fields(), self.job.order());
+        let (fields, order, route) = (span.fields(), self.job.order(), self.job.route.clone());
         while let Some(publisher) = publishers.last() {
-            let start = UpstreamFetch::start(publisher, &track.name, &fields, order);
-            if let Some(Ok(upstream)) = self.wait(start).await {
+            let start = UpstreamFetch::start(publisher, &track.name, &fields, order, &route);
+            if let Some(Ok(upstream)) = self.wait(self.job.default_patience(publisher), start).await
+            {
                 return self.pipe(upstream, span).await;
             }
             publishers.pop();
@@ -254,7 +272,10 @@ impl Response {
             self.end_of_range(Missing::Unknown, above).await?;
         }
         loop {
-            let record = match self.wait(upstream.next()).await {
+            let record = match self
+                .wait(self.job.default_patience(upstream.peer()), upstream.next())
+                .await
+            {
                 Some(Ok(record)) if record.as_ref().is_none_or(|r| span.contains(r.location())) => {
                     record
                 }
@@ -289,8 +310,8 @@ impl Response {
     }
 
     /// Waits for a publisher, within what is left of FILL_TIMEOUT (§10.2.5).
-    async fn wait<T>(&mut self, answer: impl Future<Output = T>) -> Option<T> {
-        let limit = self.job.patience.unwrap_or(DEFAULT_PATIENCE).min(ANSWER_TIMEOUT);
+    async fn wait<T>(&mut self, default: Duration, answer: impl Future<Output = T>) -> Option<T> {
+        let limit = self.job.patience.unwrap_or(default).min(ANSWER_TIMEOUT);
         let started = Instant::now();
         let outcome = if limit.is_zero() { None } else { timeout(limit, answer).await };
         self.job.patience = self.job.patience.map(|left| left.saturating_sub(started.elapsed()));

@@ -1,6 +1,6 @@
 //! The relay's own FETCH, for Objects that it neither holds nor knows to be absent.
 
-use super::{limits::ANSWER_TIMEOUT, peer::Peer, refusals::NO_PUBLISHER};
+use super::{limits::ANSWER_TIMEOUT, peer::Peer, refusals::NO_PUBLISHER, route::Route};
 use crate::ledger::object_prior_gaps;
 use crate::session::Request;
 use crate::timeout;
@@ -50,12 +50,13 @@ impl UpstreamFetch {
         name: &TrackName,
         location: &[u64],
         order: GroupOrder,
+        route: &Route,
     ) -> std::result::Result<Self, Refusal> {
         let turn = timeout(ANSWER_TIMEOUT, peer.upstream_turns.acquire_arc()).await.ok_or(BUSY)?;
         let request_id = peer.session.request_id();
         let arrival = peer.expect_fetch(request_id.into());
         let slot = Slot { peer: peer.clone(), request_id: request_id.into(), arrival };
-        let mut params = Params::default().with_order(Some(order));
+        let mut params = peer.routed(Params::default().with_order(Some(order)), route);
         if !location.is_empty() {
             params = params.with_numbers(key::LOCATION_FILTER, location);
         }
@@ -92,6 +93,10 @@ impl UpstreamFetch {
         };
         peer.session.close_if_violation(&error);
         Err(NO_PUBLISHER)
+    }
+
+    pub fn peer(&self) -> &Peer {
+        &self.slot.peer
     }
 
     /// The next record, or `None` at the end. A violation closes the publisher's session here,

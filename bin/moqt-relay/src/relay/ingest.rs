@@ -1,6 +1,6 @@
 //! Live Objects from a publisher: finding their track by its alias (§11.1), and handing them over.
 
-use super::{track::Track, writers::Source};
+use super::{gate::Gate, track::Track, writers::Source};
 use crate::ledger::{Fault, object_prior_gaps};
 use crate::wire::object::{Object, SubgroupReader};
 use crate::wire::properties::DEFAULT_PRIORITY;
@@ -28,6 +28,8 @@ const MAX_RETIRED_ALIASES: usize = 64;
 pub(super) struct Feed {
     track: Arc<Track>,
     default_priority: u8,
+    /// Only another relay's has one.
+    gate: Option<Arc<Gate>>,
     streams_started: AtomicU64,
     streams_ended: AtomicU64,
     stream_ended: Event,
@@ -74,10 +76,12 @@ impl Feeds {
         alias: u64,
         track: &Arc<Track>,
         default_priority: u8,
+        gate: Option<Arc<Gate>>,
     ) -> Result<Binding<'_>> {
         let feed = Arc::new(Feed {
             track: track.clone(),
             default_priority,
+            gate,
             streams_started: AtomicU64::new(0),
             streams_ended: AtomicU64::new(0),
             stream_ended: Event::new(),
@@ -167,6 +171,9 @@ impl Feed {
         if let Err(fault @ Fault::PropertyOutOfBounds) = gaps {
             return Err(Error::violation(fault.to_string()));
         }
+        if let (None, Some(gate)) = (&source, &self.gate) {
+            gate.note(object.location);
+        }
         self.track.receive(object, gaps, source);
         Ok(())
     }
@@ -184,6 +191,11 @@ pub(super) async fn subgroup(feeds: &Feeds, mut stream: SubgroupReader) -> Resul
     let read = async {
         let mut burst = 0u8;
         while let Some(object) = stream.next().await? {
+            if let Some(gate) = &feed.gate
+                && gate.note(object.location)
+            {
+                gate.opened().await;
+            }
             feed.object(object, Some(&mut source))?;
             // Reading buffered data never waits, so yield or the sending tasks would starve.
             burst = (burst + 1) % 64;
@@ -199,7 +211,11 @@ pub(super) async fn subgroup(feeds: &Feeds, mut stream: SubgroupReader) -> Resul
         log::warn!("track {}: stopping a stream with an Object over the limit", feed.track.name);
         stream.reader.stop(ResetCode::ExcessiveLoad);
     }
-    feed.track.close_source(&source, outcome.is_ok());
+    if feed.gate.is_some() && matches!(outcome, Err(Error::Closed(_))) {
+        feed.track.lock().park(source);
+    } else {
+        feed.track.close_source(&source, outcome.is_ok());
+    }
     feed.streams_ended.fetch_add(1, SeqCst);
     feed.stream_ended.notify(usize::MAX);
     outcome

@@ -7,6 +7,7 @@ use prometheus_client::{encoding::text, registry::Registry};
 pub(super) struct Metrics {
     pub objects: Counter,
     pub object_bytes: Counter,
+    pub recovered: Counter,
     pub duplicates: Counter,
     pub gaps: Counter,
     pub objects_in_gaps: Counter,
@@ -14,6 +15,7 @@ pub(super) struct Metrics {
     pub refused_sessions: Counter,
     pub unauthorized: Counter,
     pub sessions: Gauge,
+    pub upstreams: Gauge,
     pub tracks: Gauge,
     pub subscriptions: Gauge,
     pub cache_bytes: Gauge,
@@ -26,6 +28,11 @@ impl Metrics {
         for (name, help, counter) in [
             ("objects", "New Objects, each counted once however many receive it", &self.objects),
             ("object_bytes", "Payload of new Objects", &self.object_bytes),
+            (
+                "recovered_objects",
+                "New Objects that were missed, and fetched from an upstream",
+                &self.recovered,
+            ),
             ("duplicates", "Objects dropped because they came before", &self.duplicates),
             ("gaps", "Gaps in Group IDs or Object IDs that were announced", &self.gaps),
             ("objects_in_gaps", "Objects dropped because a gap covers them", &self.objects_in_gaps),
@@ -45,6 +52,7 @@ impl Metrics {
         }
         for (name, help, gauge) in [
             ("sessions", "Open sessions of clients", &self.sessions),
+            ("upstreams", "Upstreams that are connected", &self.upstreams),
             ("tracks", "Tracks that have not ended", &self.tracks),
             ("subscriptions", "Subscriptions to those tracks", &self.subscriptions),
             ("cache_bytes", "What caches and ledgers hold", &self.cache_bytes),

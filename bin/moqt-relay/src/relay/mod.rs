@@ -5,31 +5,38 @@
 //!
 //! | Layer | Files | Owns |
 //! |---|---|---|
-//! | Endpoint | `server` | the socket and the count of sessions |
+//! | Endpoint | `server`, `uplink`, `settings` | the sockets, the count of sessions, and reconnecting |
 //! | Session | `dispatch`, `control` | a session's incoming streams, SETUP and GOAWAY |
-//! | Requests | `discovery`, `subscribe`, `publish`, `fetch`, `fetch_response`, `fetch_upstream` | one request each |
+//! | Requests | `discovery`, `subscribe`, `publish`, `fetch`, `fetch_response` | one request each |
 //! | Names | `registry` | which tracks, namespaces and watchers exist |
-//! | Input | `upstream`, `ingest` | subscriptions to publishers, and their Track Aliases |
-//! | Track | `track`, `writers`, `subscriber`, `cache` | a track's ledger, cache, publishers and subscribers |
+//! | Upstreams | `follow`, `catch_up`, `links` | subscriptions to other relays, and what they missed |
+//! | Input | `upstream`, `fetch_upstream`, `ingest`, `gate` | requests to publishers, and their Track Aliases |
+//! | Track | `track`, `writers`, `subscriber`, `demand`, `memory`, `cache` | a track's ledger, cache, publishers and subscribers |
 //! | Output | `outlet`, `lane` | the queues of one subscription |
-//! | Peer | `peer` | a connection, and the budgets for sending on it |
-//! | Basics | `limits`, `refusals`, `shutdown`, `id` | |
+//! | Peer | `request`, `peer`, `access` | a connection, its rights, and the budgets for sending on it |
+//! | Basics | `route`, `limits`, `metrics`, `refusals`, `shutdown`, `id` | |
 //!
 //! Each session, request and stream is a task. No lock is held across an await, and locks are taken
 //! in this order: the registry or a session's aliases, a track, a subscription's queues.
 
 mod access;
 mod cache;
+mod catch_up;
 mod control;
+mod demand;
 mod discovery;
 mod dispatch;
 mod fetch;
 mod fetch_response;
 mod fetch_upstream;
+mod follow;
+mod gate;
 mod id;
 mod ingest;
 mod lane;
 mod limits;
+mod links;
+mod memory;
 mod metrics;
 mod outlet;
 mod peer;
@@ -37,12 +44,14 @@ mod publish;
 mod refusals;
 mod registry;
 mod request;
+mod route;
 mod server;
 mod settings;
 mod shutdown;
 mod subscribe;
 mod subscriber;
 mod track;
+mod uplink;
 mod upstream;
 mod writers;
 

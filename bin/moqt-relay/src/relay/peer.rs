@@ -1,20 +1,23 @@
-//! A client as tracks and requests see it: a connection to send on, and the budgets for that.
+//! A client or an upstream as tracks and requests see it: a connection to send on, and the budgets for that.
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 use super::limits::{ANSWER_TIMEOUT, Limits};
-use super::refusals::{NO_ANSWER, NO_PUBLISHER};
+use super::refusals::{NO_ANSWER, NO_PUBLISHER, NO_UPSTREAM};
+use super::route::{RelayId, Route};
 use super::{access::Access, id::unique_id};
 use crate::session::{Request, Session};
 use crate::transport::Transport;
 use crate::wire::fetch::FetchReader;
+use crate::wire::params::Params;
 use crate::wire::{Error, Message, Refusal, RefusalCode, Result};
 use crate::{budget::Budget, timeout};
+use moqtap_codec::kvp::KeyValuePair;
 use parking_lot::Mutex;
 use smol::channel::{Receiver, Sender, bounded};
 use smol::lock::Semaphore;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::{collections::HashMap, fmt, time::Duration};
 
 /// Few enough that unread fetch streams leave room in a publisher's window for its live Objects.
@@ -24,6 +27,11 @@ pub(super) struct Peer {
     pub id: u64,
     pub session: Session,
     pub access: Access,
+    /// The route of a request that starts at this relay.
+    pub own_route: Route,
+    /// Set if its SETUP says that it is a relay of this kind.
+    relay_id: OnceLock<RelayId>,
+    has_refused_token: AtomicBool,
     /// The Objects and streams that wait to be sent to it.
     pub backlog: Budget,
     /// Limits the relay's concurrent FETCH requests to it.
@@ -46,11 +54,14 @@ impl fmt::Display for Peer {
 }
 
 impl Peer {
-    pub fn new(transport: Transport, access: Access, limits: &Limits) -> Self {
+    pub fn new(transport: Transport, access: Access, own_route: Route, limits: &Limits) -> Self {
         Self {
             id: unique_id(),
             session: Session::over(transport),
             access,
+            own_route,
+            relay_id: OnceLock::new(),
+            has_refused_token: AtomicBool::new(false),
             backlog: Budget::new(limits.max_backlog),
             upstream_turns: Arc::new(Semaphore::new(MAX_FETCHES)),
             response_turns: Semaphore::new(MAX_FETCHES),
@@ -63,6 +74,35 @@ impl Peer {
 
     pub fn transport(&self) -> &Transport {
         self.session.transport()
+    }
+
+    /// Whether the relay connected to it.
+    pub fn is_upstream(&self) -> bool {
+        self.session.connection.side().is_client()
+    }
+
+    pub fn relay_id(&self) -> Option<&RelayId> {
+        self.relay_id.get()
+    }
+
+    pub fn set_relay_id(&self, id: RelayId) {
+        self.relay_id.get_or_init(|| id);
+    }
+
+    /// The route of its request with these parameters.
+    pub fn route_of(&self, parameters: &[KeyValuePair]) -> Route {
+        self.own_route.after(if self.relay_id().is_some() { parameters } else { &[] })
+    }
+
+    /// The parameters of a request that is passed on to it.
+    pub fn routed(&self, params: Params, route: &Route) -> Params {
+        if self.is_upstream() && self.relay_id().is_some() { route.add_to(params) } else { params }
+    }
+
+    /// Whether a FETCH or TRACK_STATUS that came by `route` may be passed on to it.
+    pub fn is_onward(&self, route: &Route) -> bool {
+        !self.is_upstream()
+            || !(route.is_spent() || self.relay_id().is_some_and(|id| route.contains(id)))
     }
 
     /// Runs `task`, and closes the session if the task finds that the peer broke the protocol.
@@ -94,30 +134,46 @@ impl Peer {
     pub async fn ask(&self, first: &Message) -> std::result::Result<(Request, Message), Refusal> {
         log::trace!("{self}: sending {}", first.message_type().name());
         let exchange = async {
-            let mut request = self.session.request(first).await?;
-            match request.reply().await? {
-                Message::RequestError(error) => {
-                    if error.redirect.is_some_and(|redirect| !redirect.connect_uri.is_empty()) {
-                        return Err(Error::violation("a client's redirect has a URI"));
-                    }
-                    let code = RefusalCode::from_u64(error.error_code.into());
-                    let code = code.filter(|&code| code != RefusalCode::Redirect);
-                    Ok(Err(Refusal::new(
-                        code.unwrap_or(RefusalCode::InternalError),
-                        "the publisher refused",
-                    )))
-                }
-                answer => Ok(Ok((request, answer))),
-            }
+            let mut request =
+                self.session.request(first).await.map_err(|error| self.failed(&error))?;
+            let answer = self.answer(&mut request).await?;
+            Ok((request, answer))
         };
-        match timeout(ANSWER_TIMEOUT, exchange).await {
-            Some(Ok(answer)) => answer,
-            Some(Err(error)) => {
-                self.session.close_if_violation(&error);
-                Err(NO_PUBLISHER)
-            }
-            None => Err(NO_ANSWER),
+        timeout(ANSWER_TIMEOUT, exchange).await.unwrap_or(Err(NO_ANSWER))
+    }
+
+    /// Its answer to `request`, or what to tell the subscriber instead. Safe to cancel.
+    pub async fn answer(&self, request: &mut Request) -> std::result::Result<Message, Refusal> {
+        let error = match request.reply().await.map_err(|error| self.failed(&error))? {
+            Message::RequestError(error) => error,
+            answer => return Ok(answer),
+        };
+        if !self.is_upstream() && error.redirect.is_some_and(|to| !to.connect_uri.is_empty()) {
+            return Err(self.failed(&Error::violation("a client's redirect has a URI")));
         }
+        use RefusalCode::*;
+        Err(match RefusalCode::from_u64(error.error_code.into()) {
+            // The subscriber must not take this for a fault of its own token.
+            Some(code @ (Unauthorized | MalformedAuthToken | ExpiredAuthToken))
+                if self.is_upstream() =>
+            {
+                if !self.has_refused_token.swap(true, Ordering::Relaxed) {
+                    log::warn!(
+                        "an upstream refuses this relay's requests ({code:?}): check its ?jwt="
+                    );
+                }
+                Refusal::new(InternalError, "the upstream relay does not admit this one")
+            }
+            Some(DoesNotExist) if self.is_upstream() => NO_PUBLISHER,
+            Some(GoingAway) if self.is_upstream() => NO_UPSTREAM,
+            Some(Redirect) | None => Refusal::new(InternalError, "the publisher refused"),
+            Some(code) => Refusal::new(code, "the publisher refused"),
+        })
+    }
+
+    fn failed(&self, error: &Error) -> Refusal {
+        self.session.close_if_violation(error);
+        if self.is_upstream() { NO_UPSTREAM } else { NO_PUBLISHER }
     }
 
     /// Where the stream that answers the relay's FETCH will arrive, until `forget_fetch`.

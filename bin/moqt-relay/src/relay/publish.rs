@@ -28,7 +28,7 @@ pub(super) async fn accept(
             Ok(supply) => supply,
             Err(refusal) => return request.refuse(refusal).await,
         };
-    let binding = feeds.bind(publish.track_alias.into(), &supply.track, priority)?;
+    let binding = feeds.bind(publish.track_alias.into(), &supply.track, priority, None)?;
     request.send(&request_ok(request.terms())).await?;
     let mut upstream = Upstream::new(&peer, request, supply, binding, true);
     if params.number(key::FORWARD) == Some(0) {

@@ -8,5 +8,8 @@ pub(super) const NO_PUBLISHER: Refusal =
 pub(super) const NO_ANSWER: Refusal =
     Refusal::new(RefusalCode::Timeout, "the publisher did not answer");
 
+pub(super) const NO_UPSTREAM: Refusal =
+    Refusal::new(RefusalCode::Timeout, "the upstream relay is out of reach");
+
 pub(super) const MALFORMED: Refusal =
     Refusal::new(RefusalCode::MalformedTrack, "the track is malformed");

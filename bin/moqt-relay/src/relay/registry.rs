@@ -1,9 +1,11 @@
 //! Which tracks and namespaces exist, and who is waiting to hear of them (§9.5).
 
+use super::refusals::{NO_PUBLISHER, NO_UPSTREAM};
 use super::track::{Supply, Track, TrackState};
 use super::upstream::{self, Publisher};
+use super::{follow::Follower, links::Links, memory::Memory, route::Route};
 use super::{id::unique_id, limits::Limits, metrics::Metrics, peer::Peer};
-use crate::budget::Budget;
+use crate::Either;
 use crate::wire::{Namespace, Refusal, RefusalCode, TrackName};
 use parking_lot::Mutex;
 use smol::channel::{Receiver, Sender, bounded};
@@ -15,7 +17,8 @@ const RETENTION: Duration = Duration::from_secs(30);
 
 pub(super) struct Registry {
     limits: Limits,
-    cache_space: Arc<Budget>,
+    memory: Memory,
+    links: Arc<Links>,
     metrics: Arc<Metrics>,
     tables: Mutex<Tables>,
 }
@@ -44,12 +47,18 @@ struct Watcher {
 }
 
 impl Registry {
-    pub fn new(limits: &Limits, metrics: Arc<Metrics>) -> Self {
-        let cache_space = Arc::new(Budget::new(limits.cache_size));
-        Self { limits: limits.clone(), cache_space, metrics, tables: Mutex::default() }
+    pub fn new(limits: &Limits, metrics: Arc<Metrics>, links: Arc<Links>) -> Self {
+        Self {
+            limits: limits.clone(),
+            memory: Memory::new(limits),
+            links,
+            metrics,
+            tables: Mutex::default(),
+        }
     }
 
-    /// Lets `join` add a subscriber to the track, and asks publishers of its namespace for it.
+    /// Lets `join` add a subscriber to the track, and asks publishers of its namespace, and the
+    /// upstreams, for it.
     pub fn subscribe<T>(
         &self,
         name: &TrackName,
@@ -62,6 +71,13 @@ impl Registry {
             if !state.is_established() || !state.has_subscribers() {
                 for publisher in &announcers {
                     pull(publisher, track, state, new_group);
+                }
+            }
+            if state.needs_followers() {
+                for index in 0..self.links.count() {
+                    let follower =
+                        Follower { links: self.links.clone(), index, track: track.clone() };
+                    smol::spawn(Box::pin(follower.run(new_group))).detach();
                 }
             }
             join(track, state)
@@ -112,30 +128,31 @@ impl Registry {
                 tables.ended.pop_first();
             }
         }
-        let track = Track::new(
-            name.clone(),
-            self.cache_space.clone(),
-            self.limits.track_cache_size,
-            self.metrics.clone(),
-        );
+        let track =
+            Track::new(name.clone(), &self.memory, self.metrics.clone(), self.links.count());
         tables.tracks.insert(name.clone(), track.clone());
         Ok(change(&track, &mut track.lock()))
     }
 
-    /// Where a FETCH or TRACK_STATUS is answered from.
-    pub fn locate(&self, name: &TrackName) -> Option<Origin> {
-        let tables = self.tables.lock();
-        let current = tables.tracks.get(name);
-        if let Some(track) = current.filter(|track| track.lock().is_established()) {
-            return Some(Origin::Track(track.clone()));
-        }
-        let announcers = tables.announcers(name);
-        if !announcers.is_empty() {
-            let peers = announcers.into_iter().map(|publisher| publisher.peer);
-            return Some(Origin::Upstream(peers.collect()));
-        }
-        let past = current.filter(|track| track.lock().snapshot().is_some());
-        past.or(tables.ended.get(name)).cloned().map(Origin::Track)
+    /// Where a FETCH or TRACK_STATUS that came by `route` is answered from.
+    pub async fn locate(&self, name: &TrackName, route: &Route) -> Origin {
+        let (mut peers, past) = {
+            let tables = self.tables.lock();
+            let current = tables.tracks.get(name);
+            if let Some(track) = current.filter(|track| track.lock().is_established()) {
+                return Origin { peers: Vec::new(), track: Ok(track.clone()) };
+            }
+            let peers: Vec<_> = tables.announcers(name).into_iter().map(|it| it.peer).collect();
+            let past = current.filter(|track| track.lock().snapshot().is_some());
+            let past = past.or(tables.ended.get(name)).filter(|_| peers.is_empty()).cloned();
+            (peers, past)
+        };
+        let has_others = !peers.is_empty() || past.is_some();
+        let upstreams =
+            if has_others { Some(self.links.peers()) } else { self.links.reachable().await };
+        let refusal = if upstreams.is_some() { NO_PUBLISHER } else { NO_UPSTREAM };
+        peers.extend(upstreams.into_iter().flatten().filter(|peer| peer.is_onward(route)));
+        Origin { peers, track: past.ok_or(refusal) }
     }
 
     /// Records a PUBLISH_NAMESPACE, and asks `publisher` for the wanted tracks under it.
@@ -195,19 +212,43 @@ impl Registry {
         }
         self.metrics.tracks.set(tracks);
         self.metrics.subscriptions.set(subscriptions);
-        self.metrics.cache_bytes.set(self.cache_space.used() as i64);
+        self.metrics.cache_bytes.set(self.memory.used() as i64);
     }
 
-    pub fn sweep(&self) {
-        self.tables.lock().sweep();
+    pub fn sweep(&self, upstream_grace: Duration) {
+        let mut tables = self.tables.lock();
+        tables.sweep();
+        for track in tables.ended.values().chain(tables.tracks.values()) {
+            track.lock().tidy(upstream_grace);
+        }
     }
 }
 
-pub(super) enum Origin {
-    /// A track that has, or lately had, a publisher.
-    Track(Arc<Track>),
-    /// The publishers of its namespace.
-    Upstream(Vec<Arc<Peer>>),
+pub(super) struct Origin {
+    /// Those to ask first: the publishers of its namespace, and the upstreams.
+    peers: Vec<Arc<Peer>>,
+    /// The track, if it has or lately had a publisher.
+    track: Result<Arc<Track>, Refusal>,
+}
+
+impl Origin {
+    /// The first answer of a peer to `ask`, or else the track.
+    pub async fn ask<T, F: Future<Output = Result<T, Refusal>>>(
+        mut self,
+        ask: impl Fn(Arc<Peer>) -> F,
+    ) -> Result<Either<T, Arc<Track>>, Refusal> {
+        for peer in self.peers {
+            match (ask(peer).await, &mut self.track) {
+                (Ok(answer), _) => return Ok(Either::Left(answer)),
+                // That one peer lacks the track says less than any other refusal.
+                (Err(refusal), Err(kept)) if kept.code == RefusalCode::DoesNotExist => {
+                    *kept = refusal
+                }
+                (Err(_), _) => {}
+            }
+        }
+        self.track.map(Either::Right)
+    }
 }
 
 /// An announcement or a watcher. Dropping it takes that out of the registry.

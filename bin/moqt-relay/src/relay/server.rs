@@ -1,7 +1,8 @@
 //! The listening endpoint: it admits sessions, counts them, and shuts down.
 
-use super::dispatch::{self, Shared};
+use super::dispatch::{self, Shared, Side};
 use super::limits::{ANSWER_TIMEOUT, Limits};
+use super::{links::Links, route::Route, uplink::Uplink};
 use super::{metrics::Metrics, registry::Registry, settings::Settings, shutdown::Shutdown};
 use crate::wire::CloseCode;
 use crate::{timeout, tls::Identity, transport::Transport, wait_for};
@@ -23,6 +24,7 @@ pub struct Relay {
     transport: Arc<quinn::TransportConfig>,
     shared: Arc<Shared>,
     sessions: Arc<Sessions>,
+    uplinks: Vec<smol::Task<()>>,
     _tasks: [smol::Task<()>; 2],
 }
 
@@ -42,12 +44,18 @@ impl Relay {
         if limits.max_backlog / 2 < limits.max_object_size {
             return Err(io::Error::other("--max-backlog must be at least twice --max-object-size"));
         }
+        let uplinks = settings.upstreams.iter().enumerate();
+        let uplinks = uplinks.map(|(index, address)| Uplink::new(index, address, &settings));
+        let uplinks = uplinks.collect::<io::Result<Vec<_>>>()?;
+        let (links, own_route) = (Arc::new(Links::new(uplinks.len())), Route::new()?);
         let transport = Arc::new(settings.transport());
         let endpoint = quinn::Endpoint::server(identity.server_config(transport.clone())?, address)
             .map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))?;
         let metrics = Arc::new(Metrics::default());
         let shared = Arc::new(Shared {
-            registry: Registry::new(&limits, metrics.clone()),
+            registry: Registry::new(&limits, metrics.clone(), links.clone()),
+            links,
+            own_route,
             metrics,
             limits,
             key: settings.key.clone().map(Arc::new),
@@ -61,9 +69,10 @@ impl Relay {
                 sessions.clone(),
                 settings.peer_timeout.min(ANSWER_TIMEOUT),
             )),
-            smol::spawn(sweep(shared.clone())),
+            smol::spawn(sweep(shared.clone(), settings.upstream_grace)),
         ];
-        Ok(Self { endpoint, transport, shared, sessions, _tasks })
+        let uplinks = uplinks.into_iter().map(|up| smol::spawn(up.run(shared.clone()))).collect();
+        Ok(Self { endpoint, transport, shared, sessions, uplinks, _tasks })
     }
 
     /// The address it listens on.
@@ -81,6 +90,7 @@ impl Relay {
     pub fn metrics(&self) -> String {
         self.shared.registry.measure();
         self.shared.metrics.sessions.set(self.sessions.count.load(Ordering::SeqCst) as i64);
+        self.shared.metrics.upstreams.set(self.shared.links.peers().len() as i64);
         self.shared.metrics.encode()
     }
 
@@ -102,13 +112,19 @@ impl Relay {
     }
 
     /// Closes the remaining sessions with GOAWAY_TIMEOUT.
-    pub async fn close(self) {
+    pub async fn close(mut self) {
         // Each closes itself first, since on WebTransport the code is not the connection's.
         self.shared.shutdown.finish().await;
         timeout(Duration::from_millis(500), self.empty()).await;
         self.endpoint
             .close((CloseCode::GoawayTimeout as u32).into(), b"the relay is shutting down");
-        timeout(Duration::from_secs(1), self.endpoint.wait_idle()).await;
+        let heard = async {
+            self.endpoint.wait_idle().await;
+            for uplink in self.uplinks.drain(..) {
+                uplink.await;
+            }
+        };
+        timeout(Duration::from_secs(1), heard).await;
     }
 }
 
@@ -138,8 +154,11 @@ async fn accept(
             let (shared, sessions) = (shared.clone(), sessions.clone());
             smol::spawn(async move {
                 // Boxed, so that the session does not keep the handshake's memory.
-                match Box::pin(timeout(handshake_time, handshake(incoming))).await {
-                    Some(Ok((transport, query))) => dispatch::serve(shared, transport, query).await,
+                let outcome = Box::pin(timeout(handshake_time, handshake(incoming))).await;
+                match outcome {
+                    Some(Ok((transport, query))) => {
+                        dispatch::serve(shared, transport, Side::Client { query }).await
+                    }
                     Some(Err(error)) => log::debug!("handshake failed: {error}"),
                     None => log::debug!("handshake failed: it took too long"),
                 }
@@ -156,9 +175,9 @@ async fn handshake(incoming: quinn::Incoming) -> crate::wire::Result<(Transport,
     Transport::accept(incoming.await?).await
 }
 
-async fn sweep(shared: Arc<Shared>) {
+async fn sweep(shared: Arc<Shared>, upstream_grace: Duration) {
     loop {
-        smol::Timer::after(Duration::from_secs(5)).await;
-        shared.registry.sweep();
+        smol::Timer::after(Duration::from_secs(1)).await;
+        shared.registry.sweep(upstream_grace);
     }
 }

@@ -1,6 +1,6 @@
 //! How a relay behaves, beyond its [`Limits`](super::Limits).
 
-use crate::{tls, token::Key};
+use crate::{address::Address, tls, token::Key};
 use std::time::Duration;
 
 /// What [`Relay::start_with`](super::Relay::start_with) takes. Start from the default.
@@ -13,11 +13,24 @@ pub struct Settings {
     pub max_streams: u32,
     /// The key that tokens must be signed with. Without one, anyone may do anything.
     pub key: Option<Key>,
+    /// The relays to ask for tracks.
+    pub upstreams: Vec<Address>,
+    /// Which certificates they may have. Without it: the system's, or any on loopback.
+    pub upstream_trust: Option<tls::Trust>,
+    /// How long subscribers are kept once a track has lost every upstream.
+    pub upstream_grace: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { peer_timeout: Duration::from_secs(10), max_streams: tls::MAX_STREAMS, key: None }
+        Self {
+            peer_timeout: Duration::from_secs(10),
+            max_streams: tls::MAX_STREAMS,
+            key: None,
+            upstreams: Vec::new(),
+            upstream_trust: None,
+            upstream_grace: Duration::from_secs(30),
+        }
     }
 }
 

@@ -25,6 +25,10 @@ impl Shutdown {
         let _ = self.over.set(()).await;
     }
 
+    pub fn is_over(&self) -> bool {
+        self.over.is_initialized()
+    }
+
     pub async fn finished(&self) {
         self.over.wait().await;
     }

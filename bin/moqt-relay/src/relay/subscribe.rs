@@ -3,7 +3,8 @@
 use super::fetch_response::{self, Job};
 use super::limits::{ANSWER_TIMEOUT, MAX_REQUEST_UPDATES};
 use super::request::{Request, is_expiry};
-use super::subscriber::{Ending, Notice, Snapshot};
+use super::route::{self, Route};
+use super::subscriber::{Ending, Notice, Snapshot, Subscriber};
 use super::track::{Track, TrackState};
 use super::{
     access::EXPIRED, outlet::Outlet, peer::Peer, refusals::NO_PUBLISHER, registry::Registry,
@@ -21,6 +22,9 @@ use std::time::Duration;
 const MAX_RENDEZVOUS: Duration = Duration::from_secs(300);
 /// How long a subscriber may take over what was queued when its track ended.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long another relay's SUBSCRIBE waits for answers from upstream that were asked for before it
+/// came. In a loop, those may be waiting for it.
+const LOOP_PATIENCE: Duration = Duration::from_secs(2);
 /// The most fill fetch streams open on one subscription.
 const MAX_FILLS: usize = 8;
 
@@ -35,13 +39,17 @@ pub(super) async fn subscribe(
     let params = Params(subscribe.parameters);
     let rendezvous = params.number(key::RENDEZVOUS_TIMEOUT).filter(|&ms| ms > 0);
     let new_group = params.number(key::NEW_GROUP_REQUEST);
+    let route = peer.route_of(&params.0);
+    let is_relay = route.hops() > 0;
+    let mut may_deadlock = false;
     let joined = Selection::new(&params).and_then(|selection| {
         let fill = fill_selection(&selection, &params)?;
         registry.subscribe(&name, new_group, |track, state| {
             if let Some(group) = new_group {
                 state.request_new_group(group);
             }
-            (Subscription::join(peer, track, state, selection, rendezvous.is_some()), fill)
+            may_deadlock = is_relay && state.demand.route().is_some();
+            (Subscription::join(peer, track, state, selection, rendezvous.is_some(), route), fill)
         })
     });
     let (mut subscription, fill) = match joined {
@@ -49,17 +57,24 @@ pub(super) async fn subscribe(
         Err(refusal) => return request.refuse(refusal).await,
     };
     let mut early_updates = Vec::new();
-    let snapshot = match subscription.answer(&mut request, rendezvous, &mut early_updates).await? {
+    let snapshot = match subscription
+        .answer(&mut request, rendezvous, may_deadlock, &mut early_updates)
+        .await?
+    {
         Ok(snapshot) => snapshot,
         Err(refusal) => {
             drop(subscription);
             return request.refuse(refusal).await;
         }
     };
+    let mut track_properties = snapshot.properties.for_request(&params);
+    if is_relay {
+        track_properties = route::with_rank(track_properties, subscription.track.lock().rank());
+    }
     let ok = message::SubscribeOk {
         track_alias: vi(subscription.outlet.alias),
         parameters: request.terms().with_largest(snapshot.largest).0,
-        track_properties: snapshot.properties.for_request(&params),
+        track_properties,
     };
     request.send(&Message::SubscribeOk(ok)).await?;
     subscription.start_fill(subscribe.request_id.into(), fill, &snapshot);
@@ -79,7 +94,14 @@ pub(super) fn offer(
     let parameters = Params::default()
         .with_number(key::FORWARD, (!selection.forward).then_some(0))
         .with_order(selection.order);
-    let mut subscription = Subscription::join(peer, track, &mut track.lock(), selection, false);
+    let mut subscription = Subscription::join(
+        peer,
+        track,
+        &mut track.lock(),
+        selection,
+        false,
+        peer.own_route.clone(),
+    );
     let (request_id, params) = (peer.session.request_id(), params.clone());
     peer.spawn(async move {
         let Ok(Notice::Accepted(snapshot)) = subscription.notices.recv().await else {
@@ -137,10 +159,13 @@ impl Subscription {
         state: &mut TrackState,
         selection: Selection,
         rendezvous: bool,
+        route: Route,
     ) -> Self {
         let outlet = Outlet::new(peer);
         log::trace!("track {}: {peer} subscribes, with alias {}", track.name, outlet.alias);
-        let notices = state.add_subscriber(outlet.clone(), selection.clone(), rendezvous);
+        let (subscriber, notices) =
+            Subscriber::new(outlet.clone(), selection.clone(), rendezvous, route);
+        state.add_subscriber(subscriber);
         Self { track: track.clone(), outlet, selection, notices, fills: Vec::new() }
     }
 
@@ -149,10 +174,12 @@ impl Subscription {
         &self,
         request: &mut Request,
         rendezvous: Option<u64>,
+        mut may_deadlock: bool,
         updates: &mut Vec<Message>,
     ) -> Result<std::result::Result<Snapshot, Refusal>> {
         let limit = rendezvous.map(|ms| Duration::from_millis(ms).min(MAX_RENDEZVOUS));
-        let mut expiry = limit.map_or_else(Timer::never, Timer::after);
+        let mut expiry =
+            limit.or(may_deadlock.then_some(LOOP_PATIENCE)).map_or_else(Timer::never, Timer::after);
         loop {
             let notice = async { self.notices.recv().await.ok() }.or(async {
                 (&mut expiry).await;
@@ -161,6 +188,10 @@ impl Subscription {
             match either(notice, request.next()).await {
                 Either::Left(Some(Notice::Accepted(snapshot))) => return Ok(Ok(snapshot)),
                 Either::Left(Some(Notice::Refused(refusal))) => return Ok(Err(refusal)),
+                Either::Left(None) if rendezvous.is_none() && may_deadlock => {
+                    (expiry, may_deadlock) = (Timer::never(), false);
+                    self.track.lock().stop_awaiting_upstreams(self.outlet.id);
+                }
                 Either::Left(_) => {
                     return Ok(Err(Refusal::new(RefusalCode::Timeout, "no publisher appeared")));
                 }
@@ -287,7 +318,9 @@ impl Subscription {
         let Some((params, mut selection)) = fill else { return };
         let Some(span) = selection.fetch_span(snapshot.largest) else { return };
         selection.order.get_or_insert(snapshot.properties.order());
-        let job = Job::new(request_id, selection, &params, span, snapshot.properties.clone());
+        let route = self.outlet.peer.own_route.clone();
+        let job =
+            Job::new(request_id, selection, &params, span, snapshot.properties.clone(), route);
         self.fills.push(smol::spawn(fetch_response::fill(
             self.outlet.clone(),
             self.track.clone(),

@@ -1,6 +1,6 @@
 //! A subscription as its track sees it, and what the track tells the subscription's task.
 
-use super::outlet::Outlet;
+use super::{outlet::Outlet, route::Route};
 use crate::filter::{Selection, Span};
 use crate::wire::properties::TrackProperties;
 use crate::wire::{DoneCode, Location, Refusal, RefusalCode};
@@ -35,6 +35,9 @@ pub(super) struct Subscriber {
     span: Option<Span>,
     /// Whether it waits for a publisher to appear (§10.2.6).
     rendezvous: bool,
+    pub route: Route,
+    /// Whether it is refused only once every upstream has refused.
+    pub awaits_upstreams: bool,
     notices: Sender<Notice>,
 }
 
@@ -43,14 +46,24 @@ impl Subscriber {
         outlet: Arc<Outlet>,
         selection: Selection,
         rendezvous: bool,
+        route: Route,
     ) -> (Self, Receiver<Notice>) {
         let (notices, receiver) = unbounded();
-        (Self { outlet, selection, span: None, rendezvous, notices }, receiver)
+        let awaits_upstreams = !route.is_spent();
+        (
+            Self { outlet, selection, span: None, rendezvous, route, awaits_upstreams, notices },
+            receiver,
+        )
     }
 
     /// Whether the Forward State and Location Filter let `at` through.
     pub fn wants(&self, at: Location) -> bool {
         self.selection.forward && self.span.is_some_and(|span| span.contains(at))
+    }
+
+    /// Whether another relay of this kind has passed it on.
+    pub fn is_relay(&self) -> bool {
+        self.route.hops() > 0
     }
 
     pub fn is_accepted(&self) -> bool {

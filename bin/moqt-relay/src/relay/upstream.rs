@@ -8,8 +8,9 @@ use super::subscriber::{Ending, Snapshot};
 use super::{access::Permit, peer::Peer, track::Supply};
 use crate::wire::params::{Params, key};
 use crate::wire::properties::TrackProperties;
-use crate::wire::{DoneCode, Error, Message, Result, message, request_ok};
+use crate::wire::{DoneCode, Error, Message, Refusal, Result, TrackName, message, request_ok};
 use crate::{Either, either};
+use moqtap_codec::kvp::KeyValuePair;
 use smol::future::FutureExt;
 use std::sync::Arc;
 
@@ -30,12 +31,8 @@ pub(super) async fn pull(
 ) -> Result<()> {
     let Publisher { peer, feeds, permit } = publisher;
     let name = &supply.track.name;
-    let subscribe = Message::Subscribe(message::Subscribe {
-        request_id: peer.session.request_id(),
-        track_namespace: name.namespace.to_wire(),
-        track_name: name.name.clone(),
-        parameters: Params::default().with_number(key::NEW_GROUP_REQUEST, new_group).0,
-    });
+    let params = Params::default().with_number(key::NEW_GROUP_REQUEST, new_group);
+    let subscribe = subscribe_message(&peer, name, params);
     let (request, ok) = match either(peer.ask(&subscribe), supply.released()).await {
         Either::Left(Ok((request, Message::SubscribeOk(ok)))) => (request, ok),
         Either::Left(Ok((_, other))) => return Err(Error::unexpected(&other)),
@@ -46,18 +43,35 @@ pub(super) async fn pull(
         Either::Right(()) => return Ok(()),
     };
     let request = Request::new(request, &peer, permit, name.namespace.clone());
-    let properties = match TrackProperties::parse(ok.track_properties) {
-        Ok(properties) => Arc::new(properties),
+    let snapshot = match snapshot_of(ok.parameters, ok.track_properties) {
+        Ok(snapshot) => snapshot,
         Err(refusal) => {
             supply.refusal = refusal;
             return Ok(());
         }
     };
-    let priority = properties.priority();
-    let snapshot = Snapshot { largest: Params(ok.parameters).largest(), properties };
+    let priority = snapshot.properties.priority();
     supply.track.lock().establish(&supply, snapshot);
-    let binding = feeds.bind(ok.track_alias.into(), &supply.track, priority)?;
+    let binding = feeds.bind(ok.track_alias.into(), &supply.track, priority, None)?;
     Upstream::new(&peer, request, supply, binding, false).run().await
+}
+
+pub(super) fn subscribe_message(peer: &Peer, name: &TrackName, params: Params) -> Message {
+    Message::Subscribe(message::Subscribe {
+        request_id: peer.session.request_id(),
+        track_namespace: name.namespace.to_wire(),
+        track_name: name.name.clone(),
+        parameters: params.0,
+    })
+}
+
+/// What a publisher's answer says of its track.
+pub(super) fn snapshot_of(
+    parameters: Vec<KeyValuePair>,
+    properties: Vec<KeyValuePair>,
+) -> std::result::Result<Snapshot, Refusal> {
+    let properties = Arc::new(TrackProperties::parse(properties)?);
+    Ok(Snapshot { largest: Params(parameters).largest(), properties })
 }
 
 /// An established upstream subscription.
@@ -97,10 +111,18 @@ impl<'a> Upstream<'a> {
             Err(error) => return Err(error),
         };
         while_permitted(&self.request.permit, self.binding.drain(done.stream_count.into())).await?;
-        self.supply.ending = Ending {
-            code: DoneCode::from_u64(done.status_code.into()).unwrap_or(DoneCode::InternalError),
-            reason: String::from_utf8(done.reason_phrase).unwrap_or_default(),
+        let code = DoneCode::from_u64(done.status_code.into()).unwrap_or(DoneCode::InternalError);
+        // Whether the track goes on, though this subscription does not.
+        let is_interruption = match code {
+            DoneCode::TrackEnded | DoneCode::MalformedTrack => false,
+            // A relay that is stopping loses its publishers.
+            DoneCode::InternalError => !self.peer.takes_requests(),
+            _ => true,
         };
+        if !(is_interruption && self.peer.is_upstream()) {
+            let reason = String::from_utf8(done.reason_phrase).unwrap_or_default();
+            self.supply.ending = Some(Ending { code, reason });
+        }
         // Subscribers hear of the end now, without waiting for the publisher's FIN.
         drop(self.binding);
         drop(self.supply);

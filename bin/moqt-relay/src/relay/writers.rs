@@ -88,16 +88,27 @@ impl WriterSet {
     /// Takes `source` away; `complete` if its FIN ended the Subgroup. Returns whether it was the
     /// last.
     pub fn detach(&mut self, source: &Source, complete: bool) -> bool {
-        if complete && source.last_existing == self.last {
-            // After a skipped Object a FIN would name the wrong one as the Subgroup's last.
-            for writer in self.writers.values().filter(|writer| !writer.skipped) {
-                writer.lane.finish();
-            }
-            self.end_streams();
+        if complete {
+            self.finish(source, |_| true);
         }
         debug_assert!(self.sources > 0, "a source was detached without being attached");
         self.sources -= 1;
         self.sources == 0
+    }
+
+    /// Ends the streams of the `chosen` subscriptions with a FIN, if `source` has carried all that
+    /// they have.
+    pub fn finish(&mut self, source: &Source, chosen: impl Fn(u64) -> bool) {
+        if source.last_existing != self.last {
+            return;
+        }
+        self.writers.retain(|&subscription, writer| {
+            // After a skipped Object a FIN would name the wrong one as the Subgroup's last.
+            if chosen(subscription) && !writer.skipped {
+                writer.lane.finish();
+            }
+            !chosen(subscription) || writer.lane.is_abandoned()
+        });
     }
 
     /// Ends every stream. Abandoned ones stay on record, so that a subscriber which gave up on the

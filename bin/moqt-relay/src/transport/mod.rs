@@ -12,11 +12,13 @@ use crate::wire::{CloseCode, Codes, Error, Reader, ResetCode, Result, object::Ob
 use bytes::Bytes;
 use quinn::crypto::rustls::HandshakeData;
 use quinn::{Connection, ConnectionError, RecvStream, SendStream};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 use web::WebSession;
 
 /// The ALPN identifier of HTTP/3, which carries WebTransport.
 pub(crate) const WEB_ALPN: &[u8] = b"h3";
+
+const GOODBYE_TIME: Duration = Duration::from_millis(500);
 
 /// The streams and datagrams of one session.
 #[derive(Clone)]
@@ -167,6 +169,14 @@ impl Transport {
     pub async fn closed(&self) -> ConnectionError {
         let error = self.connection.closed().await;
         self.close_reason().unwrap_or(error)
+    }
+
+    /// After the end of a stream that must outlast the session, waits until it is clear whether the
+    /// session has ended too. WebTransport ends a session's streams, and that may be seen first.
+    pub(crate) async fn await_goodbye(&self) {
+        if self.web.is_some() {
+            crate::timeout(GOODBYE_TIME, self.connection.closed()).await;
+        }
     }
 
     pub(crate) fn codes(&self) -> Codes {

@@ -56,15 +56,52 @@ fn a_client_can_pin_the_printed_hash() {
 fn a_killed_publisher_is_reported_after_the_peer_timeout() {
     block_on(async {
         let relay = start(&["--peer-timeout", "2"]).await;
-        let waiting = number(key::RENDEZVOUS_TIMEOUT, 60_000);
         let publish = ["publish", "live/room", "video", "--relay", &relay.url("moqt")];
         let mut publisher = command(&publish).spawn().unwrap();
-        let mut subscriber = Party::subscribing(relay.client("moqt").await, waiting).await;
+        let mut subscriber = Party::subscribing(relay.client("moqt").await, waiting()).await;
         publisher.stdin.as_mut().unwrap().write_all(b"last words\n").await.unwrap();
         let _stream = subscriber.client.accept_subgroup().await.unwrap();
         publisher.kill().unwrap();
         let killed = Instant::now();
         assert_eq!(subscriber.done().await.0, DoneCode::InternalError);
         assert!(killed.elapsed() < Duration::from_secs(7), "the default timeout was applied");
+    });
+}
+
+#[test]
+fn a_request_whose_answers_are_not_read_is_cancelled() {
+    run_with(Limits { max_fetch_stall: 1, ..Limits::DEFAULT }, async |net| {
+        let (announcer, mut announced) = (net.client().await, Vec::new());
+        // More than a stream's flow control lets through unread.
+        let others = [net.client().await, net.client().await];
+        for (n, client) in (0..400).zip([&announcer].into_iter().chain(&others).cycle()) {
+            let namespace = Namespace::from_path(&format!("{n:04000}"));
+            announced.push(client.publish_namespace(&namespace).await.unwrap());
+        }
+        let (namespace_prefix, parameters) = (Namespace::default().to_wire(), Vec::new());
+        let watch = |request_id| {
+            Message::SubscribeNamespace(message::SubscribeNamespace {
+                request_id,
+                namespace_prefix,
+                parameters,
+            })
+        };
+        let watcher = net.send(watch).await;
+        let code = watcher.request.stream.stopped().await.unwrap();
+        assert_eq!(code, Some((ResetCode::TooFarBehind as u32).into()));
+    });
+}
+
+#[test]
+fn a_ledger_takes_its_room_from_the_caches() {
+    run_with(Limits { cache_size: 100_000, ..Limits::DEFAULT }, async |net| {
+        let hoarder = net.publisher_of(&named("other", "track"), none()).await;
+        hoarder.stream(whole(0), 0..400).await;
+        net.reaches("objects_total", 400).await;
+        assert!(net.metric("cache_bytes") > 99_000);
+        let publisher = net.publisher().await;
+        publisher.datagrams([0, 1].into_iter().flat_map(|_| (0..32).map(|group| object(group, 0))));
+        net.reaches("duplicates_total", 32).await;
+        until(async || net.metric("cache_bytes") <= 100_000).await;
     });
 }

@@ -29,7 +29,11 @@ pub struct Process {
 }
 
 pub async fn start(args: &[&str]) -> Process {
-    Process::spawn(command(args).args(["--listen", "127.0.0.1:0"])).await
+    start_at(([127, 0, 0, 1], 0).into(), args).await
+}
+
+pub async fn start_at(address: SocketAddr, args: &[&str]) -> Process {
+    Process::spawn(command(args).args(["--listen", &address.to_string()])).await
 }
 
 impl Process {
@@ -65,6 +69,13 @@ impl Process {
                 &self.stderr.next().await.unwrap_or_else(|| panic!("no {text} in {log}")).unwrap();
         }
         log
+    }
+
+    /// Sends SIGKILL, and returns the address once it is free.
+    pub async fn kill(mut self) -> SocketAddr {
+        self.child.kill().unwrap();
+        self.child.status().await.unwrap();
+        self.address
     }
 
     pub async fn signal(&self, name: &str) {

@@ -50,6 +50,11 @@ pub fn number(key: u64, value: u64) -> Params {
     none().with_number(key, value)
 }
 
+/// The parameters of a SUBSCRIBE that waits for a publisher.
+pub fn waiting() -> Params {
+    number(key::RENDEZVOUS_TIMEOUT, 60_000)
+}
+
 pub fn range(fields: &[u64]) -> Params {
     none().with_numbers(key::LOCATION_FILTER, fields)
 }
@@ -75,6 +80,11 @@ pub fn with_property(mut object: Object, kind: u64, value: u64) -> Object {
     object
 }
 
+/// The header of a stream that is all of its Group.
+pub fn whole(group: u64) -> Subgroup {
+    Subgroup { ends_group: true, ..header(group) }
+}
+
 pub fn header(group: u64) -> Subgroup {
     Subgroup { group, id: Some(0), has_properties: true, first_object: true, ..Subgroup::default() }
 }
@@ -85,6 +95,25 @@ impl Net {
     pub fn start(limits: Limits, settings: Settings) -> Self {
         let identity = Identity::throwaway().unwrap();
         Self(Relay::start_with(([127, 0, 0, 1], 0).into(), identity, limits, settings).unwrap())
+    }
+
+    /// A relay that is connected to these upstreams.
+    pub async fn edge(urls: &[&str], change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings::default();
+        settings.upstreams = urls.iter().map(|url| url.parse().unwrap()).collect();
+        change(&mut settings);
+        let edge = Self::start(Limits::DEFAULT, settings);
+        edge.reaches("upstreams", urls.len() as u64).await;
+        edge
+    }
+
+    pub fn url(&self, scheme: &str) -> String {
+        format!("{scheme}://{}", self.0.local_addr().unwrap())
+    }
+
+    /// Waits until a metric has this value.
+    pub async fn reaches(&self, name: &str, value: u64) {
+        until(async || self.metric(name) == value).await;
     }
 
     pub fn metric(&self, name: &str) -> u64 {
@@ -144,6 +173,19 @@ impl Net {
         let client = self.client().await;
         let request = client.session.request(&first(client.session.request_id())).await.unwrap();
         Party { client, request }
+    }
+
+    pub async fn asking_status(&self) -> Party {
+        let (track_namespace, track_name) = (track().namespace.to_wire(), track().name);
+        self.send(|request_id| {
+            Message::TrackStatus(message::TrackStatus {
+                request_id,
+                track_namespace,
+                track_name,
+                parameters: Vec::new(),
+            })
+        })
+        .await
     }
 
     pub async fn fetching(&self, params: Params) -> Party {

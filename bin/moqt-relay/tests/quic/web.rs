@@ -154,3 +154,25 @@ fn a_connection_that_sends_no_connect_counts_as_a_session_until_its_deadline() {
         until(async || net.try_client().await.is_ok()).await;
     });
 }
+
+#[test]
+fn an_orderly_goodbye_is_no_violation() {
+    block_on(async {
+        let mut relay = crate::process::start(&[]).await;
+        let mut leaving = Party::publishing(relay.client("https").await).await;
+        leaving.client.control.finish().unwrap();
+        leaving.update(none()).await;
+        leaving.client.close().await;
+        let mut staying = relay.client("https").await;
+        staying.control.finish().unwrap();
+        assert_eq!(ending(&staying).await, CloseCode::ProtocolViolation);
+        relay.signal("TERM").await;
+        assert_eq!(relay.logged("sent GOAWAY").await.matches("closing session").count(), 1);
+    });
+}
+
+#[test]
+fn released_types_keep_their_auto_traits() {
+    fn portable<T: Send + Sync + Unpin + std::panic::UnwindSafe>() {}
+    portable::<(moqt_relay::session::Session, Request, Reader, Identity)>();
+}

@@ -1,20 +1,24 @@
 //! One track: its ledger, cache, publishers and subscribers, under one lock.
 
-use super::cache::Cache;
-use super::outlet::Outlet;
+mod objects;
+mod relayed;
+
+use super::memory::{LedgerAccount, Memory};
 use super::refusals::{MALFORMED, NO_PUBLISHER};
 use super::subscriber::{Ending, Notice, Snapshot, Subscriber};
 use super::writers::{Source, WriterSet};
+use super::{cache::Cache, demand::Demand};
 use super::{id::unique_id, metrics::Metrics, peer::Peer};
 use crate::filter::Selection;
-use crate::ledger::{Claim, Dropped, Fault, PriorGaps, TrackEntry};
+use crate::ledger::{Fault, TrackEntry};
+use crate::wait_for;
 use crate::wire::properties::{TrackProperties, property};
-use crate::wire::{DoneCode, Location, Refusal, ResetCode, TrackName, object::Object};
-use crate::{budget::Budget, wait_for};
+use crate::wire::{DoneCode, Location, Refusal, ResetCode, TrackName};
 use event_listener::Event;
 use parking_lot::{Mutex, MutexGuard};
 use smol::channel::{Receiver, Sender, bounded};
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Instant};
+use std::collections::{BTreeMap, VecDeque};
+use std::{convert::Infallible, sync::Arc, time::Instant};
 
 pub(super) struct Track {
     pub id: u64,
@@ -26,9 +30,12 @@ pub(super) struct Track {
 /// A track ends when its last publisher leaves. A later publisher starts a new one.
 pub(super) struct TrackState {
     pub ledger: TrackEntry,
+    account: LedgerAccount,
     pub cache: Cache,
     /// By Group ID and Subgroup ID.
     writers: BTreeMap<(u64, u64), WriterSet>,
+    /// Sources that broke off, and since when.
+    parked: VecDeque<(Source, Instant)>,
     subscribers: Vec<Subscriber>,
     upstreams: Vec<Upstream>,
     /// Set once a publisher has accepted or offered the track.
@@ -38,6 +45,18 @@ pub(super) struct TrackState {
     new_group_asked: Option<u64>,
     /// Why the latest publisher left.
     ending: Option<Ending>,
+    /// The largest Location when it left.
+    ending_at: Option<Location>,
+    /// What subscribers that were not yet accepted hear if no publisher is found.
+    refusal: Refusal,
+    pub demand: Demand,
+    is_followed: bool,
+    /// The first Location that its first publisher was to send.
+    joined_at: Location,
+    /// Since when it has been waiting for an upstream to come back.
+    cut_off: Option<Instant>,
+    /// Wakes [`Track::until`].
+    changed: Event,
     ended: Option<Instant>,
     malformed: bool,
     metrics: Arc<Metrics>,
@@ -49,6 +68,8 @@ struct Upstream {
     /// Whether it came by PUBLISH, and so stays without subscribers.
     pushed: bool,
     established: bool,
+    /// The track's rank by way of it: 0 for a publisher, and more for another relay.
+    rank: u64,
     new_groups: Sender<u64>,
     /// Dropping it releases the publisher.
     _held: Sender<Infallible>,
@@ -61,8 +82,8 @@ pub(super) struct Supply {
     /// NEW_GROUP_REQUEST values to pass on.
     pub new_groups: Receiver<u64>,
     held: Receiver<Infallible>,
-    /// What subscribers hear if this was the last publisher.
-    pub ending: Ending,
+    /// What subscribers hear if this was the last publisher. `None` for an upstream that may come back.
+    pub ending: Option<Ending>,
     /// What subscribers that were not yet accepted hear instead of `ending`.
     pub refusal: Refusal,
 }
@@ -83,25 +104,27 @@ impl Drop for Supply {
             self.track.name,
             state.upstreams[place].peer
         );
-        if state.upstreams.swap_remove(place).established {
-            state.ending = Some(self.ending.clone());
+        match (state.upstreams.swap_remove(place).established, self.ending.take()) {
+            (true, Some(ending)) => (state.ending, state.ending_at) = (Some(ending), state.largest),
+            (true, None) => state.lose_upstream(),
+            (false, _) => state.refusal = self.refusal.clone(),
         }
-        if state.upstreams.is_empty() {
-            state.lose_publishers(&self.refusal);
-        }
+        state.settle();
     }
 }
 
 impl Track {
     pub fn new(
         name: TrackName,
-        cache_space: Arc<Budget>,
-        cache_limit: usize,
+        memory: &Memory,
         metrics: Arc<Metrics>,
+        upstreams: usize,
     ) -> Arc<Self> {
         let state = TrackState {
             ledger: TrackEntry::default(),
-            cache: Cache::new(cache_space, cache_limit),
+            account: memory.account(),
+            cache: memory.cache(),
+            parked: VecDeque::new(),
             writers: BTreeMap::new(),
             subscribers: Vec::new(),
             upstreams: Vec::new(),
@@ -109,6 +132,13 @@ impl Track {
             largest: None,
             new_group_asked: None,
             ending: None,
+            ending_at: None,
+            refusal: NO_PUBLISHER,
+            demand: Demand::new(upstreams),
+            is_followed: false,
+            joined_at: Location::default(),
+            cut_off: None,
+            changed: Event::new(),
             ended: None,
             malformed: false,
             metrics,
@@ -118,35 +148,6 @@ impl Track {
 
     pub fn lock(&self) -> MutexGuard<'_, TrackState> {
         self.state.lock()
-    }
-
-    /// Takes a live Object, from the subgroup stream `source` or else a datagram.
-    pub fn receive(
-        &self,
-        object: Object,
-        gaps: Result<PriorGaps, Fault>,
-        source: Option<&mut Source>,
-    ) {
-        let mut state = self.lock();
-        if state.ended.is_some() {
-            return;
-        }
-        if let Err(fault) =
-            gaps.and_then(|gaps| state.receive(&self.name, Arc::new(object), gaps, source))
-        {
-            self.end_malformed(&mut state, fault);
-        }
-    }
-
-    /// Takes the end of a subgroup stream: a FIN if `finished`.
-    pub fn close_source(&self, source: &Source, finished: bool) {
-        let mut state = self.lock();
-        if state.ended.is_some() {
-            return;
-        }
-        if let Err(fault) = state.close_source(source, finished) {
-            self.end_malformed(&mut state, fault);
-        }
     }
 
     /// Waits until the track is found to be malformed.
@@ -165,7 +166,8 @@ impl Track {
             subscriber.outlet.abort(ResetCode::MalformedTrack);
         }
         state.ending = Some(Ending { code: DoneCode::MalformedTrack, reason: fault.to_string() });
-        state.lose_publishers(&MALFORMED);
+        state.refusal = MALFORMED;
+        state.settle();
         self.found_malformed.notify(usize::MAX);
     }
 }
@@ -225,12 +227,20 @@ impl TrackState {
             peer: peer.clone(),
             pushed,
             established: false,
+            rank: 0,
             new_groups: sender,
             _held,
         });
         let ending =
             Ending { code: DoneCode::InternalError, reason: "the publisher was lost".into() };
-        Supply { track: track.clone(), id, new_groups, held, ending, refusal: NO_PUBLISHER }
+        Supply {
+            track: track.clone(),
+            id,
+            new_groups,
+            held,
+            ending: Some(ending),
+            refusal: NO_PUBLISHER,
+        }
     }
 
     /// Marks a publisher's subscription as established, and accepts the subscribers that waited.
@@ -239,12 +249,17 @@ impl TrackState {
             return;
         };
         upstream.established = true;
+        (self.cut_off, self.refusal) = (None, NO_PUBLISHER);
+        if let (None, Some(largest)) = (&self.properties, snapshot.largest) {
+            self.joined_at = Location::new(largest.group, largest.object.saturating_add(1));
+        }
         self.note_largest(snapshot.largest);
         self.properties = Some(snapshot.properties.clone());
         let snapshot = Snapshot { largest: self.largest, ..snapshot };
         for subscriber in self.subscribers.iter_mut().filter(|s| !s.is_accepted()) {
             subscriber.accept(snapshot.clone());
         }
+        self.update_demand();
     }
 
     pub fn note_largest(&mut self, location: Option<Location>) {
@@ -255,22 +270,13 @@ impl TrackState {
     }
 
     /// Adds a subscriber. Objects flow to it from the moment it is accepted, under this lock.
-    pub fn add_subscriber(
-        &mut self,
-        outlet: Arc<Outlet>,
-        selection: Selection,
-        rendezvous: bool,
-    ) -> Receiver<Notice> {
-        let (mut subscriber, receiver) = Subscriber::new(outlet, selection, rendezvous);
+    pub fn add_subscriber(&mut self, mut subscriber: Subscriber) {
         if let Some(snapshot) = self.snapshot().filter(|_| self.is_established()) {
             subscriber.accept(snapshot);
-        } else if self.upstreams.is_empty() && !rendezvous {
-            subscriber.notify(Notice::Refused(NO_PUBLISHER));
-            self.release_if_unwanted();
-            return receiver;
         }
         self.subscribers.push(subscriber);
-        receiver
+        self.update_demand();
+        self.settle();
     }
 
     /// Applies a REQUEST_UPDATE. `relocated` says that it carried a Location Filter.
@@ -314,96 +320,38 @@ impl TrackState {
     /// Without subscribers, drops the publishers that the relay asked, and ends the track if no
     /// other is left.
     fn release_if_unwanted(&mut self) {
+        self.update_demand();
         if self.subscribers.is_empty() {
             self.upstreams.retain(|upstream| upstream.pushed);
             if self.upstreams.is_empty() {
                 self.ended.get_or_insert_with(Instant::now);
                 self.writers.clear();
+                self.parked.clear();
+                self.changed.notify(usize::MAX);
             }
         }
     }
 
-    /// Ends or refuses every subscription, except those that wait for another publisher.
-    fn lose_publishers(&mut self, refusal: &Refusal) {
+    /// Without a publisher, ends or refuses every subscription, except those that wait for one.
+    fn settle(&mut self) {
+        if !self.upstreams.is_empty() {
+            return;
+        }
+        let undecided = self.demand.is_undecided();
         self.subscribers.retain(|subscriber| {
             let notice = match &self.ending {
                 Some(ending) if subscriber.is_accepted() => Notice::Done(ending.clone()),
-                None if subscriber.waits_after(refusal) => return true,
-                _ => Notice::Refused(refusal.clone()),
+                None if subscriber.is_accepted()
+                    || subscriber.waits_after(&self.refusal)
+                    || (undecided && subscriber.awaits_upstreams) =>
+                {
+                    return true;
+                }
+                _ => Notice::Refused(self.refusal.clone()),
             };
             subscriber.notify(notice);
             false
         });
         self.release_if_unwanted();
-    }
-
-    fn receive(
-        &mut self,
-        name: &TrackName,
-        object: Arc<Object>,
-        gaps: PriorGaps,
-        source: Option<&mut Source>,
-    ) -> Result<(), Fault> {
-        let Some(properties) = self.properties.clone() else { return Ok(()) };
-        let at = object.location;
-        if self.cache.contradicts(&object) && !self.ledger.in_gap(at) {
-            return Err(Fault::DifferentDuplicate);
-        }
-        let new_gaps = self.ledger.new_gaps(at.group, gaps);
-        let claim = self.ledger.admit(&object, gaps);
-        log::trace!("track {name}: Object {}/{}: {claim:?}", at.group, at.object);
-        match claim {
-            Claim::Malformed(fault) => return Err(fault),
-            Claim::Drop(Dropped::Duplicate) => _ = self.metrics.duplicates.inc(),
-            Claim::Drop(Dropped::InGap) => _ = self.metrics.objects_in_gaps.inc(),
-            Claim::Fresh => {
-                self.metrics.objects.inc();
-                self.metrics.object_bytes.inc_by(object.payload.len() as u64);
-                self.metrics.gaps.inc_by(new_gaps);
-                self.note_largest(Some(at));
-                self.cache.insert(object.clone(), self.ledger.window_start());
-            }
-        }
-        match (source, object.subgroup) {
-            (Some(source), Some(subgroup)) => {
-                let set = self.writers.entry((at.group, subgroup));
-                let set = set.or_insert_with(|| WriterSet::new(&self.ledger, at.group, subgroup));
-                set.attach(source, subgroup, at.object);
-                if claim == Claim::Fresh {
-                    set.forward(
-                        &object,
-                        gaps,
-                        source,
-                        &self.ledger,
-                        &self.subscribers,
-                        &properties,
-                    );
-                }
-                if claim != Claim::Drop(Dropped::InGap) {
-                    set.note_existing(source, at.object);
-                }
-            }
-            _ if claim == Claim::Fresh => {
-                let wanting = self.subscribers.iter().filter(|subscriber| subscriber.wants(at));
-                for subscriber in wanting.filter(|s| s.selection.passes(&object, &properties)) {
-                    subscriber.outlet.send_datagram(&object);
-                }
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn close_source(&mut self, source: &Source, finished: bool) -> Result<(), Fault> {
-        let Some((subgroup, last)) = source.position() else { return Ok(()) };
-        let ends_group = source.header.ends_group;
-        let complete = finished && self.ledger.finish_subgroup(last, subgroup, ends_group)?;
-        let key = (last.group, subgroup);
-        let Some(set) = self.writers.get_mut(&key) else { return Ok(()) };
-        let was_last = set.detach(source, complete);
-        if was_last {
-            self.writers.remove(&key);
-        }
-        Ok(())
     }
 }
