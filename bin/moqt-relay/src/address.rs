@@ -40,7 +40,7 @@ impl Address {
     }
 
     /// Whether it names this machine without a look-up that someone else could answer.
-    pub fn is_loopback(&self) -> bool {
+    pub(crate) fn is_loopback(&self) -> bool {
         let host = self.host();
         host.eq_ignore_ascii_case("localhost")
             || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())

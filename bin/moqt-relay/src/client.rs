@@ -52,18 +52,32 @@ impl Client {
 
     /// Connects to a `moqt://` or `https://` URL, which may end in `?jwt=TOKEN`.
     pub async fn connect_url(url: &str, trust: &Trust) -> io::Result<Self> {
-        Self::connect_with(&url.parse()?, Verifier::trusting(trust)?).await
+        let address: Address = url.parse()?;
+        Self::connect_at(&address, address.resolve().await?, trust).await
+    }
+
+    /// As [`Self::connect_url`], for an address that the caller has resolved to `socket`.
+    pub async fn connect_at(
+        address: &Address,
+        socket: SocketAddr,
+        trust: &Trust,
+    ) -> io::Result<Self> {
+        Self::connect_with(address, socket, Verifier::trusting(trust)?).await
     }
 
     /// As [`Self::connect_url`], but accepts only the certificate with this hash.
     pub async fn connect_pinned(url: &str, hash: CertificateHash) -> io::Result<Self> {
-        Self::connect_with(&url.parse()?, Verifier::pinning(Some(hash))?).await
+        let address: Address = url.parse()?;
+        Self::connect_with(&address, address.resolve().await?, Verifier::pinning(Some(hash))?).await
     }
 
-    async fn connect_with(address: &Address, verifier: Verifier) -> io::Result<Self> {
+    async fn connect_with(
+        address: &Address,
+        socket: SocketAddr,
+        verifier: Verifier,
+    ) -> io::Result<Self> {
         let config = verifier.client_config(dial::alpn(address))?;
-        let (endpoint, connection) =
-            dial::quic(address.resolve().await?, address.host(), config).await?;
+        let (endpoint, connection) = dial::quic(socket, address.host(), config).await?;
         let (transport, options) = dial::transport(connection, address).await?;
         let outcome = Self::set_up(endpoint, Session::over(transport.clone()), options).await;
         outcome.map_err(|error| {

@@ -68,11 +68,11 @@ async fn connect(target: &Target, address: &Address) -> io::Result<Client> {
     if let Some(hash) = target.cert_hash {
         return Client::connect_pinned(&target.relay, hash).await;
     }
-    match &target.ca {
-        Some(file) => Client::connect_url(&target.relay, &Trust::File(file.clone())).await,
-        None if target.insecure || address.is_loopback() => {
-            Client::connect_url(&target.relay, &Trust::Anyone).await
-        }
-        None => Client::connect_url(&target.relay, &Trust::System).await,
-    }
+    let socket = address.resolve().await?;
+    let trust = match &target.ca {
+        Some(file) => Trust::File(file.clone()),
+        None if target.insecure || socket.ip().is_loopback() => Trust::Anyone,
+        None => Trust::System,
+    };
+    Client::connect_at(address, socket, &trust).await
 }

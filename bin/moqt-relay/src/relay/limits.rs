@@ -23,7 +23,7 @@ pub struct Limits {
     /// Most that may wait for one session before it loses its oldest streams
     #[arg(long, value_name = "BYTES", default_value_t = Self::DEFAULT.max_backlog)]
     pub max_backlog: usize,
-    /// Size of the cache of all tracks together
+    /// Size of the caches and ledgers of all tracks together
     #[arg(long, value_name = "BYTES", default_value_t = Self::DEFAULT.cache_size)]
     pub cache_size: usize,
     /// Most that one track may have in the cache

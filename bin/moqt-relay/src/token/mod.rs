@@ -81,8 +81,8 @@ impl Key {
             io::Error::other(format!("cannot read a token key from {}: {why}", path.display()))
         };
         let mut text = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(2 * MAX_KEY as u64).read_to_end(&mut text));
+        let read = File::open(path)
+            .and_then(|file| file.take(const { 2 * MAX_KEY as u64 }).read_to_end(&mut text));
         read.map_err(|error| failed(&error))?;
         Self::parse(&text).map_err(|why| failed(&why))
     }
