@@ -67,6 +67,13 @@ fn subscribers_that_stop_waiting_leave_no_subscription_behind() {
         for relay in relays {
             parties.push(relay.asking(waiting()).await);
         }
+        // Once a relay can refuse at once, its own SUBSCRIBE is one that waits.
+        for relay in relays {
+            assert_eq!(
+                refusal(&mut relay.asking(none()).await.request).await,
+                RefusalCode::DoesNotExist
+            );
+        }
         let floor = if relays.len() == 1 { 1 } else { 2 };
         until(async || relays.iter().all(|relay| relay.metric("subscriptions") >= floor)).await;
         drop(parties);
