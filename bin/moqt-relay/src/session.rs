@@ -3,8 +3,9 @@
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
 use crate::ranges::RangeSet;
+use crate::transport::Transport;
 use crate::wire::params::{Params, byte_values, key};
-use crate::wire::{CloseCode, Error, Message, Reader, Refusal, Result, get_varint, message};
+use crate::wire::{CloseCode, Codes, Error, Message, Reader, Refusal, Result, get_varint, message};
 use crate::{Either, either};
 use moqtap_codec::{auth_token::TokenAliasType, kvp::KeyValuePair, varint::VarInt};
 use parking_lot::Mutex;
@@ -26,24 +27,36 @@ const REQUEST_PRIORITY: i32 = i32::MAX - 1;
 
 /// One end of a session.
 pub struct Session {
-    /// The QUIC connection.
+    /// The QUIC connection. Its streams and datagrams are the session's only on raw QUIC, so
+    /// prefer [`Self::transport`].
     pub connection: quinn::Connection,
+    transport: Transport,
     next_request_id: AtomicU64,
     /// The peer's Request IDs, halved so that they form runs.
     used_request_ids: Mutex<RangeSet>,
 }
 
 impl Session {
-    /// A session on `connection`. Nothing is sent yet.
+    /// A session on raw QUIC. Nothing is sent yet.
     pub fn new(connection: quinn::Connection) -> Self {
+        Self::over(Transport::raw(connection))
+    }
+
+    /// A session on either transport. Nothing is sent yet.
+    pub fn over(transport: Transport) -> Self {
+        let connection = transport.connection().clone();
         let next_request_id = AtomicU64::new(connection.side().is_server().into());
-        Self { connection, next_request_id, used_request_ids: Mutex::default() }
+        Self { connection, transport, next_request_id, used_request_ids: Mutex::default() }
+    }
+
+    /// Its streams and datagrams.
+    pub fn transport(&self) -> &Transport {
+        &self.transport
     }
 
     /// Opens our control stream and sends SETUP. The stream must be kept as long as the session.
     pub async fn send_setup(&self, options: Params) -> Result<quinn::SendStream> {
-        let mut control = self.connection.open_uni().await?;
-        let _ = control.set_priority(CONTROL_PRIORITY);
+        let mut control = self.transport.open_uni(CONTROL_PRIORITY).await?;
         let name = concat!("moqt-relay/", env!("CARGO_PKG_VERSION"));
         let options = options.with_bytes(option::MOQT_IMPLEMENTATION, name).0;
         send(&mut control, &Message::Setup(message::Setup { options })).await?;
@@ -57,9 +70,27 @@ impl Session {
 
     /// Opens a request stream that starts with `first`.
     pub async fn request(&self, first: &Message) -> Result<Request> {
-        let mut request = Request::new(self.connection.open_bi().await?);
+        let mut request = self.open_request().await?;
         request.send(first).await?;
         Ok(request)
+    }
+
+    pub(crate) async fn open_request(&self) -> Result<Request> {
+        let mut request = Request::with_reader(self.transport.open_bi(REQUEST_PRIORITY).await?);
+        request.go_away = self.go_away_rule();
+        Ok(request)
+    }
+
+    pub(crate) fn go_away_rule(&self) -> GoAwayRule {
+        GoAwayRule { seen: false, may_have_uri: self.connection.side().is_client() }
+    }
+
+    /// The request on streams that the transport accepted, if they are the session's.
+    pub(crate) async fn admit_request(
+        &self,
+        streams: (quinn::SendStream, quinn::RecvStream),
+    ) -> Option<Request> {
+        self.transport.admit_bi(streams).await.map(Request::with_reader)
     }
 
     /// Checks the Request ID and the tokens of a request or update from the peer.
@@ -85,7 +116,9 @@ impl Session {
 
     /// Closes the session if `error` is the peer's breach of the protocol.
     pub fn close_if_violation(&self, error: &Error) {
-        if let Error::Violation(code, reason) = error {
+        if let Error::Violation(code, reason) = error
+            && self.transport.close_reason().is_none()
+        {
             log::warn!("closing session {}: {error}", self.connection.stable_id());
             self.close(*code, reason);
         }
@@ -93,7 +126,7 @@ impl Session {
 
     /// Closes the session.
     pub fn close(&self, code: CloseCode, reason: &str) {
-        self.connection.close((code as u32).into(), reason.as_bytes());
+        self.transport.close(code, reason);
     }
 }
 
@@ -117,14 +150,18 @@ pub struct Request {
     pub stream: quinn::SendStream,
     /// The peer's direction.
     pub reader: Reader,
-    told_to_go_away: bool,
+    go_away: GoAwayRule,
 }
 
 impl Request {
-    /// Wraps a bidirectional stream.
+    /// Wraps a bidirectional stream of raw QUIC.
     pub fn new((stream, incoming): (quinn::SendStream, quinn::RecvStream)) -> Self {
+        Self::with_reader((stream, Reader::new(incoming)))
+    }
+
+    fn with_reader((stream, reader): (quinn::SendStream, Reader)) -> Self {
         let _ = stream.set_priority(REQUEST_PRIORITY);
-        Self { stream, reader: Reader::new(incoming), told_to_go_away: false }
+        Self { stream, reader, go_away: GoAwayRule::default() }
     }
 
     /// Sends a message.
@@ -143,6 +180,10 @@ impl Request {
     /// Sends a FIN and gives the peer a moment to send its own. A STOP_SENDING now could overtake
     /// our last message, and be taken for a cancellation.
     pub async fn finish(mut self) {
+        self.send_fin().await;
+    }
+
+    pub(crate) async fn send_fin(&mut self) {
         let _ = self.stream.finish();
         crate::timeout(std::time::Duration::from_secs(1), self.reader.discard()).await;
     }
@@ -150,7 +191,7 @@ impl Request {
     /// The next message where the peer still owes one, so that a FIN fails the request (§3.3.2).
     /// Safe to cancel.
     pub async fn reply(&mut self) -> Result<Message> {
-        let message = next_message(&mut self.reader, &mut self.told_to_go_away).await?;
+        let message = next_message(&mut self.reader, &mut self.go_away).await?;
         message.ok_or(Error::Cancelled(0))
     }
 
@@ -159,7 +200,7 @@ impl Request {
     pub async fn next(&mut self) -> Result<Message> {
         let stopped = self.stream.stopped();
         let message = async {
-            match next_message(&mut self.reader, &mut self.told_to_go_away).await.transpose() {
+            match next_message(&mut self.reader, &mut self.go_away).await.transpose() {
                 Some(result) => result,
                 None => std::future::pending().await,
             }
@@ -167,25 +208,36 @@ impl Request {
         match either(message, stopped).await {
             Either::Left(result) => result,
             Either::Right(Err(quinn::StoppedError::ConnectionLost(error))) => Err(error.into()),
-            Either::Right(code) => Err(Error::Cancelled(code.ok().flatten().map_or(0, u64::from))),
+            Either::Right(code) => {
+                Err(Error::Cancelled(code.ok().flatten().map_or(0, Codes::decode)))
+            }
         }
     }
 }
 
 /// The next message other than GOAWAY, which changes no state of a request (§10.4).
-async fn next_message(reader: &mut Reader, told_to_go_away: &mut bool) -> Result<Option<Message>> {
+async fn next_message(reader: &mut Reader, rule: &mut GoAwayRule) -> Result<Option<Message>> {
     loop {
         match reader.message().await? {
-            Some(Message::GoAway(go_away)) => check_go_away(&go_away, told_to_go_away)?,
+            Some(Message::GoAway(go_away)) => rule.check(&go_away)?,
             other => return Ok(other),
         }
     }
 }
 
-/// A client may send one GOAWAY on each stream, and without a URI.
-pub(crate) fn check_go_away(go_away: &message::GoAway, seen: &mut bool) -> Result<()> {
-    if std::mem::replace(seen, true) || !go_away.new_session_uri.is_empty() {
-        return Err(Error::violation("a second GOAWAY, or one with a URI"));
+/// A peer may send one GOAWAY on each stream, and only a server may give it a URI.
+#[derive(Default)]
+pub(crate) struct GoAwayRule {
+    seen: bool,
+    may_have_uri: bool,
+}
+
+impl GoAwayRule {
+    pub fn check(&mut self, go_away: &message::GoAway) -> Result<()> {
+        let has_uri = !go_away.new_session_uri.is_empty();
+        if std::mem::replace(&mut self.seen, true) || (has_uri && !self.may_have_uri) {
+            return Err(Error::violation("a second GOAWAY, or one with a URI"));
+        }
+        Ok(())
     }
-    Ok(())
 }

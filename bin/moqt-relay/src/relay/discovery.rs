@@ -1,11 +1,10 @@
 //! Namespace publication and discovery (§6), and TRACK_STATUS (§10.15).
 
 use super::refusals::{MALFORMED, NO_PUBLISHER};
-use super::registry::{Interest, Origin, Registration, Registry};
-use super::{peer::Peer, subscribe, subscriber::Snapshot, upstream::Publisher};
-use crate::session::Request;
+use super::registry::{Interest, Registration, Registry};
+use super::{peer::Peer, request::Request, subscribe, subscriber::Snapshot, upstream::Publisher};
+use super::{route::Route, upstream};
 use crate::wire::params::Params;
-use crate::wire::properties::TrackProperties;
 use crate::wire::{Error, Message, Namespace, Refusal, Result, TrackName, message, request_ok};
 use crate::{Either, either, filter::Selection};
 use smol::channel::Receiver;
@@ -23,14 +22,14 @@ pub(super) async fn publish_namespace(
         Err(refusal) => return request.refuse(refusal).await,
     };
     loop {
-        request.send(&request_ok(Params::default())).await?;
-        publisher.peer.check_update(request.next().await?)?;
+        request.send(&request_ok(request.terms())).await?;
+        let update = request.next().await?;
+        request.take_update(update).await?;
     }
 }
 
 /// What SUBSCRIBE_NAMESPACE and SUBSCRIBE_TRACKS have in common.
 struct Watch<'a> {
-    peer: &'a Peer,
     request: Request,
     prefix: Namespace,
     selection: Selection,
@@ -41,7 +40,7 @@ struct Watch<'a> {
 impl<'a> Watch<'a> {
     /// Answers the request. `None` if it was refused.
     async fn start(
-        peer: &'a Peer,
+        peer: &Peer,
         registry: &'a Registry,
         mut request: Request,
         interest: Interest,
@@ -57,23 +56,23 @@ impl<'a> Watch<'a> {
                 return Ok(None);
             }
         };
-        request.send(&request_ok(Params::default())).await?;
-        Ok(Some(Self { peer, request, prefix, selection, registration, changes }))
+        request.send(&request_ok(request.terms())).await?;
+        Ok(Some(Self { request, prefix, selection, registration, changes }))
     }
 
     /// Waits until what matches may have changed. `None` if an update was refused, which ends the
     /// request (§10.9.1).
     async fn changed(mut self) -> Result<Option<Self>> {
-        let Either::Right(message) = either(self.changes.recv(), self.request.next()).await else {
+        let Either::Left(message) = either(self.request.next(), self.changes.recv()).await else {
             return Ok(Some(self));
         };
-        let (_, params) = self.peer.check_update(message?)?;
+        let params = self.request.take_update(message?).await?;
         if let Err(refusal) = self.update(&params) {
             drop(self.registration);
             self.request.refuse(refusal).await?;
             return Ok(None);
         }
-        self.request.send(&request_ok(Params::default())).await?;
+        self.request.send(&request_ok(self.request.terms())).await?;
         Ok(Some(self))
     }
 
@@ -139,15 +138,10 @@ pub(super) async fn tracks(
             if !due || !offered.insert(track.id) {
                 continue;
             }
-            if let Some(streams) = smol::future::poll_once(peer.session.connection.open_bi()).await
-            {
-                subscribe::offer(
-                    peer,
-                    Request::new(streams?),
-                    track,
-                    watch.selection.clone(),
-                    &params,
-                );
+            if let Some(request) = smol::future::poll_once(peer.session.open_request()).await {
+                let (permit, scope) = (watch.request.permit.clone(), track.name.namespace.clone());
+                let request = Request::new(request?, peer, permit, scope);
+                subscribe::offer(peer, request, track, watch.selection.clone(), &params);
             } else {
                 let skipped = message::PublishSkipped {
                     namespace_suffix: track.name.namespace.suffix(&watch.prefix),
@@ -165,12 +159,14 @@ pub(super) async fn tracks(
 
 /// Serves a TRACK_STATUS.
 pub(super) async fn track_status(
+    peer: &Peer,
     registry: &Registry,
     mut request: Request,
     status: message::TrackStatus,
 ) -> Result<()> {
     let name = TrackName::new(status.track_namespace, status.track_name);
-    let snapshot = match either(status_of(registry, &name), request.next()).await {
+    let route = peer.route_of(&status.parameters);
+    let snapshot = match either(status_of(registry, &name, &route), request.next()).await {
         Either::Left(Ok(snapshot)) => snapshot,
         Either::Left(Err(refusal)) => return request.refuse(refusal).await,
         Either::Right(message) => return Err(Error::unexpected(&message?)),
@@ -187,34 +183,30 @@ pub(super) async fn track_status(
 async fn status_of(
     registry: &Registry,
     name: &TrackName,
+    route: &Route,
 ) -> std::result::Result<Snapshot, Refusal> {
-    let publishers = match registry.locate(name).ok_or(NO_PUBLISHER)? {
-        Origin::Upstream(publishers) => publishers,
-        Origin::Track(track) => {
-            let state = track.lock();
-            return if state.is_malformed() {
-                Err(MALFORMED)
-            } else {
-                state.snapshot().ok_or(NO_PUBLISHER)
-            };
-        }
-    };
-    let mut refusal = NO_PUBLISHER;
-    for publisher in publishers {
+    let ask = |publisher: Arc<Peer>| async move {
         let status = message::TrackStatus {
             request_id: publisher.session.request_id(),
             track_namespace: name.namespace.to_wire(),
             track_name: name.name.clone(),
-            parameters: Vec::new(),
+            parameters: publisher.routed(Params::default(), route).0,
         };
-        match publisher.ask(&Message::TrackStatus(status)).await {
-            Ok((_, Message::RequestOk(ok))) => {
-                let properties = TrackProperties::parse(ok.track_properties)?.into();
-                return Ok(Snapshot { largest: Params(ok.parameters).largest(), properties });
+        match publisher.ask(&Message::TrackStatus(status)).await? {
+            (_, Message::RequestOk(ok)) => {
+                upstream::snapshot_of(ok.parameters, ok.track_properties)
             }
-            Ok((_, other)) => publisher.session.close_if_violation(&Error::unexpected(&other)),
-            Err(latest) => refusal = latest,
+            (_, other) => {
+                publisher.session.close_if_violation(&Error::unexpected(&other));
+                Err(NO_PUBLISHER)
+            }
+        }
+    };
+    match registry.locate(name, route).await.ask(ask).await? {
+        Either::Left(snapshot) => Ok(snapshot),
+        Either::Right(track) => {
+            let state = track.lock();
+            if state.is_malformed() { Err(MALFORMED) } else { state.snapshot().ok_or(NO_PUBLISHER) }
         }
     }
-    Err(refusal)
 }

@@ -3,13 +3,14 @@
 //! They are always unfiltered and in Forward State 1, so that the cache is warm (§9.2).
 
 use super::ingest::{Binding, Feeds};
+use super::request::{Request, while_permitted};
 use super::subscriber::{Ending, Snapshot};
-use super::{peer::Peer, track::Supply};
-use crate::session::Request;
+use super::{access::Permit, peer::Peer, track::Supply};
 use crate::wire::params::{Params, key};
 use crate::wire::properties::TrackProperties;
-use crate::wire::{DoneCode, Error, Message, Result, message, request_ok};
+use crate::wire::{DoneCode, Error, Message, Refusal, Result, TrackName, message, request_ok};
 use crate::{Either, either};
+use moqtap_codec::kvp::KeyValuePair;
 use smol::future::FutureExt;
 use std::sync::Arc;
 
@@ -18,6 +19,8 @@ use std::sync::Arc;
 pub(super) struct Publisher {
     pub peer: Arc<Peer>,
     pub feeds: Arc<Feeds>,
+    /// That of its PUBLISH_NAMESPACE, which the subscriptions that the relay makes to it share.
+    pub permit: Arc<Permit>,
 }
 
 /// Subscribes to a track at a publisher of its namespace.
@@ -26,14 +29,10 @@ pub(super) async fn pull(
     mut supply: Supply,
     new_group: Option<u64>,
 ) -> Result<()> {
-    let Publisher { peer, feeds } = publisher;
+    let Publisher { peer, feeds, permit } = publisher;
     let name = &supply.track.name;
-    let subscribe = Message::Subscribe(message::Subscribe {
-        request_id: peer.session.request_id(),
-        track_namespace: name.namespace.to_wire(),
-        track_name: name.name.clone(),
-        parameters: Params::default().with_number(key::NEW_GROUP_REQUEST, new_group).0,
-    });
+    let params = Params::default().with_number(key::NEW_GROUP_REQUEST, new_group);
+    let subscribe = subscribe_message(&peer, name, params);
     let (request, ok) = match either(peer.ask(&subscribe), supply.released()).await {
         Either::Left(Ok((request, Message::SubscribeOk(ok)))) => (request, ok),
         Either::Left(Ok((_, other))) => return Err(Error::unexpected(&other)),
@@ -43,18 +42,36 @@ pub(super) async fn pull(
         }
         Either::Right(()) => return Ok(()),
     };
-    let properties = match TrackProperties::parse(ok.track_properties) {
-        Ok(properties) => Arc::new(properties),
+    let request = Request::new(request, &peer, permit, name.namespace.clone());
+    let snapshot = match snapshot_of(ok.parameters, ok.track_properties) {
+        Ok(snapshot) => snapshot,
         Err(refusal) => {
             supply.refusal = refusal;
             return Ok(());
         }
     };
-    let priority = properties.priority();
-    let snapshot = Snapshot { largest: Params(ok.parameters).largest(), properties };
+    let priority = snapshot.properties.priority();
     supply.track.lock().establish(&supply, snapshot);
-    let binding = feeds.bind(ok.track_alias.into(), &supply.track, priority)?;
+    let binding = feeds.bind(ok.track_alias.into(), &supply.track, priority, None)?;
     Upstream::new(&peer, request, supply, binding, false).run().await
+}
+
+pub(super) fn subscribe_message(peer: &Peer, name: &TrackName, params: Params) -> Message {
+    Message::Subscribe(message::Subscribe {
+        request_id: peer.session.request_id(),
+        track_namespace: name.namespace.to_wire(),
+        track_name: name.name.clone(),
+        parameters: params.0,
+    })
+}
+
+/// What a publisher's answer says of its track.
+pub(super) fn snapshot_of(
+    parameters: Vec<KeyValuePair>,
+    properties: Vec<KeyValuePair>,
+) -> std::result::Result<Snapshot, Refusal> {
+    let properties = Arc::new(TrackProperties::parse(properties)?);
+    Ok(Snapshot { largest: Params(parameters).largest(), properties })
 }
 
 /// An established upstream subscription.
@@ -93,11 +110,19 @@ impl<'a> Upstream<'a> {
             }
             Err(error) => return Err(error),
         };
-        self.binding.drain(done.stream_count.into()).await;
-        self.supply.ending = Ending {
-            code: DoneCode::from_u64(done.status_code.into()).unwrap_or(DoneCode::InternalError),
-            reason: String::from_utf8(done.reason_phrase).unwrap_or_default(),
+        while_permitted(&self.request.permit, self.binding.drain(done.stream_count.into())).await?;
+        let code = DoneCode::from_u64(done.status_code.into()).unwrap_or(DoneCode::InternalError);
+        // Whether the track goes on, though this subscription does not.
+        let is_interruption = match code {
+            DoneCode::TrackEnded | DoneCode::MalformedTrack => false,
+            // A relay that is stopping loses its publishers.
+            DoneCode::InternalError => !self.peer.takes_requests(),
+            _ => true,
         };
+        if !(is_interruption && self.peer.is_upstream()) {
+            let reason = String::from_utf8(done.reason_phrase).unwrap_or_default();
+            self.supply.ending = Some(Ending { code, reason });
+        }
         // Subscribers hear of the end now, without waiting for the publisher's FIN.
         drop(self.binding);
         drop(self.supply);
@@ -137,8 +162,8 @@ impl<'a> Upstream<'a> {
                 // PUBLISH_DONE follows (§10.9.1).
                 Message::RequestError(_) if self.updating => continue,
                 update @ Message::RequestUpdate(_) if self.pushed => {
-                    self.peer.check_update(update)?;
-                    self.request.send(&request_ok(Params::default())).await?;
+                    self.request.take_update(update).await?;
+                    self.request.send(&request_ok(self.request.terms())).await?;
                     continue;
                 }
                 other => return Err(Error::unexpected(&other)),
