@@ -14,6 +14,8 @@ RELEASED_COMMIT := a40c111
 RELEASED_DIR := $(TARGET_DIR)/released-$(RELEASED_COMMIT)
 RELEASED ?= $(RELEASED_DIR)/target/release/darkirc
 SCRIPT_PYTHON ?= $(TARGET_DIR)/python/bin/python
+# Most tests wait more than they work.
+export RUST_TEST_THREADS ?= $(shell echo $$((3 * $$(nproc))))
 # Everything but Arti. Commands that select the same packages share their builds of the dependencies.
 WITHOUT_ARTI := --locked --workspace --exclude darkirc-tor --no-default-features
 OPTIMISED := --config script/optimised.toml $(WITHOUT_ARTI)
@@ -89,7 +91,7 @@ security-review:
 # Starts a private Tor network, in a namespace from which the real one can't be reached.
 test-tor: tor-tests
 	script/test-deps tor:tor obfs4proxy:obfs4proxy
-	script/loopback-only $(TEST_TOR) --offline -- --test-threads 8 $(FILTER)
+	script/loopback-only $(TEST_TOR) --offline -- $(FILTER)
 
 tor-tests:
 	$(TEST_TOR) --no-run
