@@ -207,7 +207,7 @@ mod tests {
     #[test]
     fn a_flood_that_comes_and_goes_is_told_once_and_its_end_once() {
         let mut told = Told::default();
-        let flooding = (0..600).map(|second| (FLOOD.filter(|_| second % 2 == 0), second));
+        let flooding = (0..600).map(|second| (FLOOD.filter(|_| second.is_multiple_of(2)), second));
         let calm = (600..700).map(|second| (None, second));
         let news: Vec<u64> = flooding
             .chain(calm)
@@ -219,7 +219,9 @@ mod tests {
     #[test]
     fn a_peer_that_comes_and_goes_is_told_of_once_a_minute() {
         let mut isolation = Isolation::default();
-        let told = |second: u64| Some((second, isolation.update(second % 2 == 0, second * 1000)?));
+        let told = |second: u64| {
+            Some((second, isolation.update(second.is_multiple_of(2), second * 1000)?))
+        };
         let news: Vec<_> = (0..100).filter_map(told).collect();
         assert_eq!(news, [(0, true), (1, false), (60, true), (61, false)]);
     }
