@@ -68,10 +68,15 @@ impl Session {
         crate::wire::vi(self.next_request_id.fetch_add(2, Ordering::Relaxed))
     }
 
-    /// Opens a request stream that starts with `first`.
+    /// Opens a request stream that starts with `first`. Safe to cancel.
     pub async fn request(&self, first: &Message) -> Result<Request> {
         let mut request = self.open_request().await?;
-        request.send(first).await?;
+        let mut unsent = Unsent { transport: &self.transport, stream: Some(&mut request.stream) };
+        if let Some(stream) = &mut unsent.stream {
+            send(stream, first).await?;
+        }
+        unsent.stream = None;
+        drop(unsent);
         Ok(request)
     }
 
@@ -127,6 +132,20 @@ impl Session {
     /// Closes the session.
     pub fn close(&self, code: CloseCode, reason: &str) {
         self.transport.close(code, reason);
+    }
+}
+
+/// Resets a stream that is dropped with half a message on it, where a FIN would close the session.
+struct Unsent<'a> {
+    transport: &'a Transport,
+    stream: Option<&'a mut quinn::SendStream>,
+}
+
+impl Drop for Unsent<'_> {
+    fn drop(&mut self) {
+        if let Some(stream) = &mut self.stream {
+            self.transport.reset(stream, crate::wire::ResetCode::Cancelled);
+        }
     }
 }
 

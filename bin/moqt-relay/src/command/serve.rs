@@ -69,6 +69,11 @@ impl Options {
         Ok(settings)
     }
 
+    /// Whether other machines could use the relay without a token.
+    fn is_open_to_others(&self) -> bool {
+        self.auth_key.is_none() && !self.listen.ip().is_loopback()
+    }
+
     /// The operator's certificate, if there is one.
     fn load_identity(&self) -> Option<io::Result<Identity>> {
         Some(Identity::load(self.cert.as_ref()?, self.key.as_ref()?))
@@ -95,7 +100,7 @@ pub async fn run(options: Options) -> Outcome {
     }
     // In one write, since a script may close the pipe once it has the first line.
     io::stdout().write_all(greeting.as_bytes())?;
-    if options.auth_key.is_none() && !options.listen.ip().is_loopback() {
+    if options.is_open_to_others() {
         log::warn!("anyone who can reach this address can publish and subscribe; see --auth-key");
     }
     let monitor = async {
@@ -152,4 +157,31 @@ async fn renew(relay: &Relay, options: &Options) -> Infallible {
         }
     }
     std::future::pending().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Options;
+    use clap::Parser;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        options: Options,
+    }
+
+    #[test]
+    fn only_an_open_relay_beyond_loopback_is_warned_of() {
+        for (line, warns) in [
+            ("relay", false),
+            ("relay --listen [::1]:1", false),
+            ("relay --listen 0.0.0.0:1", true),
+            ("relay --listen [::]:1", true),
+            ("relay --listen 192.0.2.1:1", true),
+            ("relay --listen [::]:1 --auth-key file", false),
+        ] {
+            let options = Line::parse_from(line.split(' ')).options;
+            assert_eq!(options.is_open_to_others(), warns, "{line}");
+        }
+    }
 }

@@ -115,15 +115,14 @@ impl Access {
         if permit.has_expired() { Err(EXPIRED) } else { Ok(Arc::new(permit)) }
     }
 
-    /// The permit after a REQUEST_UPDATE of a request for `scope`, which may bring a new token or a
-    /// new prefix. Only a token for all of `old`'s scope prolongs the other requests that share it.
+    /// The permit after a REQUEST_UPDATE, which may bring a new token, of a request that is now for
+    /// `scope`. Only a token for all of `old`'s scope prolongs the other requests that share it.
     pub fn renew(
         &self,
         old: &Arc<Permit>,
-        scope: &Namespace,
+        scope: Namespace,
         update: &Params,
     ) -> std::result::Result<Arc<Permit>, Refusal> {
-        let scope = update.prefix().unwrap_or_else(|| scope.clone());
         let is_covered = scope.starts_with(&old.scope);
         if is_covered && jwts(&update.0).next().is_none() {
             return Ok(old.clone());

@@ -2,10 +2,10 @@
 //! if it had come live. The ledger drops what had.
 
 use super::{fetch_upstream::UpstreamFetch, gate::Gate, limits::ANSWER_TIMEOUT};
-use super::{peer::Peer, track::Track, writers::Source};
+use super::{peer::Peer, shares::Fetcher, track::Track, writers::Source};
 use crate::wire::fetch::{Missing, Record};
 use crate::wire::object::{Object, Subgroup};
-use crate::wire::{GroupOrder, Location};
+use crate::wire::{GroupOrder, Location, params::Params};
 use crate::{filter::Span, ledger::object_prior_gaps, timeout};
 use smol::{Timer, future::FutureExt};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -68,7 +68,8 @@ impl CatchUp<'_> {
             &self.track.name,
             &fields,
             GroupOrder::Ascending,
-            &peer.own_route,
+            peer.routed(Params::default(), &peer.own_route),
+            Fetcher::CatchUp,
         );
         let mut fetch = start.await.ok()?;
         let mut replay = Replay::new(self.track, span.start);

@@ -2,11 +2,12 @@
 
 use super::refusals::{MALFORMED, NO_PUBLISHER};
 use super::registry::{Interest, Registration, Registry};
+use super::upstream;
 use super::{peer::Peer, request::Request, subscribe, subscriber::Snapshot, upstream::Publisher};
-use super::{route::Route, upstream};
 use crate::wire::params::Params;
 use crate::wire::{Error, Message, Namespace, Refusal, Result, TrackName, message, request_ok};
 use crate::{Either, either, filter::Selection};
+use moqtap_codec::kvp::KeyValuePair;
 use smol::channel::Receiver;
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -56,6 +57,7 @@ impl<'a> Watch<'a> {
                 return Ok(None);
             }
         };
+        request.allow_moves();
         request.send(&request_ok(request.terms())).await?;
         Ok(Some(Self { request, prefix, selection, registration, changes }))
     }
@@ -165,11 +167,11 @@ pub(super) async fn track_status(
     status: message::TrackStatus,
 ) -> Result<()> {
     let name = TrackName::new(status.track_namespace, status.track_name);
-    let route = peer.route_of(&status.parameters);
-    let snapshot = match either(status_of(registry, &name, &route), request.next()).await {
-        Either::Left(Ok(snapshot)) => snapshot,
-        Either::Left(Err(refusal)) => return request.refuse(refusal).await,
-        Either::Right(message) => return Err(Error::unexpected(&message?)),
+    let answer = status_of(peer, registry, &name, &status.parameters);
+    let snapshot = match either(request.next(), answer).await {
+        Either::Right(Ok(snapshot)) => snapshot,
+        Either::Right(Err(refusal)) => return request.refuse(refusal).await,
+        Either::Left(message) => return Err(Error::unexpected(&message?)),
     };
     let ok = message::RequestOk {
         parameters: Params::default().with_largest(snapshot.largest).0,
@@ -181,16 +183,18 @@ pub(super) async fn track_status(
 }
 
 async fn status_of(
+    peer: &Peer,
     registry: &Registry,
     name: &TrackName,
-    route: &Route,
+    parameters: &[KeyValuePair],
 ) -> std::result::Result<Snapshot, Refusal> {
-    let ask = |publisher: Arc<Peer>| async move {
+    let _place = subscribe::take_place(peer, registry, name).await?;
+    let ask = |publisher: Arc<Peer>, routing: Params| async move {
         let status = message::TrackStatus {
             request_id: publisher.session.request_id(),
             track_namespace: name.namespace.to_wire(),
             track_name: name.name.clone(),
-            parameters: publisher.routed(Params::default(), route).0,
+            parameters: routing.0,
         };
         match publisher.ask(&Message::TrackStatus(status)).await? {
             (_, Message::RequestOk(ok)) => {
@@ -202,7 +206,8 @@ async fn status_of(
             }
         }
     };
-    match registry.locate(name, route).await.ask(ask).await? {
+    let (route, search) = (peer.route_of(parameters), peer.search_of(parameters));
+    match registry.locate(name, &route, search).await.ask(ask).await? {
         Either::Left(snapshot) => Ok(snapshot),
         Either::Right(track) => {
             let state = track.lock();

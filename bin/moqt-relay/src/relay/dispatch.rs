@@ -22,6 +22,7 @@ const SETUP_STREAM: u64 = message::MessageType::Setup as u64;
 /// What all sessions share.
 pub(super) struct Shared {
     pub limits: Limits,
+    pub max_streams: u32,
     pub key: Option<Arc<Key>>,
     pub own_route: Route,
     pub links: Arc<Links>,
@@ -56,8 +57,13 @@ pub(super) async fn serve(relay: Arc<Shared>, transport: Transport, side: Side) 
         Side::Client { query } => (relay.key.clone(), query, Params::default(), None),
         Side::Upstream { index, address, options } => (None, None, options, Some((index, address))),
     };
-    let peer =
-        Arc::new(Peer::new(transport, Access::new(key), relay.own_route.clone(), &relay.limits));
+    let peer = Arc::new(Peer::new(
+        transport,
+        Access::new(key),
+        relay.own_route.clone(),
+        &relay.limits,
+        relay.max_streams,
+    ));
     let dispatcher = Arc::new(Dispatcher {
         peer: peer.clone(),
         control: Control::new(peer.clone(), query),
@@ -163,6 +169,7 @@ impl Dispatcher {
         let (kind, stream) = (first.message_type(), request.stream.id());
         log::trace!("{}: request {} is {}, on {stream}", self.peer, id.into_inner(), kind.name());
         self.peer.session.check_request(id, parameters)?;
+        self.relay.metrics.requests.inc();
         let (peer, registry) = (&self.peer, &self.relay.registry);
         let scope = Namespace::from(namespace.clone());
         let permit = match self.permit(&first, &scope, parameters) {

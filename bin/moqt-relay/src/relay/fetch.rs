@@ -3,8 +3,8 @@
 use super::fetch_response::{Job, Supplier, order_of, respond, unless_stalled};
 use super::refusals::MALFORMED;
 use super::registry::Registry;
-use super::request::{Request, while_permitted};
-use super::{fetch_upstream::UpstreamFetch, peer::Peer, route::Route};
+use super::request::Request;
+use super::{fetch_upstream::UpstreamFetch, peer::Peer};
 use crate::wire::params::{Params, key};
 use crate::wire::{Message, Refusal, RefusalCode, Result, TrackName, message, request_ok, vi};
 use crate::{Either, either, filter::Selection};
@@ -22,15 +22,12 @@ pub(super) async fn fetch(
 ) -> Result<()> {
     let name = TrackName::new(fetch.track_namespace, fetch.track_name);
     let params = Params(fetch.parameters);
-    let _turn = while_permitted(&request.permit, peer.response_turns.acquire()).await?;
-    let stall = peer.max_stall;
-    let (job, supplier, end_of_track) =
-        match plan(registry, &name, fetch.request_id.into(), &params, peer.route_of(&params.0))
-            .await
-        {
-            Ok(plan) => plan,
-            Err(refusal) => return request.refuse(refusal).await,
-        };
+    let _turn = request.unless_cancelled(peer.response_turns.acquire()).await?;
+    let plan = plan(peer, registry, &name, fetch.request_id.into(), &params);
+    let (job, supplier, end_of_track) = match request.unless_cancelled(plan).await? {
+        Ok(plan) => plan,
+        Err(refusal) => return request.refuse(refusal).await,
+    };
     log::trace!("track {name}: {peer} fetches {:?}", job.span);
     let ok = message::FetchOk {
         end_of_track: end_of_track.into(),
@@ -40,7 +37,8 @@ pub(super) async fn fetch(
         track_properties: job.properties.for_request(&params),
     };
     request.send(&Message::FetchOk(ok)).await?;
-    let stream = unless_stalled(stall, peer.transport().open_uni(0)).await?;
+    let open = unless_stalled(peer.max_stall, peer.transport().open_uni(0));
+    let stream = request.unless_cancelled(open).await??;
     let priority = job.priority.clone();
     let mut response = Box::pin(respond(peer, stream, job, supplier));
     // The request goes first, so that nothing is sent once its permit has expired.
@@ -57,17 +55,20 @@ pub(super) async fn fetch(
 
 /// Finds who supplies a FETCH, and whether its range ends with the track.
 async fn plan(
+    peer: &Peer,
     registry: &Registry,
     name: &TrackName,
     request_id: u64,
     params: &Params,
-    route: Route,
 ) -> std::result::Result<(Job, Supplier, bool), Refusal> {
     let selection = Selection::new(params)?;
-    let (location, order, by) = (&selection.location, order_of(&selection), &route);
-    let ask = |peer| async move { UpstreamFetch::start(&peer, name, location, order, by).await };
+    let (location, order) = (&selection.location, order_of(&selection));
+    let ask = |supplier, routing| async move {
+        UpstreamFetch::start(&supplier, name, location, order, routing, peer.as_fetcher()).await
+    };
+    let (route, search) = (peer.route_of(&params.0), peer.search_of(&params.0));
     let (supplier, largest, track_end, properties) =
-        match registry.locate(name, &route).await.ask(ask).await? {
+        match registry.locate(name, &route, search).await.ask(ask).await? {
             Either::Right(track) => {
                 let state = track.lock();
                 let snapshot =

@@ -7,7 +7,7 @@
 use super::fetch_upstream::UpstreamFetch;
 use super::outlet::{Outlet, stream_priority};
 use super::track::{Track, TrackState};
-use super::{limits::ANSWER_TIMEOUT, peer::Peer, route::Route};
+use super::{limits::ANSWER_TIMEOUT, peer::Peer, route::Route, shares::Fetcher};
 use crate::filter::{Selection, Span};
 use crate::ledger::Groups;
 use crate::wire::fetch::{FetchWriter, Missing, Record, follows};
@@ -101,6 +101,7 @@ pub(super) async fn respond(peer: &Peer, stream: quinn::SendStream, job: Job, su
     let (transport, stall) = (peer.transport().clone(), peer.max_stall);
     let mut response = Response {
         transport,
+        fetcher: peer.as_fetcher(),
         writer,
         job,
         stall,
@@ -129,6 +130,7 @@ pub(super) async fn respond(peer: &Peer, stream: quinn::SendStream, job: Job, su
 /// A fetch stream being written.
 struct Response {
     transport: Transport,
+    fetcher: Fetcher,
     writer: FetchWriter,
     job: Job,
     stall: Duration,
@@ -246,9 +248,11 @@ impl Response {
         span: Span,
         publishers: &mut Vec<Arc<Peer>>,
     ) -> Result<()> {
-        let (fields, order, route) = (span.fields(), self.job.order(), self.job.route.clone());
+        let (fields, order) = (span.fields(), self.job.order());
         while let Some(publisher) = publishers.last() {
-            let start = UpstreamFetch::start(publisher, &track.name, &fields, order, &route);
+            let routing = publisher.routed(Params::default(), &self.job.route);
+            let start =
+                UpstreamFetch::start(publisher, &track.name, &fields, order, routing, self.fetcher);
             if let Some(Ok(upstream)) = self.wait(self.job.default_patience(publisher), start).await
             {
                 return self.pipe(upstream, span).await;

@@ -1,6 +1,7 @@
 //! The relay's own FETCH, for Objects that it neither holds nor knows to be absent.
 
-use super::{limits::ANSWER_TIMEOUT, peer::Peer, refusals::NO_PUBLISHER, route::Route};
+use super::shares::{Fetcher, Turn};
+use super::{limits::ANSWER_TIMEOUT, peer::Peer, refusals::NO_PUBLISHER};
 use crate::ledger::object_prior_gaps;
 use crate::session::Request;
 use crate::timeout;
@@ -11,7 +12,6 @@ use crate::wire::{
     Error, GroupOrder, Location, Message, Refusal, RefusalCode, Result, TrackName, message,
 };
 use smol::channel::Receiver;
-use smol::lock::SemaphoreGuardArc;
 use std::sync::Arc;
 
 const BUSY: Refusal =
@@ -27,7 +27,7 @@ pub(super) struct UpstreamFetch {
     slot: Slot,
     stream: Option<FetchReader>,
     _request: Request,
-    _turn: SemaphoreGuardArc,
+    _turn: Turn,
 }
 
 /// The place where a session leaves the fetch's stream.
@@ -44,19 +44,20 @@ impl Drop for Slot {
 }
 
 impl UpstreamFetch {
-    /// Fetches what the Location Filter `location` selects.
+    /// Fetches what the Location Filter `location` selects. `routing` is what another relay is told.
     pub async fn start(
         peer: &Arc<Peer>,
         name: &TrackName,
         location: &[u64],
         order: GroupOrder,
-        route: &Route,
+        routing: Params,
+        fetcher: Fetcher,
     ) -> std::result::Result<Self, Refusal> {
-        let turn = timeout(ANSWER_TIMEOUT, peer.upstream_turns.acquire_arc()).await.ok_or(BUSY)?;
+        let turn = timeout(ANSWER_TIMEOUT, peer.upstream_turns.take(fetcher)).await.ok_or(BUSY)?;
         let request_id = peer.session.request_id();
         let arrival = peer.expect_fetch(request_id.into());
         let slot = Slot { peer: peer.clone(), request_id: request_id.into(), arrival };
-        let mut params = peer.routed(Params::default().with_order(Some(order)), route);
+        let mut params = routing.with_order(Some(order));
         if !location.is_empty() {
             params = params.with_numbers(key::LOCATION_FILTER, location);
         }

@@ -12,7 +12,7 @@ use super::{catch_up::CatchUp, limits::ANSWER_TIMEOUT, peer::Peer, request::Requ
 use crate::wire::params::{Params, key};
 use crate::wire::{Error, Message, Refusal, message};
 use crate::{Either, either, session, timeout};
-use smol::future::FutureExt;
+use smol::{Timer, future::FutureExt};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,8 @@ const RENDEZVOUS_MS: u64 = 300_000;
 const RENEWAL: Duration = Duration::from_secs(240);
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// How long a route of several hops is given to vanish before it is asked with.
+const SETTLING: Duration = Duration::from_millis(200);
 
 pub(super) struct Follower {
     pub links: Arc<Links>,
@@ -119,7 +121,13 @@ impl Follower {
         let waits = params.number(key::RENDEZVOUS_TIMEOUT).is_some();
         let mut replaced = None;
         loop {
-            let route = self.track.lock().demand.route().cloned().ok_or(NO_PUBLISHER)?;
+            // When a mesh's last client leaves, each relay is left with the others' requests, and
+            // would try one longer path after another. Withdrawing first lets those collapse.
+            if self.route()?.hops() > 1 {
+                drop(replaced.take());
+                Timer::after(SETTLING).await;
+            }
+            let route = self.route()?;
             let mut request = self.send(peer, &route, params.clone()).await?;
             drop(replaced.take());
             let rerouted =
@@ -135,6 +143,10 @@ impl Follower {
                 None | Some(Either::Right(())) => replaced = Some(request),
             }
         }
+    }
+
+    fn route(&self) -> Result<Route, Refusal> {
+        self.track.lock().demand.route().cloned().ok_or(NO_PUBLISHER)
     }
 
     async fn send(

@@ -5,7 +5,7 @@ use std::time::Duration;
 /// How long a peer may take over SETUP, or over its answer to a request of the relay's.
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Updates are answered one by one, so only those that precede SUBSCRIBE_OK can pile up.
+/// Updates are answered one by one, so only those that precede the answer can pile up.
 pub(super) const MAX_REQUEST_UPDATES: usize = 16;
 
 /// What the relay will hold. Sizes are in bytes.

@@ -13,6 +13,7 @@ pub(super) struct Metrics {
     pub objects_in_gaps: Counter,
     pub malformed_tracks: Counter,
     pub refused_sessions: Counter,
+    pub requests: Counter,
     pub unauthorized: Counter,
     pub sessions: Gauge,
     pub upstreams: Gauge,
@@ -41,6 +42,7 @@ impl Metrics {
                 "Requests refused for their token, or the lack of one",
                 &self.unauthorized,
             ),
+            ("requests", "Requests received, from clients and other relays", &self.requests),
             ("malformed_tracks", "Tracks ended as malformed", &self.malformed_tracks),
             (
                 "refused_sessions",

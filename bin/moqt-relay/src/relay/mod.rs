@@ -13,8 +13,8 @@
 //! | Input | `upstream`, `fetch_upstream`, `ingest`, `gate` | requests to publishers, and their Track Aliases |
 //! | Track | `track`, `writers`, `subscriber`, `demand`, `memory`, `cache` | a track's ledger, cache, publishers and subscribers |
 //! | Output | `outlet`, `lane` | the queues of one subscription |
-//! | Peer | `request`, `peer`, `access` | a connection, its rights, and the budgets for sending on it |
-//! | Basics | `route`, `limits`, `metrics`, `refusals`, `shutdown`, `id` | |
+//! | Peer | `request`, `peer`, `access`, `shares` | a connection, its rights, and the budgets for sending on it |
+//! | Basics | `search`, `route`, `limits`, `metrics`, `refusals`, `shutdown`, `id` | |
 //!
 //! Each session, request and stream is a task. No lock is held across an await, and locks are taken
 //! in this order: the registry or a session's aliases, a track, a subscription's queues.
@@ -45,8 +45,10 @@ mod refusals;
 mod registry;
 mod request;
 mod route;
+mod search;
 mod server;
 mod settings;
+mod shares;
 mod shutdown;
 mod subscribe;
 mod subscriber;

@@ -5,12 +5,13 @@
 use super::limits::{ANSWER_TIMEOUT, Limits};
 use super::refusals::{NO_ANSWER, NO_PUBLISHER, NO_UPSTREAM};
 use super::route::{RelayId, Route};
-use super::{access::Access, id::unique_id};
+use super::shares::{Fetcher, MAX_FETCHES, Places, Turns};
+use super::{access::Access, id::unique_id, search::Search};
 use crate::session::{Request, Session};
 use crate::transport::Transport;
 use crate::wire::fetch::FetchReader;
-use crate::wire::params::Params;
 use crate::wire::{Error, Message, Refusal, RefusalCode, Result};
+use crate::wire::{params::Params, properties};
 use crate::{budget::Budget, timeout};
 use moqtap_codec::kvp::KeyValuePair;
 use parking_lot::Mutex;
@@ -19,9 +20,6 @@ use smol::lock::Semaphore;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{collections::HashMap, fmt, time::Duration};
-
-/// Few enough that unread fetch streams leave room in a publisher's window for its live Objects.
-const MAX_FETCHES: usize = 8;
 
 pub(super) struct Peer {
     pub id: u64,
@@ -34,8 +32,8 @@ pub(super) struct Peer {
     has_refused_token: AtomicBool,
     /// The Objects and streams that wait to be sent to it.
     pub backlog: Budget,
-    /// Limits the relay's concurrent FETCH requests to it.
-    pub upstream_turns: Arc<Semaphore>,
+    pub upstream_turns: Turns,
+    pub places: Places,
     /// Limits the concurrent fetch streams to it, since each may keep an Object in memory.
     pub response_turns: Semaphore,
     /// How long it may take over one step of a fetch response, or one message on a request stream.
@@ -54,7 +52,14 @@ impl fmt::Display for Peer {
 }
 
 impl Peer {
-    pub fn new(transport: Transport, access: Access, own_route: Route, limits: &Limits) -> Self {
+    pub fn new(
+        transport: Transport,
+        access: Access,
+        own_route: Route,
+        limits: &Limits,
+        max_streams: u32,
+    ) -> Self {
+        let upstream_turns = Turns::new(transport.connection().side().is_client());
         Self {
             id: unique_id(),
             session: Session::over(transport),
@@ -63,7 +68,8 @@ impl Peer {
             relay_id: OnceLock::new(),
             has_refused_token: AtomicBool::new(false),
             backlog: Budget::new(limits.max_backlog),
-            upstream_turns: Arc::new(Semaphore::new(MAX_FETCHES)),
+            upstream_turns,
+            places: Places::new(max_streams),
             response_turns: Semaphore::new(MAX_FETCHES),
             max_stall: Duration::from_secs(limits.max_fetch_stall),
             fetches: Mutex::default(),
@@ -86,7 +92,23 @@ impl Peer {
     }
 
     pub fn set_relay_id(&self, id: RelayId) {
-        self.relay_id.get_or_init(|| id);
+        if self.relay_id.set(id).is_ok() {
+            self.places.widen();
+        }
+    }
+
+    pub fn as_fetcher(&self) -> Fetcher {
+        Fetcher::Session { id: self.id, is_relay: self.relay_id().is_some() }
+    }
+
+    /// The search of its FETCH or TRACK_STATUS with these parameters.
+    pub fn search_of(&self, parameters: &[KeyValuePair]) -> Search {
+        Search::of(if self.relay_id().is_some() { parameters } else { &[] })
+    }
+
+    /// Its ID, if it is an upstream and a relay of this kind.
+    pub fn upstream_id(&self) -> Option<&RelayId> {
+        self.relay_id().filter(|_| self.is_upstream())
     }
 
     /// The route of its request with these parameters.
@@ -96,7 +118,7 @@ impl Peer {
 
     /// The parameters of a request that is passed on to it.
     pub fn routed(&self, params: Params, route: &Route) -> Params {
-        if self.is_upstream() && self.relay_id().is_some() { route.add_to(params) } else { params }
+        if self.upstream_id().is_some() { route.add_to(params) } else { params }
     }
 
     /// Whether a FETCH or TRACK_STATUS that came by `route` may be passed on to it.
@@ -173,7 +195,11 @@ impl Peer {
 
     fn failed(&self, error: &Error) -> Refusal {
         self.session.close_if_violation(error);
-        if self.is_upstream() { NO_UPSTREAM } else { NO_PUBLISHER }
+        match error {
+            Error::TooLarge => properties::TOO_LONG,
+            _ if self.is_upstream() => NO_UPSTREAM,
+            _ => NO_PUBLISHER,
+        }
     }
 
     /// Where the stream that answers the relay's FETCH will arrive, until `forget_fetch`.

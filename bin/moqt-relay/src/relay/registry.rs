@@ -1,12 +1,13 @@
 //! Which tracks and namespaces exist, and who is waiting to hear of them (§9.5).
 
 use super::refusals::{NO_PUBLISHER, NO_UPSTREAM};
+use super::search::{Search, Searches};
 use super::track::{Supply, Track, TrackState};
 use super::upstream::{self, Publisher};
 use super::{follow::Follower, links::Links, memory::Memory, route::Route};
 use super::{id::unique_id, limits::Limits, metrics::Metrics, peer::Peer};
 use crate::Either;
-use crate::wire::{Namespace, Refusal, RefusalCode, TrackName};
+use crate::wire::{Namespace, Refusal, RefusalCode, TrackName, params::Params};
 use parking_lot::Mutex;
 use smol::channel::{Receiver, Sender, bounded};
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +21,7 @@ pub(super) struct Registry {
     memory: Memory,
     links: Arc<Links>,
     metrics: Arc<Metrics>,
+    searches: Searches,
     tables: Mutex<Tables>,
 }
 
@@ -53,6 +55,7 @@ impl Registry {
             memory: Memory::new(limits),
             links,
             metrics,
+            searches: Searches::default(),
             tables: Mutex::default(),
         }
     }
@@ -134,8 +137,19 @@ impl Registry {
         Ok(change(&track, &mut track.lock()))
     }
 
+    /// Whether a request for the track would have to wait for the upstreams.
+    pub fn depends_on_upstreams(&self, name: &TrackName) -> bool {
+        self.links.count() > 0
+            && !self
+                .tables
+                .lock()
+                .tracks
+                .get(name)
+                .is_some_and(|track| track.lock().is_established())
+    }
+
     /// Where a FETCH or TRACK_STATUS that came by `route` is answered from.
-    pub async fn locate(&self, name: &TrackName, route: &Route) -> Origin {
+    pub async fn locate(&self, name: &TrackName, route: &Route, mut search: Search) -> Origin {
         let (mut peers, past) = {
             let tables = self.tables.lock();
             let current = tables.tracks.get(name);
@@ -151,8 +165,22 @@ impl Registry {
         let upstreams =
             if has_others { Some(self.links.peers()) } else { self.links.reachable().await };
         let refusal = if upstreams.is_some() { NO_PUBLISHER } else { NO_UPSTREAM };
-        peers.extend(upstreams.into_iter().flatten().filter(|peer| peer.is_onward(route)));
-        Origin { peers, track: past.ok_or(refusal) }
+        let mut upstreams = upstreams.unwrap_or_default();
+        // An answer from an old cache would end the search, so a relay with one skips nobody.
+        let is_left = |id| past.is_some() || !search.has_asked(&id);
+        upstreams
+            .retain(|peer| peer.is_onward(route) && peer.relay_id().copied().is_none_or(is_left));
+        if !upstreams.is_empty() && self.searches.admit(&search, route.hops()) {
+            for id in upstreams.iter().filter_map(|peer| peer.relay_id()) {
+                search.note_asked(id);
+            }
+            peers.extend(upstreams);
+        }
+        let with_params = |peer: Arc<Peer>| {
+            let params = peer.upstream_id().map(|_| route.add_to(search.to_params()));
+            (peer, params.unwrap_or_default())
+        };
+        Origin { peers: peers.into_iter().map(with_params).collect(), track: past.ok_or(refusal) }
     }
 
     /// Records a PUBLISH_NAMESPACE, and asks `publisher` for the wanted tracks under it.
@@ -225,8 +253,9 @@ impl Registry {
 }
 
 pub(super) struct Origin {
-    /// Those to ask first: the publishers of its namespace, and the upstreams.
-    peers: Vec<Arc<Peer>>,
+    /// Those to ask first: the publishers of its namespace, and the upstreams. Each with the
+    /// parameters that its request must carry.
+    peers: Vec<(Arc<Peer>, Params)>,
     /// The track, if it has or lately had a publisher.
     track: Result<Arc<Track>, Refusal>,
 }
@@ -235,10 +264,10 @@ impl Origin {
     /// The first answer of a peer to `ask`, or else the track.
     pub async fn ask<T, F: Future<Output = Result<T, Refusal>>>(
         mut self,
-        ask: impl Fn(Arc<Peer>) -> F,
+        ask: impl Fn(Arc<Peer>, Params) -> F,
     ) -> Result<Either<T, Arc<Track>>, Refusal> {
-        for peer in self.peers {
-            match (ask(peer).await, &mut self.track) {
+        for (peer, params) in self.peers {
+            match (ask(peer, params).await, &mut self.track) {
                 (Ok(answer), _) => return Ok(Either::Left(answer)),
                 // That one peer lacks the track says less than any other refusal.
                 (Err(refusal), Err(kept)) if kept.code == RefusalCode::DoesNotExist => {

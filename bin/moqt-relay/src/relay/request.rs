@@ -1,12 +1,12 @@
 //! A request stream as the relay holds it: under a permit, and with a deadline for each write.
 
 use super::access::Permit;
-use super::peer::Peer;
+use super::{limits::MAX_REQUEST_UPDATES, peer::Peer};
 use crate::session;
 use crate::wire::params::{Params, key};
-use crate::wire::{Error, Message, Namespace, Refusal, ResetCode, Result};
+use crate::wire::{CloseCode, Error, Message, Namespace, Refusal, ResetCode, Result};
 use crate::{Either, either, timeout};
-use std::sync::Arc;
+use std::{collections::VecDeque, pin::pin, sync::Arc};
 
 const EXPIRED: u64 = ResetCode::ExpiredAuthToken as u64;
 
@@ -22,6 +22,12 @@ pub(super) struct Request {
     pub permit: Arc<Permit>,
     /// The namespace or prefix that it names, which may be narrower than its permit's.
     scope: Namespace,
+    /// Whether an update may change `scope`, as only in discovery (§10.9.2).
+    is_movable: bool,
+    /// Updates that came before its answer.
+    early_updates: VecDeque<Message>,
+    /// Whether a message is half written, so that a FIN would close the session.
+    is_writing: bool,
     finished: bool,
 }
 
@@ -29,6 +35,8 @@ impl Drop for Request {
     fn drop(&mut self) {
         if !self.finished && self.permit.has_expired() {
             self.cancel(ResetCode::ExpiredAuthToken);
+        } else if self.is_writing {
+            self.cancel(ResetCode::Cancelled);
         }
     }
 }
@@ -40,13 +48,51 @@ impl Request {
         permit: Arc<Permit>,
         scope: Namespace,
     ) -> Self {
-        Self { inner, peer: peer.clone(), permit, scope, finished: false }
+        Self {
+            inner,
+            peer: peer.clone(),
+            permit,
+            scope,
+            is_movable: false,
+            early_updates: VecDeque::new(),
+            is_writing: false,
+            finished: false,
+        }
+    }
+
+    /// Lets updates move it to another prefix. Its owner must then serve only that prefix.
+    pub fn allow_moves(&mut self) {
+        self.is_movable = true;
+    }
+
+    /// The result of a `step` towards its answer, unless it ends first. Updates are kept for
+    /// [`Self::next`].
+    pub async fn unless_cancelled<T>(&mut self, step: impl Future<Output = T>) -> Result<T> {
+        let mut step = pin!(step);
+        loop {
+            // The request goes first, so that no step is begun for one that has ended.
+            let message = match either(self.read(), &mut step).await {
+                Either::Left(message) => message?,
+                Either::Right(value) => return Ok(value),
+            };
+            if !matches!(message, Message::RequestUpdate(_)) {
+                return Err(Error::unexpected(&message));
+            }
+            if self.early_updates.len() >= MAX_REQUEST_UPDATES {
+                let code = CloseCode::TooManyRequestUpdates;
+                return Err(Error::Violation(code, "over MAX_REQUEST_UPDATES".into()));
+            }
+            self.early_updates.push_back(message);
+        }
     }
 
     /// Cancels the request if the peer does not take the message in time.
     pub async fn send(&mut self, message: &Message) -> Result<()> {
+        self.is_writing = true;
         let write = timeout(self.peer.max_stall, self.inner.send(message));
-        let code = match either(write, self.permit.expiry()).await {
+        let outcome = either(write, self.permit.expiry()).await;
+        self.is_writing = false;
+        let code = match outcome {
             Either::Left(Some(outcome)) => return outcome,
             Either::Left(None) => ResetCode::TooFarBehind,
             Either::Right(()) => ResetCode::ExpiredAuthToken,
@@ -80,6 +126,13 @@ impl Request {
 
     /// As [`session::Request::next`].
     pub async fn next(&mut self) -> Result<Message> {
+        match self.early_updates.pop_front() {
+            Some(update) => Ok(update),
+            None => self.read().await,
+        }
+    }
+
+    async fn read(&mut self) -> Result<Message> {
         while_permitted(&self.permit, self.inner.next()).await?
     }
 
@@ -94,11 +147,10 @@ impl Request {
         };
         self.peer.session.check_request(update.request_id, &update.parameters)?;
         let params = Params(update.parameters);
-        Ok(self.peer.access.renew(&self.permit, &self.scope, &params).map(|permit| {
-            self.permit = permit;
-            if let Some(prefix) = params.prefix() {
-                self.scope = prefix;
-            }
+        let prefix = params.prefix().filter(|_| self.is_movable);
+        let scope = prefix.unwrap_or_else(|| self.scope.clone());
+        Ok(self.peer.access.renew(&self.permit, scope.clone(), &params).map(|permit| {
+            (self.permit, self.scope) = (permit, scope);
             (update.request_id.into(), params)
         }))
     }

@@ -8,6 +8,8 @@
 //! - SUBSCRIBE_OK carries the track's **rank**: its longest way from a publisher. A relay that
 //!   supplies other relays takes the track only from a lower rank. So no Object circles, and the
 //!   end of a track reaches everyone.
+//! - PUBLISH_DONE has a status of its own when only the subscription ends. So every other status is
+//!   the publisher's, and is passed on at once.
 //!
 //! An unknown parameter closes a session, so a route travels as a token of a private type.
 
@@ -18,15 +20,21 @@ use moqtap_codec::kvp::KeyValuePair;
 use ring::rand::{SystemRandom, generate};
 use std::{io, sync::Arc};
 
-/// Private code points: a Setup Option, a Token Type and a Track Property.
+/// Private code points: a Setup Option, two Token Types, a Track Property and a PUBLISH_DONE status.
 pub(super) const ID_OPTION: u64 = 0x6D_7173;
 const ROUTE_TOKEN: u64 = 0x6D_7173;
+pub(super) const SEARCH_TOKEN: u64 = 0x6D_7174;
 const RANK_PROPERTY: u64 = 0x6D_7172;
+pub(super) const INTERRUPTED: u64 = 0x6D_7173;
 
 /// How many times a request may be passed on.
 const MAX_HOPS: usize = 8;
 
 pub(super) type RelayId = [u8; 8];
+
+pub(super) fn random_id() -> Option<[u8; 8]> {
+    Some(generate(&SystemRandom::new()).ok()?.expose())
+}
 
 /// The relays that a request has reached, ending with this one.
 #[derive(Clone, PartialEq, Eq)]
@@ -35,9 +43,8 @@ pub(super) struct Route(Arc<[RelayId]>);
 impl Route {
     /// The route of a request from a client, at a relay with a new ID.
     pub fn new() -> io::Result<Self> {
-        let id =
-            generate(&SystemRandom::new()).map_err(|_| io::Error::other("no random numbers"))?;
-        Ok(Self([id.expose()].into()))
+        let id = random_id().ok_or_else(|| io::Error::other("no random numbers"))?;
+        Ok(Self([id].into()))
     }
 
     /// This relay's ID.

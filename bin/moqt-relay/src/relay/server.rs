@@ -58,6 +58,7 @@ impl Relay {
             own_route,
             metrics,
             limits,
+            max_streams: settings.max_streams,
             key: settings.key.clone().map(Arc::new),
             shutdown: Shutdown::default(),
         });

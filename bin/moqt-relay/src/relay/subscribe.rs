@@ -1,7 +1,7 @@
 //! Downstream subscriptions, whether a subscriber asks (SUBSCRIBE) or the relay offers (PUBLISH).
 
 use super::fetch_response::{self, Job};
-use super::limits::{ANSWER_TIMEOUT, MAX_REQUEST_UPDATES};
+use super::limits::ANSWER_TIMEOUT;
 use super::request::{Request, is_expiry};
 use super::route::{self, Route};
 use super::subscriber::{Ending, Notice, Snapshot, Subscriber};
@@ -12,9 +12,10 @@ use super::{
 use crate::wire::params::{Params, key};
 use crate::wire::{
     DoneCode, Error, Location, Message, Refusal, RefusalCode, ResetCode, Result, TrackName,
-    message, publish_done, request_ok, vi,
+    message, request_ok, vi,
 };
 use crate::{Either, either, filter::Selection, timeout};
+use smol::lock::{SemaphoreGuard, SemaphoreGuardArc};
 use smol::{Task, Timer, channel::Receiver, future::FutureExt};
 use std::sync::{Arc, atomic::Ordering};
 use std::time::Duration;
@@ -27,6 +28,32 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 const LOOP_PATIENCE: Duration = Duration::from_secs(2);
 /// The most fill fetch streams open on one subscription.
 const MAX_FILLS: usize = 8;
+/// How long a request waits for a place, which a burst of them for live tracks soon frees.
+const PLACE_WAIT: Duration = Duration::from_secs(2);
+const NO_PLACE: Refusal =
+    Refusal::new(RefusalCode::ExcessiveLoad, "too many of this session's requests wait upstream");
+
+/// The place that a request for `name` must hold until it is answered, if it needs one.
+pub(super) async fn take_place<'a>(
+    peer: &'a Peer,
+    registry: &Registry,
+    name: &TrackName,
+) -> std::result::Result<Option<SemaphoreGuard<'a>>, Refusal> {
+    if !registry.depends_on_upstreams(name) {
+        return Ok(None);
+    }
+    timeout(PLACE_WAIT, peer.places.unanswered.acquire()).await.map(Some).ok_or(NO_PLACE)
+}
+
+/// Turns a token's expiry before the answer into a refusal.
+fn or_expired<T>(
+    outcome: Result<std::result::Result<T, Refusal>>,
+) -> Result<std::result::Result<T, Refusal>> {
+    match outcome {
+        Err(error) if is_expiry(&error) => Ok(Err(EXPIRED)),
+        other => other,
+    }
+}
 
 /// Serves a SUBSCRIBE.
 pub(super) async fn subscribe(
@@ -41,6 +68,11 @@ pub(super) async fn subscribe(
     let new_group = params.number(key::NEW_GROUP_REQUEST);
     let route = peer.route_of(&params.0);
     let is_relay = route.hops() > 0;
+    let place = request.unless_cancelled(take_place(peer, registry, &name)).await;
+    let place = match or_expired(place)? {
+        Ok(place) => place,
+        Err(refusal) => return request.refuse(refusal).await,
+    };
     let mut may_deadlock = false;
     let joined = Selection::new(&params).and_then(|selection| {
         let fill = fill_selection(&selection, &params)?;
@@ -56,17 +88,16 @@ pub(super) async fn subscribe(
         Ok(joined) => joined,
         Err(refusal) => return request.refuse(refusal).await,
     };
-    let mut early_updates = Vec::new();
-    let snapshot = match subscription
-        .answer(&mut request, rendezvous, may_deadlock, &mut early_updates)
-        .await?
-    {
+    let answer = subscription.answer(&mut request, rendezvous, may_deadlock).await;
+    drop(place);
+    let snapshot = match or_expired(answer)? {
         Ok(snapshot) => snapshot,
         Err(refusal) => {
             drop(subscription);
             return request.refuse(refusal).await;
         }
     };
+    let _place = subscription.take_local_place();
     let mut track_properties = snapshot.properties.for_request(&params);
     if is_relay {
         track_properties = route::with_rank(track_properties, subscription.track.lock().rank());
@@ -78,7 +109,7 @@ pub(super) async fn subscribe(
     };
     request.send(&Message::SubscribeOk(ok)).await?;
     subscription.start_fill(subscribe.request_id.into(), fill, &snapshot);
-    subscription.run(request, early_updates).await
+    subscription.run(request).await
 }
 
 /// Sends PUBLISH for a track that matches a SUBSCRIBE_TRACKS with these settings, and serves the
@@ -107,6 +138,7 @@ pub(super) fn offer(
         let Ok(Notice::Accepted(snapshot)) = subscription.notices.recv().await else {
             return Ok(());
         };
+        let _place = subscription.take_local_place();
         let name = &subscription.track.name;
         let publish = message::Publish {
             request_id,
@@ -123,7 +155,7 @@ pub(super) fn offer(
             Some(other) => return Err(Error::unexpected(&other)),
         }
         subscription.start_fill(request_id.into(), fill, &snapshot);
-        subscription.run(request, Vec::new()).await
+        subscription.run(request).await
     });
 }
 
@@ -143,6 +175,7 @@ struct Subscription {
     selection: Selection,
     notices: Receiver<Notice>,
     fills: Vec<Task<()>>,
+    is_relay: bool,
 }
 
 impl Drop for Subscription {
@@ -165,8 +198,9 @@ impl Subscription {
         log::trace!("track {}: {peer} subscribes, with alias {}", track.name, outlet.alias);
         let (subscriber, notices) =
             Subscriber::new(outlet.clone(), selection.clone(), rendezvous, route);
+        let is_relay = subscriber.is_relay();
         state.add_subscriber(subscriber);
-        Self { track: track.clone(), outlet, selection, notices, fills: Vec::new() }
+        Self { track: track.clone(), outlet, selection, notices, fills: Vec::new(), is_relay }
     }
 
     /// Waits for the track's verdict, for `rendezvous` milliseconds at most if given.
@@ -175,7 +209,6 @@ impl Subscription {
         request: &mut Request,
         rendezvous: Option<u64>,
         mut may_deadlock: bool,
-        updates: &mut Vec<Message>,
     ) -> Result<std::result::Result<Snapshot, Refusal>> {
         let limit = rendezvous.map(|ms| Duration::from_millis(ms).min(MAX_RENDEZVOUS));
         let mut expiry =
@@ -185,64 +218,62 @@ impl Subscription {
                 (&mut expiry).await;
                 None
             });
-            match either(notice, request.next()).await {
-                Either::Left(Some(Notice::Accepted(snapshot))) => return Ok(Ok(snapshot)),
-                Either::Left(Some(Notice::Refused(refusal))) => return Ok(Err(refusal)),
-                Either::Left(None) if rendezvous.is_none() && may_deadlock => {
+            match request.unless_cancelled(notice).await? {
+                Some(Notice::Accepted(snapshot)) => return Ok(Ok(snapshot)),
+                Some(Notice::Refused(refusal)) => return Ok(Err(refusal)),
+                None if rendezvous.is_none() && may_deadlock => {
                     (expiry, may_deadlock) = (Timer::never(), false);
                     self.track.lock().stop_awaiting_upstreams(self.outlet.id);
                 }
-                Either::Left(_) => {
-                    return Ok(Err(Refusal::new(RefusalCode::Timeout, "no publisher appeared")));
-                }
-                Either::Right(Ok(update @ Message::RequestUpdate(_)))
-                    if updates.len() < MAX_REQUEST_UPDATES =>
-                {
-                    updates.push(update);
-                }
-                Either::Right(Ok(Message::RequestUpdate(_))) => {
-                    let code = crate::wire::CloseCode::TooManyRequestUpdates;
-                    return Err(Error::Violation(code, "over MAX_REQUEST_UPDATES".into()));
-                }
-                Either::Right(Err(error)) if is_expiry(&error) => return Ok(Err(EXPIRED)),
-                Either::Right(other) => return Err(Error::unexpected(&other?)),
+                _ => return Ok(Err(Refusal::new(RefusalCode::Timeout, "no publisher appeared"))),
             }
         }
     }
 
-    async fn run(mut self, mut request: Request, early_updates: Vec<Message>) -> Result<()> {
-        let ending = match self.serve(&mut request, early_updates).await {
+    /// A track that is published here is also waited for at the upstreams, within the session's share.
+    fn take_local_place(&self) -> Option<SemaphoreGuardArc> {
+        let mut state = self.track.lock();
+        if state.rank() > 0 {
+            return None;
+        }
+        let place = self.outlet.peer.places.local.try_acquire_arc();
+        if place.is_none() {
+            state.stop_asking_for(self.outlet.id);
+        }
+        place
+    }
+
+    async fn run(mut self, mut request: Request) -> Result<()> {
+        let ending = match self.serve(&mut request).await {
             Err(error) if is_expiry(&error) && request.permit.has_expired() => {
                 self.leave();
                 self.outlet.abort(ResetCode::ExpiredAuthToken);
                 self.outlet.idle().await;
-                Ending { code: DoneCode::Unauthorized, reason: EXPIRED.reason.into() }
+                Ending::interruption(DoneCode::Unauthorized, EXPIRED.reason)
             }
             outcome => outcome?,
         };
         let streams = self.outlet.streams_opened.load(Ordering::SeqCst);
         log::trace!("track {}: done for {}: {:?}", self.track.name, self.outlet.peer, ending.code);
-        request.send(&publish_done(ending.code, streams, &ending.reason)).await?;
+        let asks_again = self.is_relay && ending.is_interruption;
+        let done = message::PublishDone {
+            status_code: vi(if asks_again { route::INTERRUPTED } else { ending.code as u64 }),
+            stream_count: vi(streams),
+            reason_phrase: ending.reason.into(),
+        };
+        request.send(&Message::PublishDone(done)).await?;
         drop(self);
         request.finish().await;
         Ok(())
     }
 
     /// Answers updates until the subscription is over and its streams have closed.
-    async fn serve(
-        &mut self,
-        request: &mut Request,
-        early_updates: Vec<Message>,
-    ) -> Result<Ending> {
-        let mut early_updates = early_updates.into_iter();
+    async fn serve(&mut self, request: &mut Request) -> Result<Ending> {
         let ending = loop {
-            let update = match early_updates.next() {
-                Some(update) => update,
-                None => match either(self.notices.recv(), request.next()).await {
-                    Either::Left(Ok(Notice::Done(ending))) => break ending,
-                    Either::Left(_) => return Err(Error::Cancelled(ResetCode::Cancelled as u64)),
-                    Either::Right(message) => message?,
-                },
+            let update = match either(self.notices.recv(), request.next()).await {
+                Either::Left(Ok(Notice::Done(ending))) => break ending,
+                Either::Left(_) => return Err(Error::Cancelled(ResetCode::Cancelled as u64)),
+                Either::Right(message) => message?,
             };
             match request.check_update(update)?.and_then(|(id, params)| self.update(id, &params)) {
                 Ok(largest) => {
@@ -251,7 +282,7 @@ impl Subscription {
                 Err(refusal) => {
                     self.leave();
                     request.send(&refusal.message()).await?;
-                    break Ending { code: DoneCode::UpdateFailed, reason: refusal.reason.into() };
+                    break Ending::interruption(DoneCode::UpdateFailed, refusal.reason);
                 }
             }
         };
@@ -284,7 +315,11 @@ impl Subscription {
         }
         outlet.abort(ResetCode::TooFarBehind);
         outlet.idle().await;
-        Ok(Ending { code: DoneCode::TooFarBehind, reason: "the last streams were not read".into() })
+        Ok(Ending {
+            code: DoneCode::TooFarBehind,
+            reason: "the last streams were not read".into(),
+            ..ending
+        })
     }
 
     /// Applies a REQUEST_UPDATE, and returns the Largest Object for its REQUEST_OK.

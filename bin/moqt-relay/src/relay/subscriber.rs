@@ -19,6 +19,18 @@ pub(super) struct Snapshot {
 pub(super) struct Ending {
     pub code: DoneCode,
     pub reason: String,
+    /// Whether only this subscription ends, so that a relay below should ask again.
+    pub is_interruption: bool,
+}
+
+impl Ending {
+    pub fn of_track(code: DoneCode, reason: impl Into<String>) -> Self {
+        Self { code, reason: reason.into(), is_interruption: false }
+    }
+
+    pub fn interruption(code: DoneCode, reason: &str) -> Self {
+        Self { code, reason: reason.into(), is_interruption: true }
+    }
 }
 
 /// What a track tells the task of a subscription.
@@ -38,6 +50,8 @@ pub(super) struct Subscriber {
     pub route: Route,
     /// Whether it is refused only once every upstream has refused.
     pub awaits_upstreams: bool,
+    /// False if its session has no share left to ask the upstreams for a track published here.
+    pub has_place: bool,
     notices: Sender<Notice>,
 }
 
@@ -51,7 +65,16 @@ impl Subscriber {
         let (notices, receiver) = unbounded();
         let awaits_upstreams = !route.is_spent();
         (
-            Self { outlet, selection, span: None, rendezvous, route, awaits_upstreams, notices },
+            Self {
+                outlet,
+                selection,
+                span: None,
+                rendezvous,
+                route,
+                awaits_upstreams,
+                has_place: true,
+                notices,
+            },
             receiver,
         )
     }

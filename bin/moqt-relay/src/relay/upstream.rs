@@ -5,7 +5,7 @@
 use super::ingest::{Binding, Feeds};
 use super::request::{Request, while_permitted};
 use super::subscriber::{Ending, Snapshot};
-use super::{access::Permit, peer::Peer, track::Supply};
+use super::{access::Permit, peer::Peer, route::INTERRUPTED, track::Supply};
 use crate::wire::params::{Params, key};
 use crate::wire::properties::TrackProperties;
 use crate::wire::{DoneCode, Error, Message, Refusal, Result, TrackName, message, request_ok};
@@ -116,12 +116,14 @@ impl<'a> Upstream<'a> {
         let is_interruption = match code {
             DoneCode::TrackEnded | DoneCode::MalformedTrack => false,
             // A relay that is stopping loses its publishers.
-            DoneCode::InternalError => !self.peer.takes_requests(),
-            _ => true,
+            _ if !self.peer.takes_requests() => true,
+            _ if self.peer.relay_id().is_some() => done.status_code.into_inner() == INTERRUPTED,
+            // Another implementation does not say whose status it is.
+            code => code != DoneCode::InternalError,
         };
         if !(is_interruption && self.peer.is_upstream()) {
             let reason = String::from_utf8(done.reason_phrase).unwrap_or_default();
-            self.supply.ending = Some(Ending { code, reason });
+            self.supply.ending = Some(Ending::of_track(code, reason));
         }
         // Subscribers hear of the end now, without waiting for the publisher's FIN.
         drop(self.binding);

@@ -1,6 +1,6 @@
 //! Object and Track Properties (§2.5, §12), read in place.
 
-use super::{GroupOrder, Refusal, RefusalCode, get_varint, params};
+use super::{GroupOrder, Refusal, RefusalCode, get_varint, params, put_varint};
 use super::{fault::Fault, gaps::PriorGaps, varint::get_slice};
 use moqtap_codec::kvp::{KeyValuePair, KvpValue, MAX_KVP_VALUE_LEN};
 use std::{ops::RangeInclusive, time::Duration};
@@ -21,6 +21,13 @@ pub mod property {
 
 /// Mandatory Track Properties (§2.5.1). The draft defines none, so the relay understands none.
 const MANDATORY: RangeInclusive<u64> = 0x4000..=0x7FFF;
+
+/// The most bytes of Track Properties. It leaves room for all that a relay adds to an answer, within
+/// the 8 KiB that the next one reads.
+const MAX_TRACK_PROPERTIES: usize = 8000;
+
+pub(crate) const TOO_LONG: Refusal =
+    Refusal::new(RefusalCode::MalformedTrack, "the Track Properties are over 8000 bytes");
 
 /// The priority of a publisher or subscriber that states none.
 pub const DEFAULT_PRIORITY: u8 = 128;
@@ -110,6 +117,22 @@ pub(crate) fn immutable(raw: &[u8]) -> Option<&[u8]> {
     }
 }
 
+fn encoded_length(pairs: &[KeyValuePair]) -> usize {
+    let (mut raw, mut previous) = (Vec::new(), 0);
+    for pair in pairs {
+        let kind = pair.key.into_inner();
+        put_varint(&mut raw, kind.saturating_sub(std::mem::replace(&mut previous, kind)));
+        match &pair.value {
+            KvpValue::Varint(number) => put_varint(&mut raw, number.into_inner()),
+            KvpValue::Bytes(bytes) => {
+                put_varint(&mut raw, bytes.len() as u64);
+                raw.extend_from_slice(bytes);
+            }
+        }
+    }
+    raw.len()
+}
+
 /// A track's properties, known to be ones the relay may forward.
 #[derive(Debug, Default)]
 pub(crate) struct TrackProperties {
@@ -120,6 +143,9 @@ pub(crate) struct TrackProperties {
 
 impl TrackProperties {
     pub fn parse(pairs: Vec<KeyValuePair>) -> Result<Self, Refusal> {
+        if encoded_length(&pairs) > MAX_TRACK_PROPERTIES {
+            return Err(TOO_LONG);
+        }
         let (mut numbers, mut mandatory) = (Vec::new(), false);
         let mut note = |kind, value| {
             mandatory |= MANDATORY.contains(&kind);

@@ -88,7 +88,7 @@ impl Reader {
 
     /// The next control message, or `None` after a FIN. Safe to cancel.
     pub async fn message(&mut self) -> Result<Option<Message>> {
-        self.decode(decode_message).await
+        self.decode(decode_message).await?.transpose()
     }
 
     /// Reads to the end and keeps nothing.
@@ -117,7 +117,7 @@ fn truncated() -> Error {
     Error::violation("a stream ended in the middle of a message or Object")
 }
 
-fn decode_message(input: &mut &[u8]) -> std::result::Result<Message, CodecError> {
+fn decode_message(input: &mut &[u8]) -> std::result::Result<Result<Message>, CodecError> {
     use MessageType::{FetchOk, Publish, RequestOk, SubscribeOk};
     let mut head = *input;
     let kind = MessageType::from_id(get_varint(&mut head)?);
@@ -125,7 +125,11 @@ fn decode_message(input: &mut &[u8]) -> std::result::Result<Message, CodecError>
         && let Ok(length) = head.try_get_u16()
         && length > MAX_WITH_TRACK_PROPERTIES
     {
-        return Err(CodecError::MessageTooLong(length.into()));
+        // An answer fails only its request: a relay may be passing on what one publisher said.
+        return match kind {
+            Some(Publish) => Err(CodecError::MessageTooLong(length.into())),
+            _ => Ok(Err(Error::TooLarge)),
+        };
     }
-    Message::decode(input)
+    Message::decode(input).map(Ok)
 }

@@ -190,6 +190,26 @@ fn an_update_cannot_move_a_prefix_beyond_its_grant() {
 }
 
 #[test]
+fn an_update_with_a_prefix_prolongs_nothing_but_discovery() {
+    block_on(async {
+        let relay = Guarded::start();
+        let all = sign(&relay.key, &["/"], &["/"], HOUR);
+        let _publisher = party(relay.client("moqt", &all).await, Publish, "paid/x").await;
+        let paid = sign(&relay.key, &["paid"], &["paid"], HOUR);
+        let free = sign(&relay.key, &["free"], &["free"], 2 * HOUR);
+        for kind in [Subscribe, Publish, Announce] {
+            let client = relay.net.client().await;
+            let mut request = ask(&client, kind, "paid/x", none().with_token(&paid)).await;
+            assert!(!matches!(request.reply().await.unwrap(), Message::RequestError(_)));
+            let mut party = Party { client, request };
+            let moved = none().with_bytes(key::TRACK_NAMESPACE_PREFIX, b"\x01\x04free");
+            party.send_update(moved.with_token(&free)).await;
+            assert_eq!(refusal(&mut party.request).await, RefusalCode::Unauthorized, "{kind:?}");
+        }
+    });
+}
+
+#[test]
 fn a_refused_publisher_sends_nothing_and_no_token_is_passed_on() {
     block_on(async {
         let relay = Guarded::start();

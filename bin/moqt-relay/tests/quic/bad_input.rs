@@ -133,3 +133,17 @@ fn padding_is_ignored() {
         subscriber.expect_stream(0, [0]).await;
     });
 }
+
+#[test]
+fn a_request_that_is_given_up_half_written_is_not_bad_input() {
+    run(async |net| {
+        let client = net.client().await;
+        client.session.connection.set_send_window(1000);
+        let long = named("live", &"x".repeat(4000));
+        assert!(smol::future::poll_once(client.subscribe(&long, none())).await.is_none());
+        for _ in 0..2 {
+            let mut request = client.subscribe(&long, none()).await.unwrap();
+            assert_eq!(refusal(&mut request).await, RefusalCode::DoesNotExist);
+        }
+    });
+}

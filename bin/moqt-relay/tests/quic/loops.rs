@@ -4,14 +4,14 @@ use crate::support::*;
 use std::net::UdpSocket;
 
 /// For each relay, the relays that are its upstreams.
-type Shape = &'static [&'static [usize]];
+type Shape<'a> = &'a [&'a [usize]];
 
 const ITSELF: Shape = &[&[0]];
 const PAIR: Shape = &[&[1], &[0]];
 const RING: Shape = &[&[1], &[2], &[0]];
 const MESH: Shape = &[&[0, 1, 2], &[0, 1, 2], &[0, 1, 2]];
 
-async fn start(shape: Shape) -> Vec<Net> {
+async fn start(shape: Shape<'_>) -> Vec<Net> {
     let sockets: Vec<_> = shape.iter().map(|_| UdpSocket::bind("127.0.0.1:0").unwrap()).collect();
     let addresses: Vec<_> = sockets.iter().map(|socket| socket.local_addr().unwrap()).collect();
     let mut relays = Vec::new();
@@ -122,4 +122,62 @@ fn a_live_track_is_dropped_with_its_last_subscriber() {
         drop(subscribers);
         all_forget(relays).await;
     });
+}
+
+fn requests(relays: &[Net]) -> u64 {
+    relays.iter().map(|relay| relay.metric("requests_total")).sum()
+}
+
+const EVERY_ONE: &[usize] = &[0, 1, 2, 3, 4, 5, 6, 7];
+const EIGHT: Shape = &[EVERY_ONE; 8];
+
+#[test]
+fn a_search_for_an_absent_track_crosses_no_link_twice() {
+    // No relay here knows the upstreams of its upstreams, and there are 16 paths to the last two.
+    let layers: Shape = &[&[1, 2], &[3, 4], &[3, 4], &[5, 6], &[5, 6], &[7, 8], &[7, 8], &[], &[]];
+    block_on(async {
+        for (shape, passed_on) in [(EIGHT, 7), (layers, 14)] {
+            let relays = start(shape).await;
+            let mut fetcher = relays[0].fetching(none()).await;
+            assert_eq!(refusal(&mut fetcher.request).await, RefusalCode::DoesNotExist);
+            assert_eq!(requests(&relays), 1 + passed_on);
+            let mut asker = relays[0].asking_status().await;
+            assert_eq!(refusal(&mut asker.request).await, RefusalCode::DoesNotExist);
+            assert_eq!(requests(&relays), 2 * (1 + passed_on));
+        }
+    });
+}
+
+#[test]
+fn a_relay_that_has_the_track_fetches_from_one_that_the_search_skips() {
+    block_on(async {
+        let relays = start(&[&[1, 2], &[2], &[]]).await;
+        let publisher = relays[2].publisher().await;
+        publisher.stream(header(0), 0..2).await;
+        relays[2].reaches("objects_total", 2).await;
+        let _subscriber = relays[1].subscriber(none()).await;
+        let mut fetcher = relays[0].fetching(none()).await;
+        fetcher.fetch_ok().await;
+        assert_eq!(fetcher.fetched(GroupOrder::Ascending).await.1, ["0.0", "0.1"]);
+    });
+}
+
+#[test]
+fn a_subscription_to_an_absent_track_does_not_walk_the_paths_of_a_mesh() {
+    let on = async |waits: bool| {
+        let relays = start(EIGHT).await;
+        let mut party = relays[0].asking(if waits { waiting() } else { none() }).await;
+        if waits {
+            let mut other = relays[0].asking(none()).await;
+            assert_eq!(refusal(&mut other.request).await, RefusalCode::DoesNotExist);
+        } else {
+            assert_eq!(refusal(&mut party.request).await, RefusalCode::DoesNotExist);
+        }
+        drop(party);
+        all_forget(&relays).await;
+        requests(&relays)
+    };
+    let counts = block_on(smol::future::zip(on(false), on(true)));
+    // There are 56 links, and 13,699 paths.
+    assert!(counts.0.max(counts.1) <= 4 * 56, "{counts:?}");
 }

@@ -12,6 +12,7 @@ mod gaps;
 mod loops;
 mod operation;
 mod process;
+mod shares;
 mod subscribe;
 mod support;
 mod tree;

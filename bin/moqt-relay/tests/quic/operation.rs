@@ -105,3 +105,20 @@ fn a_ledger_takes_its_room_from_the_caches() {
         until(async || net.metric("cache_bytes") <= 100_000).await;
     });
 }
+
+#[test]
+fn max_streams_limits_a_sessions_requests_and_data_streams() {
+    block_on(async {
+        let relay = start(&["--max-streams", "20"]).await;
+        let client = relay.client("moqt").await;
+        let (connection, mut requests, mut streams) = (&client.session.connection, vec![], vec![]);
+        while let Some(request) = smol::future::poll_once(connection.open_bi()).await {
+            requests.push(request.unwrap());
+        }
+        while let Some(stream) = smol::future::poll_once(connection.open_uni()).await {
+            streams.push(stream.unwrap());
+        }
+        // The control stream is one of them.
+        assert_eq!((requests.len(), streams.len()), (20, 19));
+    });
+}

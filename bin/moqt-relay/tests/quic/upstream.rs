@@ -234,3 +234,62 @@ fn an_origin_that_comes_back_empty_is_asked_for_all_before_its_first_object() {
         assert_eq!(edge.metric("objects_total"), 161);
     });
 }
+
+#[test]
+fn every_status_of_a_publisher_is_passed_on_without_the_grace() {
+    use DoneCode::*;
+    block_on(async {
+        let origin = origin();
+        let middle = Net::edge(&[&origin.url("moqt")], |_| {}).await;
+        let edge = Net::edge(&[&middle.url("moqt")], |_| {}).await;
+        for code in [GoingAway, Expired, Unauthorized, TooFarBehind, UpdateFailed, ExcessiveLoad] {
+            let (mut publisher, mut subscriber) =
+                (origin.publisher().await, edge.subscriber(none()).await);
+            publisher.request.send(&publish_done(code, 0, "")).await.unwrap();
+            assert_eq!(subscriber.done().await, (code, 0));
+        }
+    });
+}
+
+#[test]
+fn long_track_properties_cost_no_session() {
+    block_on(async {
+        let origin = origin();
+        let edge = Net::edge(&[&origin.url("moqt")], |_| {}).await;
+        // A property's type and length take 3 bytes, and the rest of SUBSCRIBE_OK 2.
+        let of_length = |length: usize| none().with_bytes(0x71, vec![0; length - 3]);
+        let publisher = origin.announcer("live").await;
+        for length in [8190, 8001, 60_000] {
+            let mut subscriber = edge.asking(none()).await;
+            let _request = publisher.accept_subscribe(of_length(length)).await;
+            assert_eq!(refusal(&mut subscriber.request).await, RefusalCode::MalformedTrack);
+        }
+        let mut subscriber = edge.asking(none()).await;
+        let _request = publisher.accept_subscribe(of_length(8000)).await;
+        assert_eq!(subscriber.subscribed().await.track_properties, of_length(8000).0);
+    });
+}
+
+#[test]
+fn an_upstream_must_have_a_certificate_of_the_given_authority() {
+    block_on(async {
+        let dir = tempfile::tempdir().unwrap();
+        let write = |name: &str, pem: String| {
+            let path = dir.path().join(name);
+            std::fs::write(&path, pem).unwrap();
+            path.to_str().unwrap().to_owned()
+        };
+        let [ours, other] =
+            [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+        let (cert, key) =
+            (write("cert", ours.cert.pem()), write("key", ours.signing_key.serialize_pem()));
+        let origin = start(&["--cert", &cert, "--key", &key]).await;
+        let (url, other) = (origin.url("moqt"), write("other", other.cert.pem()));
+        let mut wary = start(&["--upstream", &url, "--upstream-ca", &other]).await;
+        let log = wary.logged("upstream ").await;
+        assert!(log.contains("invalid peer certificate"), "{log}");
+        let edge = start(&["--upstream", &url, "--upstream-ca", &cert]).await;
+        let _publisher = Party::publishing(origin.client("moqt").await).await;
+        Party::subscribing(edge.client("moqt").await, none()).await;
+    });
+}

@@ -165,7 +165,7 @@ impl Track {
         for subscriber in &state.subscribers {
             subscriber.outlet.abort(ResetCode::MalformedTrack);
         }
-        state.ending = Some(Ending { code: DoneCode::MalformedTrack, reason: fault.to_string() });
+        state.ending = Some(Ending::of_track(DoneCode::MalformedTrack, fault.to_string()));
         state.refusal = MALFORMED;
         state.settle();
         self.found_malformed.notify(usize::MAX);
@@ -231,8 +231,7 @@ impl TrackState {
             new_groups: sender,
             _held,
         });
-        let ending =
-            Ending { code: DoneCode::InternalError, reason: "the publisher was lost".into() };
+        let ending = Ending::of_track(DoneCode::InternalError, "the publisher was lost");
         Supply {
             track: track.clone(),
             id,

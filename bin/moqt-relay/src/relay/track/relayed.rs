@@ -75,6 +75,14 @@ impl TrackState {
         self.settle();
     }
 
+    /// Has the upstreams no longer asked for this subscriber's sake, unless one supplies the track.
+    pub fn stop_asking_for(&mut self, subscription: u64) {
+        for subscriber in self.subscribers.iter_mut().filter(|s| s.outlet.id == subscription) {
+            subscriber.has_place = false;
+        }
+        self.update_demand();
+    }
+
     /// Where a new upstream subscription should catch up from. `None` if nothing can be missing.
     pub fn resume_from(&self) -> Option<Location> {
         let has_begun = self.cut_off.is_some() || self.ledger.window_start().is_some();
@@ -91,8 +99,8 @@ impl TrackState {
         if self.is_established() {
             self.release_parked();
         } else if self.cut_off.is_some_and(|since| since.elapsed() >= upstream_grace) {
-            let reason = "the upstream relay was lost".into();
-            self.ending.get_or_insert(Ending { code: DoneCode::InternalError, reason });
+            let reason = "the upstream relay was lost";
+            self.ending.get_or_insert(Ending::of_track(DoneCode::InternalError, reason));
             self.settle();
         }
     }
@@ -103,7 +111,9 @@ impl TrackState {
         if self.demand.count() == 0 {
             return;
         }
-        let routes = self.subscribers.iter().filter_map(|subscriber| match &subscriber.route {
+        let is_relayed = self.rank() > 0;
+        let counted = self.subscribers.iter().filter(|s| s.has_place || is_relayed);
+        let routes = counted.filter_map(|subscriber| match &subscriber.route {
             route if !route.is_spent() => Some(route),
             _ => subscriber.is_accepted().then_some(&subscriber.outlet.peer.own_route),
         });
@@ -124,7 +134,7 @@ impl TrackState {
         }
         self.cut_off = Some(Instant::now());
         self.refusal = NO_UPSTREAM;
-        let ending = Ending { code: DoneCode::GoingAway, reason: NO_UPSTREAM.reason.into() };
+        let ending = Ending::interruption(DoneCode::GoingAway, NO_UPSTREAM.reason);
         let relays: Vec<_> =
             self.subscribers.extract_if(.., |s| s.is_relay() && s.is_accepted()).collect();
         for relay in relays {
