@@ -6,9 +6,9 @@
 import { GroupSender } from "./groups.js";
 import * as media from "./media.js";
 import { Refusal, Session, ending } from "./session.js";
-import { DoneCode, Type, parameter, publishDone } from "./wire.js";
+import { DoneCode, ResetCode, Type, parameter, publishDone } from "./wire.js";
 
-/** A successor starts at least this many Groups higher. */
+/** A successor starts at least this many Groups above the largest. */
 const RUN = 1_000_000;
 const SKIPPED_FRAMES = 10;
 const MAX_ENCODER_QUEUE = 2;
@@ -93,7 +93,7 @@ export class Publisher {
     if (!status) return "Publishing. This token cannot subscribe, so a takeover will go unnoticed here.";
 
     session.onObject = ({ group }) => group > this.#sender.group && this.#end("Another publisher took over.");
-    await session.request(Type.SUBSCRIBE, track, [parameter.startAtGroup(first + RUN)]);
+    await session.request(Type.SUBSCRIBE, track, [parameter.onlyFirstObjects()]);
     return largest === undefined ? "Publishing." : "Publishing. Took over from another publisher.";
   }
 
@@ -152,7 +152,10 @@ async function* ticks() {
   }
 }
 
-const cancelled = (error) => new Error(`The relay cancelled the publication (code ${error.streamErrorCode}).`);
+function cancelled({ streamErrorCode: code }) {
+  const why = code === ResetCode.EXPIRED_AUTH_TOKEN ? "the token has expired" : `code ${code}`;
+  return new Error(`The relay ended the publication: ${why}.`);
+}
 
 function unlessRefused(error) {
   if (!(error instanceof Refusal)) throw error;

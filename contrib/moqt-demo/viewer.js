@@ -33,7 +33,7 @@ export class Viewer {
       this.#tell(`${news}Waiting for a publisher.`);
       const decoder = new VideoDecoder({
         output: (frame) => this.#show(frame),
-        error: (error) => session.close(new Error(`The track cannot be decoded as VP8: ${error.message}`)),
+        error: (error) => session.close(undecodable(error)),
       });
       try {
         news = await session.explained(this.#play(session, track, decoder));
@@ -51,7 +51,7 @@ export class Viewer {
     decoder.configure(media.DECODER);
     const order = new Order();
     let overrun = false;
-    session.onObject = async (object) => {
+    const take = async (object) => {
       this.#count(object);
       const chunk = await media.toChunk(object);
       for (const ready of order.add({ ...object, chunk })) {
@@ -59,6 +59,7 @@ export class Viewer {
         if (!overrun) decoder.decode(ready.chunk);
       }
     };
+    session.onObject = (object) => take(object).catch((error) => session.close(undecodable(error)));
     // The fill brings the current Group from its key frame up to where the subscription starts.
     const subscription = await session.request(Type.SUBSCRIBE, track, [
       parameter.rendezvous(RENDEZVOUS_MILLISECONDS),
@@ -92,3 +93,5 @@ export class Viewer {
     frame.close();
   }
 }
+
+const undecodable = (error) => new Error(`This track is not the demo's VP8 video. ${error.message}`);

@@ -13,6 +13,7 @@ export const Type = {
   SETUP: 0x2f00,
 };
 export const RefusalCode = { TIMEOUT: 0x2, NOT_SUPPORTED: 0x3 };
+export const ResetCode = { EXPIRED_AUTH_TOKEN: 0x7 };
 export const DoneCode = { INTERNAL_ERROR: 0x0, TRACK_ENDED: 0x2 };
 
 const FETCH_STREAM = 0x05;
@@ -120,9 +121,10 @@ export const parameter = {
   // Alias Type USE_VALUE, and Token Type 0, whose meaning the two ends agree on.
   token: (token) => [0x03, sized(pack(3, 0, utf8(token)))],
   rendezvous: (milliseconds) => [0x04, milliseconds],
-  startAtGroup: (group) => [0x21, sized(pack(group, 0))],
   startAtNextObject: () => [0x21, sized(pack(0, 0))],
   fillCurrentGroup: () => [0x23, sized(parameters([[0x21, sized(pack(1))]]))],
+  // An Object ID filter: in set 0, the range from 0 to 0.
+  onlyFirstObjects: () => [0x26, sized(pack(0, 0, 0))],
 };
 
 function parameters(list) {
