@@ -4,7 +4,7 @@ use super::{DEFAULT_ADDRESS, Outcome};
 use async_signal::{Signal, Signals};
 use clap::value_parser;
 use moqt_relay::relay::{Limits, Relay, Settings};
-use moqt_relay::{monitor, tls::Identity};
+use moqt_relay::{monitor, tls::Identity, tls::Trust, token::Key};
 use smol::{Timer, future::FutureExt, net::TcpListener, stream::StreamExt};
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
@@ -21,6 +21,9 @@ pub struct Options {
     /// Private key in PEM
     #[arg(long, value_name = "FILE", requires = "cert")]
     key: Option<PathBuf>,
+    /// Require tokens signed with this key, which `token --new-key` makes [default: open to all]
+    #[arg(long, value_name = "FILE")]
+    auth_key: Option<PathBuf>,
     /// TCP address for GET /metrics and GET /health [default: none]
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<SocketAddr>,
@@ -31,6 +34,19 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(1..=3600),
         default_value_t = Settings::default().peer_timeout.as_secs())]
     peer_timeout: u64,
+    /// Ask this relay for tracks: moqt://HOST:PORT or https://HOST:PORT, with ?jwt=TOKEN if it needs
+    /// one. May be repeated
+    #[arg(long, value_name = "URL")]
+    upstream: Vec<String>,
+    /// Trust the upstreams' certificates in this PEM file [default: the system's; any on loopback]
+    #[arg(long, value_name = "FILE", requires = "upstream")]
+    upstream_ca: Option<PathBuf>,
+    /// Accept any certificate from an upstream
+    #[arg(long, requires = "upstream", conflicts_with = "upstream_ca")]
+    upstream_insecure: bool,
+    /// How long subscribers are kept once a track has lost every upstream
+    #[arg(long, value_name = "SECONDS", default_value_t = Settings::default().upstream_grace.as_secs())]
+    upstream_grace: u64,
     #[command(flatten, next_help_heading = "Limits")]
     limits: Limits,
     /// Most requests, and most data streams, that one session may have open
@@ -44,6 +60,12 @@ impl Options {
         let mut settings = Settings::default();
         settings.peer_timeout = Duration::from_secs(self.peer_timeout);
         settings.max_streams = self.max_streams;
+        settings.key = self.auth_key.as_deref().map(Key::load).transpose()?;
+        settings.upstreams =
+            self.upstream.iter().map(|url| url.parse()).collect::<Result<_, _>>()?;
+        let anyone = self.upstream_insecure.then_some(Trust::Anyone);
+        settings.upstream_trust = self.upstream_ca.clone().map(Trust::File).or(anyone);
+        settings.upstream_grace = Duration::from_secs(self.upstream_grace);
         Ok(settings)
     }
 
@@ -73,8 +95,8 @@ pub async fn run(options: Options) -> Outcome {
     }
     // In one write, since a script may close the pipe once it has the first line.
     io::stdout().write_all(greeting.as_bytes())?;
-    if !options.listen.ip().is_loopback() {
-        log::warn!("anyone who can reach this address can publish and subscribe");
+    if options.auth_key.is_none() && !options.listen.ip().is_loopback() {
+        log::warn!("anyone who can reach this address can publish and subscribe; see --auth-key");
     }
     let monitor = async {
         match listener {

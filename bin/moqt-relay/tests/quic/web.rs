@@ -93,7 +93,9 @@ async fn bare_http3() -> (Net, quinn::Connection) {
     let made = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     let pem = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&pem, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
-    let net = Net::start(Limits { max_sessions: 1, ..Limits::DEFAULT }, Settings::default());
+    let mut settings = Settings::default();
+    settings.peer_timeout = Duration::from_secs(2);
+    let net = Net::start(Limits { max_sessions: 1, ..Limits::DEFAULT }, settings);
     net.0.set_identity(Identity::load(pem.path(), pem.path()).unwrap()).unwrap();
     let mut roots = rustls::RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
@@ -151,4 +153,26 @@ fn a_connection_that_sends_no_connect_counts_as_a_session_until_its_deadline() {
         assert!(matches!(connection.closed().await, quinn::ConnectionError::ApplicationClosed(_)));
         until(async || net.try_client().await.is_ok()).await;
     });
+}
+
+#[test]
+fn an_orderly_goodbye_is_no_violation() {
+    block_on(async {
+        let mut relay = crate::process::start(&[]).await;
+        let mut leaving = Party::publishing(relay.client("https").await).await;
+        leaving.client.control.finish().unwrap();
+        leaving.update(none()).await;
+        leaving.client.close().await;
+        let mut staying = relay.client("https").await;
+        staying.control.finish().unwrap();
+        assert_eq!(ending(&staying).await, CloseCode::ProtocolViolation);
+        relay.signal("TERM").await;
+        assert_eq!(relay.logged("sent GOAWAY").await.matches("closing session").count(), 1);
+    });
+}
+
+#[test]
+fn released_types_keep_their_auto_traits() {
+    fn portable<T: Send + Sync + Unpin + std::panic::UnwindSafe>() {}
+    portable::<(moqt_relay::session::Session, Request, Reader, Identity)>();
 }
