@@ -9,7 +9,7 @@ use event_listener::EventListener;
 use parking_lot::Mutex;
 use rand::Rng;
 
-use super::log_file::LogFile;
+use super::log_file::{LogFile, read_header};
 use super::medium::Medium;
 use super::{
     Batch, Damage, Entry, MemoryStore, Progress, Store, StoreError, Ticket, Transaction, redo,
@@ -161,12 +161,14 @@ impl FaultyStore {
         cached.clone_from(durable);
     }
 
-    /// Flips one bit anywhere on the disk.
-    pub fn flip_bit(&self, rng: &mut impl Rng) {
+    /// Flips one bit anywhere on the disk, and tells whether the file's header says that it was synced.
+    pub fn flip_bit(&self, rng: &mut impl Rng) -> bool {
         let state = self.0.lock();
+        let header = read_header(&state.platter).ok().flatten();
         let cached = &mut state.platter.lock().cached;
         let offset = rng.gen_range(0..cached.len());
         cached[offset] ^= 1 << rng.gen_range(0..8);
+        header.is_none_or(|(_, synced)| (offset as u64) < synced)
     }
 
     /// Forgets all that is not on the disk, and reads that again. Returns how many writes it has.

@@ -1,4 +1,4 @@
-//! A file that is only appended to, in which damage always shows and costs only the frames it hits.
+//! A file that is only appended to, in which damage shows and costs only the frames it hits.
 //!
 //! ```text
 //! header  magic, id, synced length, checksum
@@ -6,7 +6,8 @@
 //! ```
 //!
 //! The header is rewritten after each sync. That is how a bad frame below the synced length, which is
-//! damage, is told from one beyond it, which a crash has cut short.
+//! damage, is told from one beyond it, which a crash has cut short. A power cut can take the last
+//! rewrite of the header with it, and damage to the frames of that one sync then looks like a tear.
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
@@ -252,7 +253,7 @@ fn header(id: u64, synced: u64) -> Vec<u8> {
 }
 
 /// The id and the synced length, unless the header is damaged.
-fn read_header(medium: &impl Medium) -> io::Result<Option<(u64, u64)>> {
+pub(super) fn read_header(medium: &impl Medium) -> io::Result<Option<(u64, u64)>> {
     let mut bytes = [0; START as usize];
     medium.read(&mut bytes, 0)?;
     let fields = Reader::new(&bytes).read::<([u8; 8], (u64, u64))>().ok();

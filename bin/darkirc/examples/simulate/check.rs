@@ -23,6 +23,10 @@ pub enum Count {
     Crashes,
     /// Damage took its record, and the store said that it was damaged.
     LostToDamage,
+    /// Damage took its record in a way that no store can tell from a torn write.
+    LostAsIfTorn,
+    /// It was shown twice or out of order, and its author was told of damage.
+    UpsetByDamage,
     // The rest are broken promises.
     Missing,
     LostInSilence,
@@ -126,9 +130,11 @@ pub fn promises(world: World, reach: Reach) -> Tally {
         let others = nodes.iter().filter(|(reader, ..)| *reader != author);
         let readers: Vec<_> = others.map(|(reader, _, shown)| (*reader, shown)).collect();
         let records = records(node);
-        tally.count(Count::LostToDamage, node.lost[0]);
-        if node.lost[1] > 0 {
-            tally.problem(Count::LostInSilence, format!("messages of host {author}"));
+        for &how in &node.lost {
+            match how {
+                Count::LostInSilence => tally.problem(how, format!("a message of host {author}")),
+                _ => tally.count(how, 1),
+            }
         }
         check_author(author, node, &records, &readers, &mut tally);
         for (host, texts) in &legacy_hosts {
@@ -174,6 +180,12 @@ fn check_author(
     tally: &mut Tally,
 ) {
     let notices = node.running().unwrap().1.notices(USER);
+    // A lost write can leave a record as it was before its event was made, or made anew.
+    let is_damaged = node.store.damage().is_some();
+    let upset = |tally: &mut Tally, what, detail| match is_damaged {
+        true => tally.count(Count::UpsetByDamage, 1),
+        false => tally.problem(what, detail),
+    };
     let mut earlier = vec![Vec::<(u64, Slot, &str)>::new(); readers.len()];
     for typed in &node.typed {
         let (text, generations) = (typed.text.as_str(), &records[&typed.msgid]);
@@ -198,7 +210,7 @@ fn check_author(
         let never_left =
             typed.cancellation.as_ref().is_some_and(|cancellation| cancellation.never_left);
         if let Some((reader, _)) = reader_with(|times| times > 1) {
-            tally.problem(Count::Duplicated, format!("{name} on host {reader}"));
+            upset(tally, Count::Duplicated, format!("{name} on host {reader}"));
         } else if let Some((reader, _)) = reader_with(|times| times == 0).filter(|_| is_owed) {
             tally.problem(Count::Missing, format!("{name} on host {reader}"));
         } else if let Some((reader, _)) = reader_with(|times| times > 0).filter(|_| never_left) {
@@ -213,20 +225,22 @@ fn check_author(
             // One that was delivered and then made anew belongs to the hour that the reader missed.
             let held = generations.iter().rev().skip(1).find(|full| full.report.holders > 0);
             let first_slot = held.map(|full| Slot::at(full.report.created_ms));
-            check_order(&name, (text, first_slot), readers, &mut earlier, tally);
+            for detail in check_order(&name, (text, first_slot), readers, &mut earlier, tally) {
+                upset(tally, Count::OutOfOrder, detail);
+            }
         }
     }
 }
 
-/// Checks a message against those that its author typed before it, on every reader.
+/// Checks a message against those that its author typed before it, on every reader. Returns the breaches.
 fn check_order<'a>(
     name: &str,
     (text, first_slot): (&'a str, Option<Slot>),
     readers: &[(usize, &Shown)],
     earlier: &mut [Vec<(u64, Slot, &'a str)>],
     tally: &mut Tally,
-) {
-    let mut overtook_a_missed_hour = false;
+) -> Vec<String> {
+    let (mut overtook_a_missed_hour, mut breaches) = (false, Vec::new());
     for (&(reader, shown), earlier) in readers.iter().zip(earlier) {
         let Some(&(seq, slot)) = shown.get(text).and_then(|seen| seen.shown.first()) else {
             continue;
@@ -237,14 +251,12 @@ fn check_order<'a>(
             if *earlier_slot < slot {
                 overtook_a_missed_hour = true;
             } else {
-                tally.problem(
-                    Count::OutOfOrder,
-                    format!("{name} came before {earlier_text} on host {reader}"),
-                );
+                breaches.push(format!("{name} came before {earlier_text} on host {reader}"));
             }
         }
         let slots = shown[text].slots.iter().copied().chain(first_slot);
         earlier.push((seq, slots.fold(slot, Slot::min), text));
     }
     tally.count(Count::AheadOfMissedHour, overtook_a_missed_hour.into());
+    breaches
 }

@@ -16,6 +16,13 @@ pub enum Disk {
     Bad(Arc<FaultyStore>),
 }
 
+/// What a crash has left.
+pub struct Wreck {
+    pub last_kept: Ticket,
+    /// A power cut took the note of the last sync, and a bit flipped in what that had synced.
+    pub looks_torn: bool,
+}
+
 impl Disk {
     pub fn store(&self) -> StorePtr {
         match self {
@@ -39,8 +46,8 @@ impl Disk {
         true
     }
 
-    /// Kills the node or cuts its power, and returns the last write that is kept.
-    pub fn crash(&self, flips_a_bit: bool, rng: &mut StdRng) -> Ticket {
+    /// Kills the node or cuts its power.
+    pub fn crash(&self, flips_a_bit: bool, rng: &mut StdRng) -> Wreck {
         let is_power_cut = rng.gen_bool(0.5);
         match self {
             Self::Sound(store) => {
@@ -48,16 +55,14 @@ impl Disk {
                 let first = if is_power_cut { disk.synced } else { disk.flushed };
                 let last_kept = Ticket(rng.gen_range(first.0..=disk.written.0));
                 store.crash(last_kept);
-                last_kept
+                Wreck { last_kept, looks_torn: false }
             }
             Self::Bad(store) => {
                 if is_power_cut {
                     store.cut_power(rng);
                 }
-                if flips_a_bit {
-                    store.flip_bit(rng);
-                }
-                store.restart().unwrap()
+                let looks_torn = flips_a_bit && !store.flip_bit(rng) && is_power_cut;
+                Wreck { last_kept: store.restart().unwrap(), looks_torn }
             }
         }
     }

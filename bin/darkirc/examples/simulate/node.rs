@@ -15,7 +15,8 @@ use rand::Rng;
 use rand::rngs::StdRng;
 
 use crate::Variant;
-use crate::disk::Disk;
+use crate::check::Count;
+use crate::disk::{Disk, Wreck};
 use crate::world::{Input, Output};
 
 pub const USER: &str = "user";
@@ -88,8 +89,8 @@ pub struct Node {
     pub store: StorePtr,
     /// Its next crash also damages the disk.
     pub flips_a_bit: bool,
-    /// How many echoed messages damage has taken, and how many went with no report of any.
-    pub lost: [usize; 2],
+    /// How each echoed message that damage has taken was lost.
+    pub lost: Vec<Count>,
     pub typed: Vec<Typed>,
     pub commands: Vec<Command>,
     /// It crashes on reaching this write.
@@ -124,7 +125,7 @@ impl Node {
             store: disk.store(),
             disk,
             flips_a_bit: false,
-            lost: [0; 2],
+            lost: Vec::new(),
             typed,
             commands,
             crash_at,
@@ -247,10 +248,10 @@ impl Node {
 
     fn crash(&mut self, rng: &mut StdRng) {
         let is_damaged = std::mem::take(&mut self.flips_a_bit);
-        let last_kept = self.disk.crash(is_damaged, rng);
+        let Wreck { last_kept, looks_torn } = self.disk.crash(is_damaged, rng);
         self.typed.retain(|typed| typed.ticket.is_none());
         if is_damaged {
-            self.count_losses();
+            self.count_losses(looks_torn);
         }
         for typed in &mut self.typed {
             typed.cancellation.take_if(|cancellation| cancellation.ticket > Some(last_kept));
@@ -262,12 +263,17 @@ impl Node {
     }
 
     /// Damage can take a message's record, or its cancellation.
-    fn count_losses(&mut self) {
+    fn count_losses(&mut self, looks_torn: bool) {
         let records = self.store.scan(delivery::TREE, &[], usize::MAX).unwrap();
         let reports = records.iter().map(|(_, bytes)| Record::decode(bytes).unwrap().report());
         let kept: BTreeSet<_> = reports.map(|report| report.msgid).collect();
         let lost = self.typed.extract_if(.., |typed| !kept.contains(&typed.msgid)).count();
-        self.lost[usize::from(self.store.damage().is_none())] += lost;
+        let how = match self.store.damage() {
+            _ if looks_torn => Count::LostAsIfTorn,
+            Some(_) => Count::LostToDamage,
+            None => Count::LostInSilence,
+        };
+        self.lost.extend(vec![how; lost]);
         for typed in &mut self.typed {
             typed.is_withdrawn |= typed.cancellation.take().is_some();
         }
