@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use darkirc::chat::{Draft, Keyring};
 use darkirc::delivery::{
-    self, Composer, FullReport, Graph, MsgId, Outbox, Record, Report, SendMode, Submission,
+    self, Composer, FullReport, Graph, MsgId, Outbox, Record, Report, SendMode, State, Submission,
     SubmitError,
 };
 use darkirc_core::clock::Now;
@@ -266,7 +266,8 @@ impl Node {
     fn count_losses(&mut self, looks_torn: bool) {
         let records = self.store.scan(delivery::TREE, &[], usize::MAX).unwrap();
         let reports = records.iter().map(|(_, bytes)| Record::decode(bytes).unwrap().report());
-        let kept: BTreeSet<_> = reports.map(|report| report.msgid).collect();
+        let reports: Vec<_> = reports.collect();
+        let kept: BTreeSet<_> = reports.iter().map(|report| report.msgid).collect();
         let lost = self.typed.extract_if(.., |typed| !kept.contains(&typed.msgid)).count();
         let how = match self.store.damage() {
             _ if looks_torn => Count::LostAsIfTorn,
@@ -275,7 +276,10 @@ impl Node {
         };
         self.lost.extend(vec![how; lost]);
         for typed in &mut self.typed {
-            typed.is_withdrawn |= typed.cancellation.take().is_some();
+            let cancels = |it: &Report| it.msgid == typed.msgid && it.state == State::Cancelled;
+            if !reports.iter().any(cancels) {
+                typed.is_withdrawn |= typed.cancellation.take().is_some();
+            }
         }
     }
 
