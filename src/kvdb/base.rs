@@ -9,12 +9,14 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, BufRead, BufReader};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
 use super::damage::{Damage, DamageReport};
 use super::recent::Changes;
 use super::sums::{Sum, Sums};
+use super::values::{self, Values};
 use super::{Entry, StoreError};
 use crate::codec::record;
 
@@ -55,6 +57,7 @@ pub(super) struct Base {
     /// What the trees should hold. It follows every change, and is never read back from them.
     sums: Mutex<Sums>,
     db: sled::Db,
+    values: Arc<Values>,
     path: PathBuf,
 }
 
@@ -78,7 +81,8 @@ impl Base {
             let stored = trees.remove(SUMS).map(|tree| tree.get(SUMS)).transpose()?.flatten();
             let sums = stored.and_then(|bytes| record::decode(SUMS_VERSION, &bytes).ok());
             let sums = Mutex::new(sums.unwrap_or_default());
-            Ok(Self { trees: RwLock::new(trees), sums, db, path: path.to_owned() })
+            let values = Arc::new(Values::open(path)?);
+            Ok(Self { trees: RwLock::new(trees), sums, db, values, path: path.to_owned() })
         })
     }
 
@@ -88,8 +92,9 @@ impl Base {
 
     pub fn get(&self, tree: &str, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
         let trees = self.trees.read();
-        let Some(tree) = trees.get(tree) else { return Ok(None) };
-        guarded(|| Ok(tree.get(key)?.map(|value| value.to_vec())))
+        let Some(entries) = trees.get(tree) else { return Ok(None) };
+        let stored = guarded(|| Ok(entries.get(key)?))?;
+        stored.map(|stored| self.values.get(tree, key, &stored)).transpose()
     }
 
     /// A tree's entries from the key `from` on.
@@ -99,10 +104,15 @@ impl Base {
         from: &[u8],
     ) -> impl Iterator<Item = Result<Entry, StoreError>> + use<> {
         let mut entries = self.trees.read().get(tree).map(|tree| tree.range(from..));
+        let (values, tree) = (self.values.clone(), tree.to_owned());
         std::iter::from_fn(move || {
             let entries = entries.as_mut()?;
             let entry = guarded(|| Ok(entries.next().transpose()?)).transpose()?;
-            Some(entry.map(|(key, value)| (key.to_vec(), value.to_vec())))
+            Some(
+                entry.and_then(|(key, stored)| {
+                    Ok((key.to_vec(), values.get(&tree, &key, &stored)?))
+                }),
+            )
         })
     }
 
@@ -112,15 +122,22 @@ impl Base {
             let Sums(sums) = &mut *self.sums.lock();
             for (name, entries) in changes.trees() {
                 let (tree, sum) = (self.created(name)?, sums.entry(name.to_owned()).or_default());
+                let mut all_stored = Vec::new();
                 for (key, value) in entries {
-                    let old = match value {
-                        Some(value) => {
-                            sum.add(Sum::of(key, value));
-                            tree.insert(key.as_slice(), value.as_slice())?
+                    let stored = value.as_ref().map(|value| self.values.put(name, key, value));
+                    all_stored.push((key, stored.transpose()?));
+                }
+                // Or a power cut could leave sled with references to nothing.
+                self.values.sync()?;
+                for (key, stored) in all_stored {
+                    let old = match stored {
+                        Some(stored) => {
+                            sum.add(values::sum(name, key, &stored));
+                            tree.insert(key.as_slice(), stored)?
                         }
                         None => tree.remove(key)?,
                     };
-                    sum.remove(old.map(|old| Sum::of(key, &old)).unwrap_or_default());
+                    sum.remove(old.map(|old| values::sum(name, key, &old)).unwrap_or_default());
                 }
             }
             Ok(())
@@ -203,7 +220,7 @@ pub(super) fn files(path: &Path) -> io::Result<Vec<PathBuf>> {
                     files.push(blob?.path());
                 }
             }
-            "conf" | LOG_FILE => files.push(entry.path()),
+            "conf" | LOG_FILE | values::FILE_NAME => files.push(entry.path()),
             name if name.starts_with("snap.") => files.push(entry.path()),
             _ => {}
         }

@@ -23,8 +23,7 @@ use super::{StoreError, redo};
 
 /// With this much in memory a checkpoint is due. With twice as much, writers wait for it.
 pub(super) const CHECKPOINT_BYTES: usize = 2 << 20;
-/// The log may be twice its live data, and sled this many times, besides some slack each.
-const SLED_FACTOR: u64 = 4;
+/// The log and sled may each be twice the live data, besides some slack.
 const SLACK_BYTES: u64 = 4 << 20;
 /// sled shortens its file on a thread of its own, just after a flush.
 const SLED_LAG: Duration = Duration::from_millis(20);
@@ -46,7 +45,7 @@ pub(super) struct Copies {
 pub(super) struct Front {
     pub log: Arc<LogFile>,
     pub recent: Recent,
-    /// `None` while it is being made anew.
+    /// `None` while a broken one is being made anew.
     pub base: Option<Arc<Base>>,
     pub trees: BTreeSet<String>,
     /// Why the last checkpoint failed.
@@ -146,8 +145,8 @@ impl Copies {
         }
         self.space.require(checkpoint.live.bytes + 2 * RESERVE_BYTES)?;
         self.compact(checkpoint)?;
-        // sled hardly ever gives space back, so it is made anew.
-        if base::size(&self.path)? > SLED_FACTOR * (checkpoint.offset + SLACK_BYTES / 2) {
+        // sled hardly ever gives space back, and its file of values never, so they are made anew.
+        if base::size(&self.path)? > 2 * (checkpoint.offset + SLACK_BYTES) {
             self.rebuild(checkpoint)?;
         }
         Ok(())
@@ -204,10 +203,13 @@ impl Copies {
         self.space.require(RESERVE_BYTES)?;
         let (log, old) = {
             let front = &mut *self.front.lock();
-            (front.log.clone(), front.base.take())
+            // One that is only too large goes on serving reads, from the files that it has open.
+            (front.log.clone(), front.base.take_if(|_| front.is_base_broken))
         };
         drop(old);
-        let (base, reading) = rebuild(&self.path, self.cache_bytes, &log, checkpoint)?;
+        let rebuilt = rebuild(&self.path, self.cache_bytes, &log, checkpoint);
+        let _old = self.front.lock().base.take();
+        let (base, reading) = rebuilt?;
         if reading.damage_end.is_some() {
             self.front.lock().has_lost_writes = true;
             self.report.note(Damage::in_file(redo::FILE_NAME).losing(Some(0)).unmended());

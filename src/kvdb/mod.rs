@@ -40,6 +40,7 @@ mod sums;
 #[cfg(test)]
 mod tests;
 mod upgrade;
+mod values;
 
 use std::io;
 use std::path::PathBuf;

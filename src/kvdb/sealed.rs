@@ -10,10 +10,10 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::database::Database;
 use super::key_file::{KeyFile, TreeKeys};
+use super::values::SEALED_PREFIX as PREFIX;
 use super::{BY_NAME, Batch, Entry, Progress, Store, StoreError, Ticket, Transaction};
 use crate::codec::record;
 
-const PREFIX: &str = "sealed ";
 const NAMED_VERSION: u8 = 1;
 const RESEALED_AT_ONCE: usize = 128;
 

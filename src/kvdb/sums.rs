@@ -15,10 +15,18 @@ pub(super) struct Sum {
 
 impl Sum {
     pub fn of(key: &[u8], value: &[u8]) -> Self {
+        Self::of_one(key.len() + value.len(), Self::checksum(key, value))
+    }
+
+    pub fn of_one(bytes: usize, checksum: u32) -> Self {
+        Self { bytes: bytes as u64, checksums: checksum.into() }
+    }
+
+    pub fn checksum(key: &[u8], value: &[u8]) -> u32 {
         let mut hasher = crc32fast::Hasher::new_with_initial(key.len() as u32);
         hasher.update(key);
         hasher.update(value);
-        Self { bytes: (key.len() + value.len()) as u64, checksums: hasher.finalize().into() }
+        hasher.finalize()
     }
 
     pub fn add(&mut self, other: Self) {

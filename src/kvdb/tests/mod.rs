@@ -4,6 +4,7 @@ mod faults;
 mod sealing;
 mod snapshot;
 mod space;
+mod values;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -129,6 +129,9 @@ impl Intake {
         keys: &CurrentKeys,
         last_seq: u64,
     ) -> Result<Option<Finding>, StoreError> {
+        if messages.tables.must_save() {
+            self.save(messages)?;
+        }
         let (keyring, mut finding) = (keys.get(), None);
         if self.unread.is_empty() && self.is_behind(last_seq) {
             self.unread =
@@ -138,6 +141,7 @@ impl Intake {
             }
         }
         while finding.is_none()
+            && !messages.tables.must_save()
             && let Some(arrival) = self.unread.pop_front()
         {
             let seq = arrival.seq;

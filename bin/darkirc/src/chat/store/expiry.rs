@@ -11,11 +11,16 @@ use crate::chat::time::{Hour, hour_of};
 
 /// How many rows or logs are dealt with before other tasks get a turn.
 const STEP: usize = 256;
+/// Each log takes memory in sled, and peers can make up channels. So the size limit also allows only
+/// one that nobody here has joined for each so many bytes.
+const BYTES_PER_UNJOINED: u64 = 256 << 10;
+const LEAST_UNJOINED: u64 = 256;
 
 /// What a sweep drops. Over the size limit they follow one another in this order, so that a flood
 /// in public cannot push out what is private.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Goal {
+    /// Also the unjoined channels that are too many. The newest go, so that a flood spares the others.
     Expired,
     /// The oldest tenth of each public channel that nobody here has joined.
     Unjoined,
@@ -45,6 +50,10 @@ pub(in crate::chat) struct Expiry {
     swept_at: Option<[Hour; 3]>,
     /// The bytes of the unread private messages, which do not count towards the size limit.
     unread_bytes: u64,
+    /// How many unjoined channels the last sweep for what has expired has kept.
+    unjoined: u64,
+    /// How many logs had been made when that sweep ended.
+    logs_made: u64,
 }
 
 impl Expiry {
@@ -53,10 +62,12 @@ impl Expiry {
         let kept_from = |retention| store.time.kept_from(retention);
         let proof = hour_of(store.time.known.proof_ms);
         let floors = [kept_from(Retention::AsNetwork), kept_from(Retention::Days(0)), proof];
-        let is_due =
-            self.swept_at != Some(floors) || self.counted(store) > store.settings.max_bytes;
+        let new_logs = store.tables.logs_made().saturating_sub(self.logs_made);
+        let is_due = self.swept_at != Some(floors)
+            || self.counted(store) > store.settings.max_bytes
+            || new_logs > most_unjoined(store) / 2;
         if self.sweep.is_none() && is_due {
-            (self.swept_at, self.unread_bytes) = (Some(floors), 0);
+            (self.swept_at, self.unread_bytes, self.unjoined) = (Some(floors), 0, 0);
             self.sweep = Some(Sweep::new(Goal::Expired));
         }
         for _ in 0..STEP {
@@ -86,11 +97,16 @@ impl Expiry {
             redating::mend(&mut store.tables, number, &store.time)?;
             let log = store.tables.log(number)?;
             let floor = store.time.kept_from(log.retention(&store.settings));
-            return Ok(Some(Sweep {
-                number,
-                until: Some(first_kept(log, sweep.goal, floor)),
-                ..sweep
-            }));
+            let (mut until, end) = (first_kept(log, sweep.goal, floor), log.end);
+            if sweep.goal == Goal::Expired && is_unjoined(log) && until < end {
+                if self.unjoined < most_unjoined(store) {
+                    self.unjoined = self.unjoined.saturating_add(1);
+                } else {
+                    until = end;
+                    note_limit(store);
+                }
+            }
+            return Ok(Some(Sweep { number, until: Some(until), ..sweep }));
         };
         let log = store.tables.log(sweep.number)?;
         if log.first < until {
@@ -112,6 +128,9 @@ impl Expiry {
 
     /// The sweep that follows one that has ended.
     fn after(&mut self, store: &MessageStore, ended: &Sweep, low_water: u64) -> Option<Sweep> {
+        if ended.goal == Goal::Expired {
+            self.logs_made = store.tables.logs_made();
+        }
         let goal = match ended.goal {
             Goal::Expired if self.counted(store) <= store.settings.max_bytes => return None,
             Goal::Expired => Goal::Unjoined,
@@ -128,10 +147,18 @@ impl Expiry {
     }
 }
 
+fn is_unjoined(log: &Log) -> bool {
+    !log.is_private() && !log.has_readers()
+}
+
+fn most_unjoined(store: &MessageStore) -> u64 {
+    (store.settings.max_bytes / BYTES_PER_UNJOINED).max(LEAST_UNJOINED)
+}
+
 fn first_kept(log: &Log, goal: Goal, floor: Hour) -> u64 {
     let end = match goal {
         Goal::Expired => return log.first_since(floor),
-        Goal::Unjoined if !log.is_private() && !log.has_readers() => log.end,
+        Goal::Unjoined if is_unjoined(log) => log.end,
         Goal::Public if !log.is_private() => log.end,
         Goal::Private if log.is_private() => log.droppable_end(),
         _ => log.first,

@@ -11,8 +11,7 @@ use crate::chat::sealing::SealId;
 use crate::chat::text::lines;
 use crate::delivery::Relation;
 
-/// sled spends memory on every entry, so it holds blocks of rows. Larger blocks would make pages
-/// so large that sled keeps each in a file of its own.
+/// sled spends memory on every entry, so it holds blocks of rows. Each new row writes its block anew.
 const BLOCK_ROWS: u64 = 8;
 const CACHED_BLOCKS: usize = 64;
 /// What a row takes besides its words, with its place in the index.

@@ -25,6 +25,8 @@ const PUBLIC_TREE: &str = "darkirc_history_public";
 const PRIVATE_TREE: &str = "darkirc_history_private";
 
 const CACHED_LOGS: usize = 512;
+/// A block takes up to 18 KiB, and saving it makes several copies.
+const MAX_UNSAVED_BLOCKS: usize = 64;
 const RECENT_ROWS: usize = 1024;
 const SUBJECT_VERSION: u8 = 1;
 /// What a conversation takes besides its rows.
@@ -257,6 +259,17 @@ impl Tables {
     pub fn changed_count(&self) -> usize {
         let rows = [&self.public, &self.private].map(|rows| rows.blocks.changed_count());
         rows.iter().chain(&[self.logs.changed_count(), self.index.changed_count()]).sum()
+    }
+
+    /// Whether so many rows wait to be saved that no more should be added.
+    pub fn must_save(&self) -> bool {
+        let blocks = [&self.public, &self.private].map(|rows| rows.blocks.changed_count());
+        blocks.iter().sum::<usize>() >= MAX_UNSAVED_BLOCKS
+    }
+
+    /// How many logs there have ever been.
+    pub fn logs_made(&self) -> u64 {
+        self.summary.next_number
     }
 
     /// Commits `transaction` together with every change.

@@ -124,3 +124,44 @@ fn a_read_marker_from_before_a_late_message_came_leaves_it_unread() {
     rig.pass_days(40);
     assert!(rig.texts("ally").is_empty(), "its own time shows that it was seen");
 }
+
+#[test]
+fn a_flood_of_made_up_channels_loses_its_newest_and_spares_the_rest() {
+    let rig = Rig::with(HistorySettings { max_bytes: 1 << 20, ..Default::default() });
+    let flood = |numbers: std::ops::Range<u32>| {
+        numbers.for_each(|n| drop(rig.hear(&format!("#flood{n}"), "noise", 0)));
+    };
+    rig.hear("#old", "words", 0);
+    flood(0..255);
+    rig.net.rotate();
+    rig.settle();
+    assert_eq!(rig.chat.history().limit_reached_ms(), None, "256 are allowed");
+
+    for target in ["#joined", "#vault", "ally"] {
+        rig.hear(target, "words", 0);
+    }
+    rig.read("#joined");
+    flood(255..700);
+    let kept = (0..700).filter(|n| !rig.texts(&format!("#flood{n}")).is_empty()).count();
+    assert!((255..=255 + 128).contains(&kept), "{kept}");
+    for target in ["#old", "#joined", "#vault", "ally"] {
+        assert_eq!(rig.texts(target), ["words"], "{target}");
+    }
+    assert_eq!(rig.chat.history().limit_reached_ms(), Some(rig.net.now_ms()));
+}
+
+#[test]
+fn a_burst_in_many_channels_is_saved_a_few_blocks_at_a_time() {
+    let (rig, keys) = (Rig::new(), keys("ally", 3));
+    for n in 0..200 {
+        let target = &format!("#burst{n}");
+        let draft = Draft { target, nick: "bob", text: "words", sealed: false, first: None };
+        let event = rig.net.genesis().child(rig.net.now_ms(), keys.compose(draft).unwrap());
+        rig.node.plant(Slot::at(rig.net.now_ms()), &event);
+    }
+    rig.settle();
+    let saved = rig.store.scan("darkirc_history_public", &[], usize::MAX).unwrap().len();
+    assert!(saved >= 200 - 64, "{saved}");
+    let rig = rig.restart();
+    assert!((0..200).all(|n| rig.texts(&format!("#burst{n}")) == ["words"]));
+}
