@@ -1,8 +1,10 @@
 //! The `darkirc` program.
 
+use std::env;
 use std::error::Error;
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{self, ExitCode};
 
 use async_signal::{Signal, Signals};
 use darkirc::cli::{Action, Arguments, Command};
@@ -45,6 +47,7 @@ fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
         }
         _ => {}
     }
+    restart_with_a_thrifty_allocator();
     let created = source.create_default()?;
     let (config, mut extensions) = source.load_extended()?;
     if let Some(file) = &arguments.passphrase_file {
@@ -83,6 +86,24 @@ async fn serve(config: Config, extensions: Extensions, source: Source) -> Result
     node.stop().await.map_err(|error| format!("datastore: the last writes may be lost: {error}"))
 }
 
+/// glibc keeps so much freed memory that peers could take the node past `memory_mib`. Without
+/// `unsafe`, only the environment that a program starts with can change that.
+fn restart_with_a_thrifty_allocator() {
+    const SETTINGS: [(&str, &str); 2] =
+        [("MALLOC_ARENA_MAX", "1"), ("MALLOC_MMAP_THRESHOLD_", "131072")];
+    let is_set = SETTINGS.iter().any(|(name, _)| env::var_os(name).is_some());
+    if let Ok(program) = env::current_exe()
+        && cfg!(target_env = "gnu")
+        && !is_set
+    {
+        let mut words = env::args_os();
+        let mut command = process::Command::new(program);
+        command.arg0(words.next().unwrap_or_default()).args(words).envs(SETTINGS);
+        // It returns only if it fails, and the node is better off running as it is.
+        let _ = command.exec();
+    }
+}
+
 /// The executor survives a task's panic, which would leave a node that looks alive and may no
 /// longer deliver. What was accepted is on disk, so a restart is the safer outcome.
 fn exit_on_panic() {
@@ -90,7 +111,7 @@ fn exit_on_panic() {
     std::panic::set_hook(Box::new(move |panic| {
         if !kvdb::catches_panic() {
             report(panic);
-            std::process::exit(101);
+            process::exit(101);
         }
     }));
 }

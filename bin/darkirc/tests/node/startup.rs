@@ -67,6 +67,18 @@ fn every_failure_to_start_names_the_setting_to_change() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")]
+fn a_node_tells_the_allocator_to_give_memory_back_unless_its_user_has() {
+    let environment = |wrapper: &[&str]| {
+        let wrapper = wrapper.iter().map(ToString::to_string).collect();
+        let node = Node::spawn(Config { wrapper, ..Config::default() });
+        fs::read_to_string(format!("/proc/{}/environ", node.pid())).unwrap()
+    };
+    assert!(environment(&["env", "-u", "MALLOC_ARENA_MAX"]).contains("MALLOC_ARENA_MAX=1\0"));
+    assert!(environment(&["env", "MALLOC_ARENA_MAX=4"]).contains("MALLOC_ARENA_MAX=4\0"));
+}
+
+#[test]
 fn a_config_named_on_the_command_line_is_never_invented() {
     let node = Node::new(Config::default());
     // With these, even a node that wrongly starts has nowhere to go.
