@@ -63,3 +63,26 @@ impl Searches {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_names_no_more_relays_than_its_bound() {
+        let mut search = Search::of(&[]);
+        for number in 0..1000_u64 {
+            search.note_asked(&number.to_le_bytes());
+        }
+        assert_eq!(search.asked.len(), 256);
+    }
+
+    #[test]
+    fn only_the_latest_searches_are_remembered() {
+        let searches = Searches::default();
+        let admit =
+            |id: u64| searches.admit(&Search { id: id.to_le_bytes(), asked: Vec::new() }, 1);
+        assert!((0..=4096).all(admit));
+        assert_eq!([admit(1), admit(0)], [false, true]);
+    }
+}

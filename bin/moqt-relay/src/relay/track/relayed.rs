@@ -111,7 +111,7 @@ impl TrackState {
         if self.demand.count() == 0 {
             return;
         }
-        let is_relayed = self.rank() > 0;
+        let is_relayed = self.rank() > 0 || self.cut_off.is_some();
         let counted = self.subscribers.iter().filter(|s| s.has_place || is_relayed);
         let routes = counted.filter_map(|subscriber| match &subscriber.route {
             route if !route.is_spent() => Some(route),
