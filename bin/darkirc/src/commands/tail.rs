@@ -106,6 +106,12 @@ impl Tail<'_> {
             if method == "message.ended" {
                 return Err(Break::Fatal(Exit::Refused.because(text(&message, "message"))));
             }
+            if method == "message.overflow" {
+                remark(
+                    "the history has lately reached history.max_mib, so messages may be missing",
+                );
+                continue;
+            }
             let line = if self.options.json { json_line(&message) } else { in_words(&message) };
             if !print(&line).map_err(Break::Fatal)? {
                 return Ok(());

@@ -188,9 +188,10 @@ impl Shared {
     pub fn limit_warning(&self) -> Option<String> {
         let when = format_minute(self.chat().history().limit_reached_ms()?);
         Some(format!(
-            "The history reached its size limit ({when}), so its oldest messages were dropped \
-             early, public ones first. Unread private ones are kept. To keep more, raise max_mib \
-             in the config's [history] table."
+            "The history reached its size limit ({when}), so messages were dropped early: the \
+             oldest, public ones first, or those of new channels that nobody here has joined. \
+             Unread private ones are kept. To keep more, raise max_mib in the config's [history] \
+             table."
         ))
     }
 }

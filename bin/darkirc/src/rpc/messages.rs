@@ -170,8 +170,14 @@ async fn feed(
     mut next: u64,
     out: &Sender<String>,
 ) -> Result<(), RpcError> {
+    let mut told_of_limit = None;
     loop {
         let (changed, within) = (chat.listen(), scope.conversation(chat)?);
+        let limit_reached_ms = chat.history().limit_reached_ms();
+        if std::mem::replace(&mut told_of_limit, limit_reached_ms) < limit_reached_ms {
+            let overflow = notification("message.overflow", [limit_reached_ms]);
+            out.send(overflow).await.map_err(internal)?;
+        }
         if chat.present().next <= next {
             changed.await;
             continue;

@@ -34,12 +34,14 @@ struct Sweep {
     number: u64,
     /// The position in that log up to which it drops, once it has begun.
     until: Option<u64>,
+    /// The same if that log is one unjoined channel too many, for as long as nobody joins it.
+    surplus_until: u64,
     has_dropped: bool,
 }
 
 impl Sweep {
     fn new(goal: Goal) -> Self {
-        Self { goal, number: 0, until: None, has_dropped: false }
+        Self { goal, number: 0, until: None, surplus_until: 0, has_dropped: false }
     }
 }
 
@@ -97,19 +99,20 @@ impl Expiry {
             redating::mend(&mut store.tables, number, &store.time)?;
             let log = store.tables.log(number)?;
             let floor = store.time.kept_from(log.retention(&store.settings));
-            let (mut until, end) = (first_kept(log, sweep.goal, floor), log.end);
+            let (until, end) = (first_kept(log, sweep.goal, floor), log.end);
+            sweep.surplus_until = 0;
             if sweep.goal == Goal::Expired && is_unjoined(log) && until < end {
                 if self.unjoined < most_unjoined(store) {
                     self.unjoined = self.unjoined.saturating_add(1);
                 } else {
-                    until = end;
+                    sweep.surplus_until = end;
                     note_limit(store);
                 }
             }
             return Ok(Some(Sweep { number, until: Some(until), ..sweep }));
         };
         let log = store.tables.log(sweep.number)?;
-        if log.first < until {
+        if log.first < until || (log.first < sweep.surplus_until && is_unjoined(log)) {
             store.tables.drop_oldest(sweep.number)?;
             if sweep.goal != Goal::Expired && !sweep.has_dropped {
                 note_limit(store);
@@ -176,7 +179,9 @@ fn unread_bytes(log: &Log) -> u64 {
 fn note_limit(store: &mut MessageStore) {
     let (now_ms, summary) = (store.time.now.wall_ms, &mut store.tables.summary);
     if summary.limit_reached_ms.is_none_or(|ms| ms.abs_diff(now_ms) > 86_400_000) {
-        warn!("The history has reached history.max_mib, so its oldest messages are dropped early");
+        warn!(
+            "The history has reached history.max_mib, so old messages or new channels are dropped"
+        );
         summary.limit_reached_ms = Some(now_ms);
     }
 }

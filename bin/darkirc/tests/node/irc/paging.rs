@@ -111,6 +111,9 @@ fn clients_are_told_when_the_size_limit_bites() {
     let events = chain(1, (0..700).map(|n| content("#flood", "eve", &format!("{n:02000}"))));
     let node = node_holding(Config::with("history.max_mib = 1"), &events);
     node.irc("alice").expect("The history reached its size limit");
+    let mut bot = node.socket();
+    bot.call("message.subscribe", serde_json::json!({}));
+    assert_eq!(bot.line()["method"], "message.overflow");
     node.expect_log("history.max_mib");
 }
 
