@@ -174,7 +174,8 @@ async fn feed(
     loop {
         let (changed, within) = (chat.listen(), scope.conversation(chat)?);
         let limit_reached_ms = chat.history().limit_reached_ms();
-        if std::mem::replace(&mut told_of_limit, limit_reached_ms) < limit_reached_ms {
+        if limit_reached_ms.is_some() && limit_reached_ms != told_of_limit {
+            told_of_limit = limit_reached_ms;
             let overflow = notification("message.overflow", [limit_reached_ms]);
             out.send(overflow).await.map_err(internal)?;
         }
