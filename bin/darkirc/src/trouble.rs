@@ -207,7 +207,8 @@ mod tests {
     #[test]
     fn a_flood_that_comes_and_goes_is_told_once_and_its_end_once() {
         let mut told = Told::default();
-        let flooding = (0..600).map(|second| (FLOOD.filter(|_| second.is_multiple_of(2)), second));
+        let flooding =
+            (0..600u64).map(|second| (FLOOD.filter(|_| second.is_multiple_of(2)), second));
         let calm = (600..700).map(|second| (None, second));
         let news: Vec<u64> = flooding
             .chain(calm)
