@@ -254,7 +254,8 @@ impl Node {
             self.count_losses(looks_torn);
         }
         for typed in &mut self.typed {
-            typed.cancellation.take_if(|cancellation| cancellation.ticket > Some(last_kept));
+            // Damage leaves holes, so the number of writes that are left says nothing.
+            typed.cancellation.take_if(|it| !is_damaged && it.ticket > Some(last_kept));
             if let Some(cancellation) = &mut typed.cancellation {
                 cancellation.ticket = None;
             }

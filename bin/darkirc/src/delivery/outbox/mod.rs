@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`Mending`] | once, puts in order what damage to the datastore has left |
 //! | [`Assessor`] | turns the engine's evidence into changes to records |
+//! | [`Replacer`] | once, queues again what was delivered in an event that the datastore has lost |
 //! | [`Courier`] | hands waiting events to peers, as the policy says |
 //! | [`Resender`] | queues again what a contact has given no receipt for |
 //! | [`Maker`] | makes the events for queued messages, in `turns`, and with `parking` for rate limits |
@@ -21,6 +22,7 @@ mod mending;
 mod notifier;
 mod parking;
 mod receipts;
+mod replacer;
 mod resender;
 mod turns;
 mod types;
@@ -38,6 +40,7 @@ use self::explaining::{doubt, forecast, reason};
 use self::ledger::Ledger;
 use self::maker::Maker;
 use self::mending::Mending;
+use self::replacer::Replacer;
 use self::resender::Resender;
 pub use self::types::{Accepted, Graph, ProofJob, SubmitError, Undelivered};
 use super::idempotency::{EarlierUse, Entry, Idempotency, UsedKeys};
@@ -67,6 +70,7 @@ pub struct Outbox {
     used_keys: UsedKeys,
     mending: Option<Mending>,
     assessor: Assessor,
+    replacer: Replacer,
     courier: Courier,
     resender: Resender,
     maker: Maker,
@@ -90,6 +94,7 @@ impl Outbox {
         let used_keys = UsedKeys::open(store.clone())?;
         let (ledger, mending) = Ledger::open(store, engine, settings.retry_ms())?;
         Ok(Self {
+            replacer: Replacer::new(&ledger, engine),
             ledger,
             used_keys,
             mending: Some(mending),
@@ -122,6 +127,7 @@ impl Outbox {
         // Each runs even if one before it could not write.
         let results = [
             self.assess(graph).map(|()| u64::MAX),
+            self.replacer.poll(&mut self.ledger, graph.engine()),
             self.maker.check_keys(&mut self.ledger, graph).map(|()| u64::MAX),
             self.courier.poll(&mut self.ledger, &self.assessor.lacks, graph),
             self.resender.poll(&mut self.ledger, graph),

@@ -130,3 +130,38 @@ fn of_two_open_generations_the_later_leaves_even_if_the_disk_was_full_at_the_sta
     assert_eq!(desk.states()[1..], [Superseded, Delivered]);
     assert_eq!(texts_put(&desk), ["twice"]);
 }
+
+/// A node that has delivered a message to a liar, and starts again with that record and no events.
+fn without_its_events() -> (Desk, Event) {
+    let (mut desk, mut versions) = (Desk::new(), Versions::default());
+    desk.dial(1, Does::Swallow);
+    desk.say("only here");
+    desk.echo(1);
+    assert_eq!(desk.outbox.unsent(), []);
+    versions.note(&desk);
+    let store = MemoryStore::new();
+    versions.restore(&store, |_, count| Some(count - 1));
+    (Desk::open(store, desk.now.wall_ms + 1000, Settings::default()), desk.puts.remove(0).2)
+}
+
+#[test]
+fn a_delivered_message_whose_event_is_lost_is_made_anew_once_peers_have_had_time_to_return_it() {
+    let (mut desk, _) = without_its_events();
+    desk.pass(7 * MINUTE_MS);
+    desk.visit(NEW_PEER, Does::Hold);
+    desk.pass(MINUTE_MS);
+    assert_eq!(desk.states(), [Delivered]);
+    desk.pass(7 * MINUTE_MS);
+    assert_eq!(desk.states(), [Superseded, Delivered]);
+    assert_eq!(texts_put(&desk), ["only here"]);
+}
+
+#[test]
+fn a_lost_event_that_a_peer_returns_is_not_made_anew() {
+    let (mut desk, event) = without_its_events();
+    desk.visit(NEW_PEER, Does::Hold);
+    desk.puts.push((0, NEW_PEER, event));
+    desk.echo(NEW_PEER);
+    desk.pass(7 * MINUTE_MS);
+    assert_eq!(desk.states(), [Delivered]);
+}
