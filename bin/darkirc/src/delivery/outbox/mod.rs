@@ -94,7 +94,7 @@ impl Outbox {
         let used_keys = UsedKeys::open(store.clone())?;
         let (ledger, mending) = Ledger::open(store, engine, settings.retry_ms())?;
         Ok(Self {
-            replacer: Replacer::new(&ledger, engine),
+            replacer: Replacer::open(&ledger, engine)?,
             ledger,
             used_keys,
             mending: Some(mending),

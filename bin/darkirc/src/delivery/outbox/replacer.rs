@@ -2,7 +2,7 @@
 //!
 //! The node can no longer offer such an event, and the peers that said `Has` may have lied.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use darkirc_core::event_graph::Engine;
@@ -10,56 +10,77 @@ use darkirc_core::kvdb::StoreError;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::ledger::{Ledger, Unconfirmed};
-use crate::delivery::record::Key;
+use super::ledger::Ledger;
+use crate::delivery::record::{Conversation, Key};
 
-/// How long peers have to bring an event back, which spares readers on 0.5.1 a second copy. It is
-/// random, or a peer could tell whose message it is from when the node connected.
+/// How long peers have to bring an event back, which spares readers on 0.5.1 a second copy. It is drawn
+/// for each conversation, or the time would link the messages to each other and to a connection.
 const REFETCH_MS: Range<u64> = 120_000..360_000;
+/// The most records of a conversation that are looked at in one poll.
+const BATCH: usize = 256;
 
-pub(super) struct Replacer {
-    /// The records whose events were not in the graph at the start, oldest first.
-    lost: VecDeque<Key>,
-    /// The end of the wait, which starts again if the node is left without peers.
+/// One conversation's records whose events were not in the graph at the start.
+#[derive(Default)]
+struct Lost {
+    /// Oldest first.
+    keys: VecDeque<Key>,
     due_ms: Option<u64>,
 }
 
+pub(super) struct Replacer(BTreeMap<Conversation, Lost>);
+
 impl Replacer {
-    pub fn new(ledger: &Ledger, engine: &Engine) -> Self {
-        let lost = ledger.unconfirmed.values().filter(|message| is_lost(engine, message));
-        Self { lost: lost.map(|message| message.key).collect(), due_ms: None }
+    pub fn open(ledger: &Ledger, engine: &Engine) -> Result<Self, StoreError> {
+        let mut lost = BTreeMap::<_, Lost>::new();
+        for message in ledger.unconfirmed.values().filter(|it| !engine.holds(&it.link.id)) {
+            if let Some(record) = ledger.get(message.key)? {
+                lost.entry(record.conversation).or_default().keys.push_back(message.key);
+            }
+        }
+        Ok(Self(lost))
     }
 
     /// Returns the monotonic time at which it next has something to do.
     pub fn poll(&mut self, ledger: &mut Ledger, engine: &mut Engine) -> Result<u64, StoreError> {
-        if self.lost.is_empty() || !engine.is_synced() || engine.connection_count() == 0 {
-            self.due_ms = None;
+        if self.0.is_empty() {
             return Ok(u64::MAX);
         }
-        let now = engine.now();
-        let due_ms = *self.due_ms.get_or_insert_with(|| {
-            let wait_ms = StdRng::from_seed(engine.draw_seed()).gen_range(REFETCH_MS);
-            now.mono_ms.saturating_add(wait_ms)
-        });
-        if now.mono_ms < due_ms {
-            return Ok(due_ms);
+        if !can_refetch(engine) {
+            self.0.values_mut().for_each(|lost| lost.due_ms = None);
+            return Ok(u64::MAX);
         }
-        while let Some(&key) = self.lost.front() {
-            let message = ledger.unconfirmed.get(&key.msgid);
-            if message.is_some_and(|it| it.key == key && is_lost(engine, it))
-                && let Some(record) = ledger.get(key)?
-                && let Some(words) = record.words()
-            {
-                let renewal = ledger.renewal(&record, words, record.attempts, now.wall_ms)?;
-                ledger.commit(engine, renewal.into())?;
+        let now_ms = engine.now().mono_ms;
+        for lost in self.0.values_mut() {
+            let draw = || now_ms + StdRng::from_seed(engine.draw_seed()).gen_range(REFETCH_MS);
+            if *lost.due_ms.get_or_insert_with(draw) > now_ms {
+                continue;
             }
-            self.lost.pop_front();
+            for _ in 0..BATCH {
+                let Some(&key) = lost.keys.front() else { break };
+                replace_if_lost(ledger, engine, key)?;
+                lost.keys.pop_front();
+            }
         }
-        Ok(u64::MAX)
+        self.0.retain(|_, lost| !lost.keys.is_empty());
+        Ok(self.0.values().filter_map(|lost| lost.due_ms).min().unwrap_or(u64::MAX))
     }
 }
 
-/// Peers are not asked for a slot that is not compared, so they may well hold the events of that.
-fn is_lost(engine: &Engine, message: &Unconfirmed) -> bool {
-    !engine.holds(&message.link.id) && engine.compares(message.link.slot)
+/// Whether an event that a peer holds would come back by itself.
+fn can_refetch(engine: &Engine) -> bool {
+    engine.is_synced() && engine.connection_count() > 0 && engine.shortage().is_none()
+}
+
+fn replace_if_lost(ledger: &mut Ledger, engine: &mut Engine, key: Key) -> Result<(), StoreError> {
+    let Some(message) = ledger.unconfirmed.get(&key.msgid).filter(|it| it.key == key) else {
+        return Ok(());
+    };
+    // Peers are not asked for a slot that is not compared, so they may well hold its events.
+    if engine.holds(&message.link.id) || !engine.compares(message.link.slot) {
+        return Ok(());
+    }
+    let Some(record) = ledger.get(key)?.filter(|it| !it.is_received()) else { return Ok(()) };
+    let Some(words) = record.words() else { return Ok(()) };
+    let renewal = ledger.renewal(&record, words, record.attempts, engine.now().wall_ms)?;
+    ledger.commit(engine, renewal.into()).map(drop)
 }

@@ -131,12 +131,15 @@ fn of_two_open_generations_the_later_leaves_even_if_the_disk_was_full_at_the_sta
     assert_eq!(texts_put(&desk), ["twice"]);
 }
 
-/// A node that has delivered a message to a liar, and starts again with that record and no events.
-fn without_its_events() -> (Desk, Event) {
+/// A node that has delivered a message for each target to a liar, and starts again with those records
+/// and no events. The event is that of the first.
+fn without_its_events(targets: &[&str]) -> (Desk, Event) {
     let (mut desk, mut versions) = (Desk::new(), Versions::default());
     desk.dial(1, Does::Swallow);
-    desk.say("only here");
-    desk.echo(1);
+    for target in targets {
+        desk.say_in(target, "only here");
+        desk.echo(1);
+    }
     assert_eq!(desk.outbox.unsent(), []);
     versions.note(&desk);
     let store = MemoryStore::new();
@@ -146,7 +149,7 @@ fn without_its_events() -> (Desk, Event) {
 
 #[test]
 fn a_delivered_message_whose_event_is_lost_is_made_anew_once_peers_have_had_time_to_return_it() {
-    let (mut desk, _) = without_its_events();
+    let (mut desk, _) = without_its_events(&["#dev"]);
     desk.pass(7 * MINUTE_MS);
     desk.visit(NEW_PEER, Does::Hold);
     desk.pass(MINUTE_MS);
@@ -158,10 +161,19 @@ fn a_delivered_message_whose_event_is_lost_is_made_anew_once_peers_have_had_time
 
 #[test]
 fn a_lost_event_that_a_peer_returns_is_not_made_anew() {
-    let (mut desk, event) = without_its_events();
+    let (mut desk, event) = without_its_events(&["#dev"]);
     desk.visit(NEW_PEER, Does::Hold);
     desk.puts.push((0, NEW_PEER, event));
     desk.echo(NEW_PEER);
     desk.pass(7 * MINUTE_MS);
     assert_eq!(desk.states(), [Delivered]);
+}
+
+#[test]
+fn lost_events_of_two_conversations_are_not_made_anew_together() {
+    let (mut desk, _) = without_its_events(&["#dev", "#other"]);
+    desk.visit(NEW_PEER, Does::Hold);
+    desk.pass(7 * MINUTE_MS);
+    let [(first_ms, ..), (second_ms, ..)] = desk.puts[..] else { panic!("{:?}", texts_put(&desk)) };
+    assert!(second_ms - first_ms > 1000, "{first_ms}, {second_ms}");
 }
