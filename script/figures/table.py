@@ -17,6 +17,7 @@ from harness.wire import HOUR_MS, Chains, Supplier, privmsg, slot_of
 from .subjects import INSPIRCD, UNLIMITED, conversation
 
 FLOW_LINES = 20_000
+FLOW_RUNS = 7
 TYPED_LINES = 11
 TYPING_SECONDS = 2
 DAY_EVENTS = 480_000
@@ -34,7 +35,7 @@ def in_turn(measure):
 
 
 @in_turn
-def flow(subject, cleanup):
+def one_flow(subject, cleanup):
     first, relay, clients = conversation(subject, cleanup, UNLIMITED)
     # One server would write each line to a third client as well.
     bystanders = [] if subject is INSPIRCD else [Client(relay, "carol")]
@@ -42,7 +43,13 @@ def flow(subject, cleanup):
     seconds = transfer(*clients, FLOW_LINES, bystanders)
     clients[1].check(FLOW_LINES)
     first.receipted()
-    return [FLOW_LINES / seconds]
+    return FLOW_LINES / seconds
+
+
+def flow(subjects):
+    """One run is over in a second or two, and can be off by a third."""
+    runs = [one_flow(subjects) for _ in range(FLOW_RUNS)]
+    return [[statistics.median(rates)] for rates in zip(*runs)]
 
 
 def latency(subjects):
