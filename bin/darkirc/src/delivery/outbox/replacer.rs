@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use darkirc_core::event_graph::Engine;
+use darkirc_core::event_graph::{Engine, Slot};
 use darkirc_core::kvdb::StoreError;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -24,6 +24,7 @@ const BATCH: usize = 256;
 struct Lost {
     /// Oldest first.
     keys: VecDeque<Key>,
+    newest_slot: Option<Slot>,
     due_ms: Option<u64>,
 }
 
@@ -31,13 +32,15 @@ pub(super) struct Replacer(BTreeMap<Conversation, Lost>);
 
 impl Replacer {
     pub fn open(ledger: &Ledger, engine: &Engine) -> Result<Self, StoreError> {
-        let mut lost = BTreeMap::<_, Lost>::new();
+        let mut conversations = BTreeMap::<_, Lost>::new();
         for message in ledger.unconfirmed.values().filter(|it| !engine.holds(&it.link.id)) {
             if let Some(record) = ledger.get(message.key)? {
-                lost.entry(record.conversation).or_default().keys.push_back(message.key);
+                let lost = conversations.entry(record.conversation).or_default();
+                lost.keys.push_back(message.key);
+                lost.newest_slot = lost.newest_slot.max(Some(message.link.slot));
             }
         }
-        Ok(Self(lost))
+        Ok(Self(conversations))
     }
 
     /// Returns the monotonic time at which it next has something to do.
@@ -45,12 +48,13 @@ impl Replacer {
         if self.0.is_empty() {
             return Ok(u64::MAX);
         }
-        if !can_refetch(engine) {
-            self.0.values_mut().for_each(|lost| lost.due_ms = None);
-            return Ok(u64::MAX);
-        }
-        let now_ms = engine.now().mono_ms;
+        let (now_ms, can_refetch) = (engine.now().mono_ms, can_refetch(engine));
         for lost in self.0.values_mut() {
+            let is_clock_behind = lost.newest_slot > Some(engine.open_slot());
+            if !can_refetch || is_clock_behind {
+                lost.due_ms = None;
+                continue;
+            }
             let draw = || now_ms + StdRng::from_seed(engine.draw_seed()).gen_range(REFETCH_MS);
             if *lost.due_ms.get_or_insert_with(draw) > now_ms {
                 continue;

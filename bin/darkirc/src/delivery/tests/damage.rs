@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use darkirc_core::event_graph::SLOT_MS;
+use darkirc_core::event_graph::test_helpers::START_MS;
 use darkirc_core::kvdb::{Batch, MemoryStore, Store};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -131,9 +132,9 @@ fn of_two_open_generations_the_later_leaves_even_if_the_disk_was_full_at_the_sta
     assert_eq!(texts_put(&desk), ["twice"]);
 }
 
-/// A node that has delivered a message for each target to a liar, and starts again with those records
-/// and no events. The event is that of the first.
-fn without_its_events(targets: &[&str]) -> (Desk, Event) {
+/// A node that has delivered a message for each target to a liar, and starts again at `wall_ms` with
+/// those records and no events. The event is that of the first.
+fn without_its_events(targets: &[&str], wall_ms: u64) -> (Desk, Event) {
     let (mut desk, mut versions) = (Desk::new(), Versions::default());
     desk.dial(1, Does::Swallow);
     for target in targets {
@@ -144,12 +145,12 @@ fn without_its_events(targets: &[&str]) -> (Desk, Event) {
     versions.note(&desk);
     let store = MemoryStore::new();
     versions.restore(&store, |_, count| Some(count - 1));
-    (Desk::open(store, desk.now.wall_ms + 1000, Settings::default()), desk.puts.remove(0).2)
+    (Desk::open(store, wall_ms, Settings::default()), desk.puts.remove(0).2)
 }
 
 #[test]
 fn a_delivered_message_whose_event_is_lost_is_made_anew_once_peers_have_had_time_to_return_it() {
-    let (mut desk, _) = without_its_events(&["#dev"]);
+    let (mut desk, _) = without_its_events(&["#dev"], START_MS);
     desk.pass(7 * MINUTE_MS);
     desk.visit(NEW_PEER, Does::Hold);
     desk.pass(MINUTE_MS);
@@ -161,7 +162,7 @@ fn a_delivered_message_whose_event_is_lost_is_made_anew_once_peers_have_had_time
 
 #[test]
 fn a_lost_event_that_a_peer_returns_is_not_made_anew() {
-    let (mut desk, event) = without_its_events(&["#dev"]);
+    let (mut desk, event) = without_its_events(&["#dev"], START_MS);
     desk.visit(NEW_PEER, Does::Hold);
     desk.puts.push((0, NEW_PEER, event));
     desk.echo(NEW_PEER);
@@ -171,9 +172,17 @@ fn a_lost_event_that_a_peer_returns_is_not_made_anew() {
 
 #[test]
 fn lost_events_of_two_conversations_are_not_made_anew_together() {
-    let (mut desk, _) = without_its_events(&["#dev", "#other"]);
+    let (mut desk, _) = without_its_events(&["#dev", "#other"], START_MS);
     desk.visit(NEW_PEER, Does::Hold);
     desk.pass(7 * MINUTE_MS);
     let [(first_ms, ..), (second_ms, ..)] = desk.puts[..] else { panic!("{:?}", texts_put(&desk)) };
     assert!(second_ms - first_ms > 1000, "{first_ms}, {second_ms}");
+}
+
+#[test]
+fn a_lost_event_is_not_forgotten_while_the_clock_is_behind_its_hour() {
+    let (mut desk, _) = without_its_events(&["#dev"], START_MS - 2 * SLOT_MS);
+    desk.visit(NEW_PEER, Does::Hold);
+    desk.pass(2 * SLOT_MS + 7 * MINUTE_MS);
+    assert_eq!(texts_put(&desk), ["only here"]);
 }
