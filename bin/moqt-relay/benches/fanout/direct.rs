@@ -1,16 +1,16 @@
 //! The delay without a relay: one QUIC connection whose two ends are both in this process.
 
 use crate::Result;
-use crate::load::{LIGHT_INTERVAL, PAYLOAD_SIZE, age_ms, payload};
+use crate::load::{PAYLOAD_SIZE, age_ms, payload};
 use quinn::rustls::{RootCertStore, pki_types::PrivateKeyDer};
 use quinn::{ClientConfig, Endpoint, ServerConfig};
 use smol::{Timer, future::try_zip, stream::StreamExt};
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, time::Duration};
 
 const PAYLOADS: usize = 200;
 
-/// How many milliseconds each payload of a light load took.
-pub async fn delays() -> Result<Vec<f64>> {
+/// How many milliseconds each payload took, at one in each `interval`.
+pub async fn delays(interval: Duration) -> Result<Vec<f64>> {
     let made = rcgen::generate_simple_self_signed(["localhost".into()])?;
     let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
     let mut roots = RootCertStore::empty();
@@ -23,7 +23,7 @@ pub async fn delays() -> Result<Vec<f64>> {
 
     let send = async {
         let mut stream = connection.await?.open_uni().await?;
-        let mut clock = Timer::interval(LIGHT_INTERVAL);
+        let mut clock = Timer::interval(interval);
         for _ in 0..PAYLOADS {
             clock.next().await;
             stream.write_chunk(payload()).await?;

@@ -10,7 +10,6 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub const PAYLOAD_SIZE: usize = 1000;
-pub const LIGHT_INTERVAL: Duration = Duration::from_millis(10);
 const FILLING: [u8; PAYLOAD_SIZE - 8] = [0x5A; _];
 const GROUP_SIZE: usize = 50;
 const RUN_TIME: Duration = Duration::from_secs(4);
@@ -26,12 +25,23 @@ pub enum Transport {
 /// In every load a Group starts only when every subscriber has the whole of the one before.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Load {
-    /// An Object every 10 ms, so that none queues behind another and delay can be measured.
+    /// An Object every 10 ms, so that none queues behind another.
     Light,
     /// An Object every millisecond, as live media arrives.
     Paced,
     /// A Group at a time, as fast as it is delivered.
     Burst,
+}
+
+impl Load {
+    /// The time from one Object to the next, unless they come in bursts.
+    pub fn interval(self) -> Option<Duration> {
+        match self {
+            Self::Light => Some(Duration::from_millis(10)),
+            Self::Paced => Some(Duration::from_millis(1)),
+            Self::Burst => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -55,7 +65,7 @@ impl std::fmt::Display for Case {
 pub struct Sample {
     pub objects_per_cpu_second: f64,
     pub peak_mib: f64,
-    /// Under a light load, each Object's time to each subscriber. The first Group is left out.
+    /// Unless they come in bursts, each Object's time to each subscriber. The first Group is left out.
     pub delays_ms: Vec<f64>,
 }
 
@@ -103,7 +113,7 @@ pub async fn drive(relay: &RelayProcess, case: Case) -> Result<Sample> {
             for _ in 0..case.subscribers {
                 let delays = reports.recv().await??;
                 delivered += delays.len();
-                if case.load == Load::Light && group > 0 {
+                if case.load != Load::Burst && group > 0 {
                     delays_ms.extend(delays);
                 }
             }
@@ -143,11 +153,7 @@ async fn send_group(publisher: &Client, group: u64, load: Load) -> Result<()> {
         ..Subgroup::default()
     };
     let mut stream = publisher.open_subgroup(header).await?;
-    let mut clock = match load {
-        Load::Light => Some(Timer::interval(LIGHT_INTERVAL)),
-        Load::Paced => Some(Timer::interval(Duration::from_millis(1))),
-        Load::Burst => None,
-    };
+    let mut clock = load.interval().map(Timer::interval);
     for id in 0..GROUP_SIZE as u64 {
         if let Some(clock) = &mut clock {
             clock.next().await;

@@ -21,6 +21,13 @@ const ROUNDS: usize = 3;
 /// With one, it must only not be worse.
 const GOAL: f64 = 2.0;
 
+/// The samples of one case. Without a reference, `theirs` is empty.
+struct Row {
+    case: Case,
+    ours: Vec<Sample>,
+    theirs: Vec<Sample>,
+}
+
 fn main() -> Result<()> {
     // `cargo test --all-targets` runs benchmarks too, without this flag.
     if !std::env::args().any(|arg| arg == "--bench") {
@@ -34,8 +41,11 @@ fn main() -> Result<()> {
     }
     smol::future::block_on(smol::spawn(async move {
         let reference = std::env::var("MOQ_RELAY").ok();
-        let missed = compare_costs(&costs, reference.as_deref()).await?;
-        compare_delays(&delays, reference.as_deref()).await?;
+        let (missed, mut timed) = compare_costs(&costs, reference.as_deref()).await?;
+        for case in delays {
+            timed.push(take_turns(case, reference.as_deref()).await?);
+        }
+        compare_delays(&timed).await?;
         match missed {
             0 => Ok(()),
             _ => Err(format!("{missed} of {} rows missed the goal", costs.len()).into()),
@@ -58,24 +68,24 @@ fn cases(loads: &[Load], words: &[String]) -> Vec<Case> {
     cases
 }
 
-/// Prints the table of CPU time and memory, and returns how many rows missed the goal.
-async fn compare_costs(cases: &[Case], reference: Option<&str>) -> Result<usize> {
+/// Prints the table of CPU time and memory, and returns how many rows missed the goal, and all of them.
+async fn compare_costs(cases: &[Case], reference: Option<&str>) -> Result<(usize, Vec<Row>)> {
     if !cases.is_empty() {
         println!(
             "| Transport | Load | Subscribers | Objects per CPU-second | moq-relay | Ratio \
              | Peak MiB | moq-relay | Ratio | Goal |\n|---|---|--:|--:|--:|--:|--:|--:|--:|---|"
         );
     }
-    let mut missed = 0;
+    let (mut missed, mut rows) = (0, Vec::new());
     for &case in cases {
-        let (ours, theirs) = take_turns(case, reference).await?;
+        let Row { ours, theirs, .. } = rows.push_mut(take_turns(case, reference).await?);
         let (rate, peak) = (|s: &Sample| s.objects_per_cpu_second, |s: &Sample| s.peak_mib);
-        let (our_rate, our_peak) = (median(&ours, rate), median(&ours, peak));
+        let (our_rate, our_peak) = (median(ours, rate), median(ours, peak));
         if reference.is_none() {
             println!("| {case} | {our_rate:.0} | - | - | {our_peak:.1} | - | - | - |");
             continue;
         }
-        let (their_rate, their_peak) = (median(&theirs, rate), median(&theirs, peak));
+        let (their_rate, their_peak) = (median(theirs, rate), median(theirs, peak));
         let (speed, size) = (our_rate / their_rate, our_peak / their_peak);
         let goal = if case.subscribers > 1 { GOAL } else { 1.0 };
         let met = speed >= goal && size <= 1.0 / goal;
@@ -86,23 +96,23 @@ async fn compare_costs(cases: &[Case], reference: Option<&str>) -> Result<usize>
             if met { "met" } else { "MISSED" }
         );
     }
-    Ok(missed)
+    Ok((missed, rows))
 }
 
 /// Prints the table of added delay: the time from the publisher's write to a subscriber's read,
 /// less the median of that time with no relay between them.
-async fn compare_delays(cases: &[Case], reference: Option<&str>) -> Result<()> {
-    if cases.is_empty() {
+async fn compare_delays(rows: &[Row]) -> Result<()> {
+    if rows.is_empty() {
         return Ok(());
     }
-    let direct = percentile(direct::delays().await?, 50);
-    println!("\nDelay added to the {direct:.2} ms of a direct connection:\n");
+    println!("\nDelay added to that of a direct connection:\n");
     println!(
         "| Transport | Load | Subscribers | Median ms | moq-relay | 99th percentile ms | moq-relay |"
     );
     println!("|---|---|--:|--:|--:|--:|--:|");
-    for &case in cases {
-        let (ours, theirs) = take_turns(case, reference).await?;
+    for Row { case, ours, theirs } in rows {
+        let Some(interval) = case.load.interval() else { continue };
+        let direct = percentile(direct::delays(interval).await?, 50);
         let added = |samples: &[Sample], rank| {
             let delays: Vec<_> = samples.iter().flat_map(|s| &s.delays_ms).copied().collect();
             if delays.is_empty() {
@@ -111,15 +121,13 @@ async fn compare_delays(cases: &[Case], reference: Option<&str>) -> Result<()> {
                 format!("{:.2}", percentile(delays, rank) - direct)
             }
         };
-        let cells =
-            [50, 99].map(|rank| format!("{} | {}", added(&ours, rank), added(&theirs, rank)));
+        let cells = [50, 99].map(|rank| format!("{} | {}", added(ours, rank), added(theirs, rank)));
         println!("| {case} | {} |", cells.join(" | "));
     }
     Ok(())
 }
 
-/// Our samples, and the reference's.
-async fn take_turns(case: Case, reference: Option<&str>) -> Result<(Vec<Sample>, Vec<Sample>)> {
+async fn take_turns(case: Case, reference: Option<&str>) -> Result<Row> {
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         ours.push(measure(case, None).await?);
@@ -127,7 +135,7 @@ async fn take_turns(case: Case, reference: Option<&str>) -> Result<(Vec<Sample>,
             theirs.push(measure(case, reference).await?);
         }
     }
-    Ok((ours, theirs))
+    Ok(Row { case, ours, theirs })
 }
 
 async fn measure(case: Case, reference: Option<&str>) -> Result<Sample> {

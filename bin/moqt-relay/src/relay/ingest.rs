@@ -1,6 +1,6 @@
 //! Live Objects from a publisher: finding their track by its alias (§11.1), and handing them over.
 
-use super::{gate::Gate, track::Track, writers::Source};
+use super::{batching::Batching, gate::Gate, track::Track, writers::Source};
 use crate::ledger::{Fault, object_prior_gaps};
 use crate::wire::object::{Object, SubgroupReader};
 use crate::wire::properties::DEFAULT_PRIORITY;
@@ -189,8 +189,9 @@ pub(super) async fn subgroup(feeds: &Feeds, mut stream: SubgroupReader) -> Resul
     stream.header.priority.get_or_insert(feed.default_priority);
     let mut source = Source::new(stream.header);
     let read = async {
-        let mut burst = 0u8;
-        while let Some(object) = stream.next().await? {
+        let (mut batching, mut burst) = (Batching::default(), 0u8);
+        let subscribers = || feed.track.subscriber_count();
+        while let Some(object) = batching.gather(stream.next(), subscribers).await? {
             if let Some(gate) = &feed.gate
                 && gate.note(object.location)
             {

@@ -20,6 +20,7 @@
 //! in this order: the registry or a session's aliases, a track, a subscription's queues.
 
 mod access;
+mod batching;
 mod cache;
 mod catch_up;
 mod control;

@@ -39,6 +39,11 @@ impl Settings {
         let mut transport = tls::transport(self.peer_timeout);
         transport.max_concurrent_bidi_streams(self.max_streams.into());
         transport.max_concurrent_uni_streams(self.max_streams.into());
+        // Reading an acknowledgement for every second packet is much of the relay's work. Eight
+        // packets still fit in the first congestion window.
+        let mut acks = quinn::AckFrequencyConfig::default();
+        acks.ack_eliciting_threshold(7u32.into()).max_ack_delay(Some(Duration::from_millis(10)));
+        transport.ack_frequency_config(Some(acks));
         transport
     }
 }
