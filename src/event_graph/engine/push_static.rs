@@ -3,7 +3,6 @@
 //! It lists no headers of that DAG either, so when its tips are cut nothing can show whether it holds
 //! the rest. It is then put each of those events once on a connection.
 
-use super::candidate::Candidate;
 use super::context::{CONFIRM_MS, Context};
 use super::goal::Comparison;
 use crate::event_graph::DagId;
@@ -33,17 +32,16 @@ impl StaticPush {
         let lacking = dag.beyond(&held, View::Servable, PUTS_AT_ONCE);
         let has_stalled = lacking.iter().any(|&(index, ..)| self.sent.contains(index));
         self.stalls = if has_stalled { MAX_DOUBLINGS.min(self.stalls + 1) } else { 0 };
-        let lacking: Vec<_> = lacking.iter().map_while(|(_, id, _)| graph.load(dag, id)).collect();
+        let lacking: Vec<_> = lacking.iter().map(|&(index, ..)| index).collect();
         if lacking.is_empty() {
             return;
         }
-        for event in lacking.into_iter().map(Candidate::new) {
-            if !cx.put(DagId::Static, &event) {
+        for index in lacking {
+            // One at a time, since each may be large.
+            if !cx.load(DagId::Static, index).is_some_and(|event| cx.put(DagId::Static, &event)) {
                 break;
             }
-            if let Some(dag) = cx.shared.graph.dag(DagId::Static)
-                && let Some((index, _)) = dag.find(&event.id)
-            {
+            if let Some(dag) = cx.shared.graph.dag(DagId::Static) {
                 self.sent.add(dag, index);
             }
         }

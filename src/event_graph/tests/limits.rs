@@ -226,3 +226,15 @@ fn content_that_replaces_a_waiting_header_counts_against_the_limit() {
     }
     assert!(rig.asked_for(PEER).is_none(), "10 MiB wait for a parent, and the fetch goes on");
 }
+
+#[test]
+fn a_large_event_is_not_copied_for_every_peer_at_once() {
+    let mut rig = with_peer(synced());
+    (100..160).for_each(|peer| rig.meet(PeerId(peer), modern()));
+    for event in large(&DagId::Static.genesis(), 2) {
+        rig.engine.receive(PEER, GraphMessage::StaticPut(StaticPut { put: put_of(&event) }.into()));
+        rig.engine.tick();
+        let is_put = |it: &Action| matches!(it, Action::Send(_, GraphMessage::StaticPut(_)));
+        assert_eq!(rig.engine.take_actions().into_iter().filter(is_put).count(), 4);
+    }
+}
