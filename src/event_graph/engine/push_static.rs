@@ -38,7 +38,8 @@ impl StaticPush {
         }
         for index in lacking {
             // One at a time, since each may be large.
-            if !cx.load(DagId::Static, index).is_some_and(|event| cx.put(DagId::Static, &event)) {
+            let Some(event) = cx.load(DagId::Static, index) else { return };
+            if !cx.put(DagId::Static, &event) {
                 break;
             }
             if let Some(dag) = cx.shared.graph.dag(DagId::Static) {
