@@ -29,8 +29,8 @@ use crate::kvdb::StoreError;
 pub(super) const CONFIRM_MS: u64 = 2000;
 /// How long after content has come for a header the DAGs are walked. One walk then serves a burst.
 const REFRESH_SERVABLE_MS: u64 = 1000;
-/// Until the actions are taken, each put of a large event can be a copy that no budget counts.
-const MAX_LARGE_PUT_BYTES: usize = 4 << 20;
+/// Until the actions are taken, each put can be a copy of its event that no budget counts.
+const MAX_PUT_BYTES: usize = 4 << 20;
 
 /// What the other peers have to hear of.
 pub(super) enum News {
@@ -58,8 +58,8 @@ pub(super) struct Shared {
     pub synced: bool,
     pub rng: StdRng,
     pub actions: Vec<Action>,
-    /// The size of the large events that those put.
-    pub large_put_bytes: usize,
+    /// The size of the events that those put.
+    pub put_bytes: usize,
     pub news: VecDeque<News>,
     /// For DAGs with very large events, how many to ask for at once.
     pub batches: BTreeMap<DagId, usize>,
@@ -92,7 +92,7 @@ impl Shared {
             next_genesis: DagId::from(open.next()).genesis().id(),
             rng: StdRng::from_seed(seed),
             actions: Vec::new(),
-            large_put_bytes: 0,
+            put_bytes: 0,
             news: VecDeque::new(),
             batches: BTreeMap::new(),
             refresh_servable_ms: None,
@@ -215,20 +215,22 @@ impl Context<'_> {
         self.shared.actions.push(Action::Disconnect(self.conn.id));
     }
 
-    /// Sends a put, unless the peer's budget is spent, or the event is large and too many such wait
-    /// among the actions. The peer can still fetch it.
+    /// Whether so much is being put, to all peers, that no more should be read for that just now.
+    pub fn has_put_enough(&self) -> bool {
+        self.shared.put_bytes >= MAX_PUT_BYTES
+    }
+
+    /// Sends a put, unless the peer's budget is spent, or the event is large and enough is being put.
+    /// The peer can still fetch it.
     pub fn put(&mut self, dag: DagId, event: &Candidate) -> bool {
         let bytes = event.put.payload_bytes();
-        let is_large = bytes >= LARGE_BYTES;
-        if is_large && self.shared.large_put_bytes >= MAX_LARGE_PUT_BYTES {
+        if bytes >= LARGE_BYTES && self.has_put_enough() {
             return false;
         }
         if !self.conn.spend_put(dag, &event.put, self.shared.now) {
             return false;
         }
-        if is_large {
-            self.shared.large_put_bytes += bytes;
-        }
+        self.shared.put_bytes += bytes;
         self.send(match dag {
             DagId::Hour(_) => GraphMessage::EventPut(event.put.clone()),
             DagId::Static => {

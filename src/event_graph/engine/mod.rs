@@ -177,7 +177,7 @@ impl Engine {
     pub fn take_actions(&mut self) -> Vec<Action> {
         let first_holders = self.shared.own.take_first_holders();
         let mut actions = std::mem::take(&mut self.shared.actions);
-        self.shared.large_put_bytes = 0;
+        self.shared.put_bytes = 0;
         actions
             .extend(first_holders.map(|(id, peer)| Action::Signal(Signal::Witnessed { id, peer })));
         actions

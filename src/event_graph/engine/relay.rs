@@ -85,6 +85,9 @@ impl Relay {
             if !cx.due(ready_ms) {
                 return;
             }
+            if cx.has_put_enough() {
+                return cx.conn.wake_at(now_ms + 1);
+            }
             self.waiting.remove(place);
             if cx.load(open.into(), index).is_some_and(|event| cx.put(open.into(), &event)) {
                 self.shares.note_put(cx, source);
@@ -151,7 +154,9 @@ fn put_tips(cx: &mut Context<'_>, id: DagId) {
     let tips = tips.iter().filter_map(|(_, tip)| dag.find(tip));
     let tips = tips.filter(|&(index, node)| index != 0 && !node.header_only);
     for index in tips.map(|(index, _)| index).collect::<Vec<_>>() {
-        if let Some(event) = cx.load(id, index) {
+        if !cx.has_put_enough()
+            && let Some(event) = cx.load(id, index)
+        {
             cx.put(id, &event);
         }
     }

@@ -238,3 +238,21 @@ fn a_large_event_is_not_copied_for_every_peer_at_once() {
         assert_eq!(rig.engine.take_actions().into_iter().filter(is_put).count(), 4);
     }
 }
+
+#[test]
+fn what_waits_for_many_peers_is_read_for_a_few_at_a_time() {
+    let mut rig = Rig::new(synced());
+    (100..160).for_each(|peer| rig.meet(PeerId(peer), modern()));
+    let events = large(&rig.genesis(), 1);
+    rig.engine.connect(PEER, modern());
+    rig.answer_tips(PEER, &[&events[0]]);
+    let headers = vec![events[0].header];
+    rig.engine.receive(PEER, GraphMessage::HeaderRep(HeaderRep { headers }));
+    rig.supply(PEER, &events);
+    let puts_in_a_moment = |_| {
+        rig.pass(1);
+        let is_put = |it: &Action| matches!(it, Action::Send(_, GraphMessage::EventPut(_)));
+        rig.engine.take_actions().into_iter().filter(is_put).count()
+    };
+    assert_eq!((0..15).map(puts_in_a_moment).collect::<Vec<_>>(), [4; 15]);
+}
