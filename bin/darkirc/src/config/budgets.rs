@@ -55,12 +55,12 @@ impl Budgets {
 
     /// For what connections have yet to send, and have partly received.
     pub(crate) fn buffer_bytes(self) -> usize {
-        self.memory_share(5).try_into().unwrap_or(usize::MAX)
+        self.memory_share(4).try_into().unwrap_or(usize::MAX)
     }
 
     /// For the events that wait in the engine.
     pub(crate) fn waiting_bytes(self) -> usize {
-        self.memory_share(4).try_into().unwrap_or(usize::MAX)
+        self.memory_share(3).try_into().unwrap_or(usize::MAX)
     }
 
     /// What the history may count, so that it takes the disk that the events leave.
@@ -69,8 +69,8 @@ impl Budgets {
         left / HISTORY_OVERHEAD
     }
 
-    /// So many 24ths of the memory that is not fixed. Three are left for a message while it is
-    /// decoded or built, and for what each connection needs.
+    /// So many 24ths of the memory that is not fixed. Five are left for a message while it is
+    /// decoded or built, for what each connection needs, and for gaps in the heap.
     fn memory_share(self, parts: u64) -> u64 {
         self.memory_mib.saturating_sub(FIXED_MEMORY_MIB).saturating_mul(MIB).saturating_mul(parts)
             / 24
@@ -101,8 +101,8 @@ mod tests {
 
     #[test]
     fn each_part_follows_its_budget() {
-        assert_eq!(shares(DEFAULT_CONFIG), [48, 20, 16, 2048, 1024]);
-        assert_eq!(shares("memory_mib = 224\ndisk_mib = 800"), [96, 40, 32, 200, 100]);
+        assert_eq!(shares(DEFAULT_CONFIG), [48, 16, 12, 2048, 1024]);
+        assert_eq!(shares("memory_mib = 224\ndisk_mib = 800"), [96, 32, 24, 200, 100]);
         assert_eq!(parse("").unwrap().0, Extensions::default());
     }
 
