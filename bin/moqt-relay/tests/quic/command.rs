@@ -74,11 +74,7 @@ fn sessions_that_outstay_goaway_are_closed() {
 fn serves_the_given_certificate_and_reloads_it_at_sighup() {
     block_on(async {
         let dir = tempfile::tempdir().unwrap();
-        let write = |name: &str, pem: String| {
-            let path = dir.path().join(name);
-            std::fs::write(&path, pem).unwrap();
-            path.to_str().unwrap().to_owned()
-        };
+        let write = |name, pem| write_file(&dir, name, pem);
         let [ours, other] =
             [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
         let (cert, key) =

@@ -408,3 +408,10 @@ fn code_of(error: quinn::ConnectionError) -> CloseCode {
         other => panic!("expected a close by the relay, got {other:?}"),
     }
 }
+
+/// Writes a file in `dir`, and returns its path as a command line takes it.
+pub fn write_file(dir: &tempfile::TempDir, name: &str, text: String) -> String {
+    let path = dir.path().join(name);
+    std::fs::write(&path, text).unwrap();
+    path.to_str().unwrap().to_owned()
+}

@@ -274,11 +274,7 @@ fn long_track_properties_cost_no_session() {
 fn an_upstream_must_have_a_certificate_of_the_given_authority() {
     block_on(async {
         let dir = tempfile::tempdir().unwrap();
-        let write = |name: &str, pem: String| {
-            let path = dir.path().join(name);
-            std::fs::write(&path, pem).unwrap();
-            path.to_str().unwrap().to_owned()
-        };
+        let write = |name, pem| write_file(&dir, name, pem);
         let [ours, other] =
             [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
         let (cert, key) =
