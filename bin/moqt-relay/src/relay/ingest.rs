@@ -190,7 +190,7 @@ pub(super) async fn subgroup(feeds: &Feeds, mut stream: SubgroupReader) -> Resul
     let mut source = Source::new(stream.header);
     let read = async {
         let (mut batching, mut burst) = (Batching::default(), 0u8);
-        let subscribers = || feed.track.subscriber_count();
+        let subscribers = || feed.track.lock().subscriber_count();
         while let Some(object) = batching.gather(stream.next(), subscribers).await? {
             if let Some(gate) = &feed.gate
                 && gate.note(object.location)

@@ -10,7 +10,7 @@
 //! | Requests | `discovery`, `subscribe`, `publish`, `fetch`, `fetch_response` | one request each |
 //! | Names | `registry` | which tracks, namespaces and watchers exist |
 //! | Upstreams | `follow`, `catch_up`, `links` | subscriptions to other relays, and what they missed |
-//! | Input | `upstream`, `fetch_upstream`, `ingest`, `gate` | requests to publishers, and their Track Aliases |
+//! | Input | `upstream`, `fetch_upstream`, `ingest`, `batching`, `gate` | requests to publishers, and their Track Aliases |
 //! | Track | `track`, `writers`, `subscriber`, `demand`, `memory`, `cache` | a track's ledger, cache, publishers and subscribers |
 //! | Output | `outlet`, `lane` | the queues of one subscription |
 //! | Peer | `request`, `peer`, `access`, `shares` | a connection, its rights, and the budgets for sending on it |

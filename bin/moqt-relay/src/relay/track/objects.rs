@@ -32,10 +32,6 @@ impl Track {
         })
     }
 
-    pub fn subscriber_count(&self) -> usize {
-        self.lock().subscribers.len()
-    }
-
     /// Takes an Object that was missed, and has been fetched.
     pub fn receive_fetched(
         &self,
