@@ -70,25 +70,17 @@ fn traced_tor_node(proxy: u16, profile: &str) -> Node {
          [net.profiles.tor]
          {profile}"
     )));
-    let trace = node.home().join("trace").display().to_string();
-    let calls = "trace=socket,connect,openat";
-    node.config.wrapper = ["strace", "-f", "-e", calls, "-o", &trace].map(String::from).into();
+    Trace::attach(&mut node);
     node
 }
 
 #[track_caller]
 fn assert_connected_only_to(mut node: Node, proxy: u16) {
     node.terminate();
-    let trace = fs::read_to_string(node.home().join("trace")).unwrap();
-    let connects: Vec<_> = trace.lines().filter(|line| line.contains("connect(")).collect();
-    let to_proxy = format!("htons({proxy}), sin_addr=inet_addr(\"127.0.0.1\")");
-    assert!(
-        !connects.is_empty() && connects.iter().all(|line| line.contains(&to_proxy)),
-        "{connects:#?}"
-    );
-    for sign_of_a_lookup in ["SOCK_DGRAM", "resolv.conf", "/etc/hosts"] {
-        assert!(!trace.contains(sign_of_a_lookup), "{trace}");
-    }
+    let trace = Trace::of(&node);
+    assert!(!trace.connects().is_empty(), "it never tried the proxy");
+    assert_eq!(trace.connects(), trace.connects_to_loopback(proxy));
+    assert_eq!(trace.lookups(), [""; 0]);
 }
 
 #[test]

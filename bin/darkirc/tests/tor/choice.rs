@@ -1,12 +1,11 @@
 //! Which Tor a node takes when its config does not say, on a machine with no network at all.
 
-use std::fs;
 use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{BINARY, Config, Irc, KillOnDrop, Node, namespace, poll};
+use crate::support::{BINARY, Config, Irc, KillOnDrop, Node, Trace, namespace, poll};
 
 const BUILT_IN: &str = "The built-in Tor is starting";
 const DAEMON: &str = "Using the Tor daemon at";
@@ -83,10 +82,7 @@ fn a_blocked_tor_is_explained_and_nothing_goes_around_it() {
             "mixed_profiles = ['tcp']
              peers = ['tcp://127.0.0.1:{port}', 'tcp://peer.invalid:1']"
         ));
-        let trace = node.home().join("trace");
-        let strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o"];
-        node.config.wrapper = strace.map(String::from).into();
-        node.config.wrapper.push(trace.display().to_string());
+        Trace::attach(&mut node);
         node.start();
         let alice = node.irc("alice");
         alice.expect(BUILT_IN);
@@ -96,10 +92,13 @@ fn a_blocked_tor_is_explained_and_nothing_goes_around_it() {
         let status = node.run("status --check").ends(8, "no peers").out;
         assert!(status.contains("bootstrapped to 0%") && status.contains("is stuck"), "{status}");
 
-        let trace = fs::read_to_string(trace).unwrap();
-        assert!(trace.contains("ENETUNREACH"), "it never tried a relay:\n{trace}");
-        for port in [port, 53] {
-            assert!(!trace.contains(&format!("htons({port})")), "{trace}");
-        }
+        let trace = Trace::of(&node);
+        let tried_a_relay = trace
+            .connects()
+            .iter()
+            .any(|line| !line.contains("127.0.0.1") && line.contains("AF_INET"));
+        assert!(tried_a_relay, "{:#?}", trace.connects());
+        assert_eq!(trace.connects_to_loopback(port), [""; 0]);
+        assert_eq!(trace.lookups(), [""; 0]);
     });
 }

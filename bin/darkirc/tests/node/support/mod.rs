@@ -7,6 +7,7 @@ mod irc;
 pub mod namespace;
 mod node;
 mod port;
+mod trace;
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ pub use daemon::KillOnDrop;
 pub use irc::Irc;
 pub use node::{BINARY, Config, Node};
 pub use port::Port;
+pub use trace::Trace;
 
 /// How long anything may take. Generous, so that a loaded machine fails no test.
 pub const PATIENCE: Duration = Duration::from_secs(90);
