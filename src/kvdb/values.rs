@@ -101,9 +101,28 @@ impl Values {
 
     pub fn sync(&self) -> io::Result<()> {
         let len = self.len.load(Ordering::Acquire);
-        match self.file.get() {
-            Some(file) if self.synced_len.swap(len, Ordering::AcqRel) < len => file.sync_data(),
-            _ => Ok(()),
+        if let Some(file) = self.file.get()
+            && self.synced_len.load(Ordering::Acquire) < len
+        {
+            file.sync_data()?;
+            self.synced_len.store(len, Ordering::Release);
         }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sync_that_failed_is_not_taken_as_done() {
+        let home = tempfile::tempdir().unwrap();
+        let values = Values::open(home.path()).unwrap();
+        // It takes writes, and can't be synced.
+        values.file.set(File::options().write(true).open("/dev/null").unwrap()).unwrap();
+        values.put(SEALED_PREFIX, b"key", &[0; 200]).unwrap();
+        assert!(values.sync().is_err());
+        assert!(values.sync().is_err());
     }
 }
