@@ -2,7 +2,7 @@
 
 #![deny(clippy::indexing_slicing, clippy::arithmetic_side_effects)]
 
-use crate::session::{Request, Session, option};
+use crate::session::{Request, Session};
 use crate::tls::{CertificateHash, Trust, Verifier};
 use crate::wire::object::{Intake, Subgroup, SubgroupReader, SubgroupWriter};
 use crate::wire::{
@@ -44,9 +44,7 @@ impl Client {
         } else {
             format!("{host}:{}", address.port())
         };
-        let options = Params::default()
-            .with_bytes(option::PATH, "/")
-            .with_bytes(option::AUTHORITY, authority);
+        let options = dial::raw_options("/", &authority);
         Self::set_up(endpoint, Session::new(connection), options).await.map_err(io::Error::other)
     }
 

@@ -35,11 +35,13 @@ pub(crate) async fn transport(
     address: &Address,
 ) -> io::Result<(Transport, Params)> {
     let Some(url) = address.web_url() else {
-        let options = Params::default()
-            .with_bytes(option::PATH, address.path())
-            .with_bytes(option::AUTHORITY, address.authority());
-        return Ok((Transport::raw(connection), options));
+        return Ok((Transport::raw(connection), raw_options(&address.path(), address.authority())));
     };
     let transport = Transport::request_web(connection, url).await.map_err(io::Error::other)?;
     Ok((transport, Params::default()))
+}
+
+/// The Setup Options by which raw QUIC says what WebTransport says in its URL.
+pub(crate) fn raw_options(path: &str, authority: &str) -> Params {
+    Params::default().with_bytes(option::PATH, path).with_bytes(option::AUTHORITY, authority)
 }

@@ -103,7 +103,12 @@ impl Peer {
 
     /// The search of its FETCH or TRACK_STATUS with these parameters.
     pub fn search_of(&self, parameters: &[KeyValuePair]) -> Search {
-        Search::of(if self.relay_id().is_some() { parameters } else { &[] })
+        Search::of(self.if_from_relay(parameters))
+    }
+
+    /// Only a relay of this kind is believed about where a request has been.
+    fn if_from_relay<'a>(&self, parameters: &'a [KeyValuePair]) -> &'a [KeyValuePair] {
+        if self.relay_id().is_some() { parameters } else { &[] }
     }
 
     /// Its ID, if it is an upstream and a relay of this kind.
@@ -113,7 +118,7 @@ impl Peer {
 
     /// The route of its request with these parameters.
     pub fn route_of(&self, parameters: &[KeyValuePair]) -> Route {
-        self.own_route.after(if self.relay_id().is_some() { parameters } else { &[] })
+        self.own_route.after(self.if_from_relay(parameters))
     }
 
     /// The parameters of a request that is passed on to it.
