@@ -45,7 +45,9 @@ pub(super) struct Graph {
     pub settings: Settings,
     /// Slots before this one have been dropped.
     pruned_before: Slot,
-    open: Slot,
+    /// Slots from this one on have the room of an open one. A node that lags needs the end of an
+    /// hour, which its peers took while that was open. No room comes free before the grace ends.
+    roomy_from: Slot,
 }
 
 impl Graph {
@@ -90,7 +92,8 @@ impl Graph {
             );
         }
         dags.refresh_servable();
-        let mut graph = Self { dags, journal, settings, pruned_before, open: Slot::at(wall_ms) };
+        let roomy_from = Self::open_before_grace(wall_ms);
+        let mut graph = Self { dags, journal, settings, pruned_before, roomy_from };
         graph.fit_on_disk()?;
         Ok(graph)
     }
@@ -106,14 +109,16 @@ impl Graph {
         Ok(())
     }
 
-    fn oldest_kept(settings: &Settings, wall_ms: u64) -> Slot {
+    fn open_before_grace(wall_ms: u64) -> Slot {
         Slot::at(wall_ms.saturating_sub(PRUNE_GRACE_MS))
-            .back(settings.retention_slots.saturating_sub(1))
+    }
+
+    fn oldest_kept(settings: &Settings, wall_ms: u64) -> Slot {
+        Self::open_before_grace(wall_ms).back(settings.retention_slots.saturating_sub(1))
     }
 
     /// Makes a DAG for each slot retained while `open` is the open one.
     pub fn open_slots(&mut self, open: Slot) {
-        self.open = open;
         for age in 0..self.settings.retention_slots.max(1) {
             self.dags.get_or_make(open.back(age).into());
         }
@@ -121,6 +126,7 @@ impl Graph {
 
     /// Drops the slots that have expired.
     pub fn prune(&mut self, wall_ms: u64) {
+        self.roomy_from = Self::open_before_grace(wall_ms);
         let oldest = Self::oldest_kept(&self.settings, wall_ms);
         let has_advanced = oldest > self.pruned_before;
         self.pruned_before = oldest;
@@ -204,7 +210,7 @@ impl Graph {
         let Settings { max_slot_events, max_slot_mib, .. } = self.settings;
         let (claim, max_mib) = match id {
             DagId::Static => (Claim::Static, max_slot_mib.min(STATIC_MIB)),
-            DagId::Hour(slot) if slot < self.open => (Claim::Closed, max_slot_mib),
+            DagId::Hour(slot) if slot < self.roomy_from => (Claim::Closed, max_slot_mib),
             DagId::Hour(_) => (Claim::Open, max_slot_mib),
         };
         let (events, bytes) = self.dag(id).map_or((0, 0), |dag| (dag.len(), dag.bytes()));

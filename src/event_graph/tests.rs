@@ -9,6 +9,7 @@ mod joining;
 mod legacy;
 mod limits;
 mod mesh;
+mod passing;
 mod polling;
 mod relay;
 mod rig;

@@ -23,12 +23,15 @@ const MAX_REPLIES: usize = 32_768;
 /// An orphan this many layers above our tips is reached sooner by headers than parent by parent.
 const DEEP_GAP_LAYERS: u64 = 3;
 
+/// How many of the newest waiting puts may pass a fetch. It is over a default minute's worth.
+const MAX_PASSING: usize = 256;
+
 /// The places that an empty queue keeps.
 const KEPT_PLACES: usize = 64;
 
 const HAS_ALREADY: EventPutResult = EventPutResult::Has { inserted: false };
 
-/// A peer's puts, which are judged in the order they came.
+/// A peer's puts, which are judged in the order they came, unless one can pass a fetch.
 #[derive(Default)]
 pub(super) struct Inbox {
     waiting: VecDeque<Incoming>,
@@ -127,6 +130,24 @@ impl Inbox {
             }
             self.bytes -= Candidate::size(&incoming.event.put);
             debug_assert_eq!(self.waiting.is_empty(), self.bytes == 0);
+        }
+    }
+
+    /// Judges the waiting puts that need no job, so that chat goes on while a flood is fetched.
+    pub fn let_pass(&mut self, cx: &mut Context<'_>) {
+        // Only a job has a proof judged.
+        if cx.shared.admission.is_some() {
+            return;
+        }
+        let mut place = self.waiting.len().saturating_sub(MAX_PASSING);
+        while let Some(incoming) = self.waiting.get(place) {
+            let open = cx.shared.graph.dag(cx.shared.open);
+            if open.is_none_or(|dag| dag.check(incoming.event.header(), |_| None).is_err()) {
+                place += 1;
+            } else if let Some(mut incoming) = self.waiting.remove(place) {
+                self.judge(cx, &mut incoming, &mut None);
+                self.bytes -= Candidate::size(&incoming.event.put);
+            }
         }
     }
 

@@ -326,7 +326,10 @@ impl Peer {
             if self.job.is_none() {
                 self.job = self.repair.next_pull(cx, is_supplied);
             }
-            let Some(outcome) = self.job.as_mut().and_then(|job| job.poll(cx)) else { return };
+            let Some(outcome) = self.job.as_mut().and_then(|job| job.poll(cx)) else {
+                self.inbox.let_pass(cx);
+                return;
+            };
             match self.job.take().map(Job::into_goal) {
                 Some(Goal::Put(slot, put)) => self.inbox.conclude(cx, slot, &put, outcome),
                 Some(Goal::Tips(comparison)) => self.repair.conclude(cx, comparison, outcome),

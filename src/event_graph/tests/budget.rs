@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::rig::*;
-use crate::event_graph::graph::Graph;
+use crate::event_graph::graph::{Graph, PRUNE_GRACE_MS};
 use crate::event_graph::proto::*;
 use crate::event_graph::test_helpers::{START_MS, put_of};
 use crate::event_graph::*;
@@ -85,6 +85,17 @@ fn a_flood_in_the_past_cannot_close_the_open_hour() {
     assert_eq!(fill(&mut graph, hour(0), 2000, 1, true), 2000, "more than its share");
     (1..4).for_each(|age| _ = fill(&mut graph, hour(age), usize::MAX, 1, false));
     assert!(graph.capacity(hour(0)).events > 2900);
+}
+
+#[test]
+fn a_node_that_lags_at_the_turn_of_the_hour_has_five_minutes_of_the_same_room() {
+    let mut graph = open(&MemoryStore::new(), Budget::new(MIB, u64::MAX), 4);
+    let (while_open, next) = (graph.capacity(hour(0)), Slot::at(START_MS).next());
+    graph.open_slots(next);
+    graph.prune(next.start_ms() + PRUNE_GRACE_MS - 1);
+    assert_eq!(graph.capacity(hour(0)), while_open);
+    graph.prune(next.start_ms() + PRUNE_GRACE_MS);
+    assert!(graph.capacity(hour(0)).events < while_open.events);
 }
 
 #[test]

@@ -39,16 +39,16 @@ fn a_peer_that_withholds_parents_fills_only_its_own_queue() {
     let mut rig = with_peer(synced());
     rig.meet(OTHER, modern());
     rig.put(PEER, &invented(1, 1)[0]);
-    (0..5).for_each(|n| rig.put(PEER, &rig.genesis().child(START_MS + n, vec![1; 1_000_000])));
+    let other = rig.genesis().child(START_MS, "not held up");
+    (0..5).for_each(|n| rig.put(PEER, &other.child(START_MS + n, vec![1; 1_000_000])));
     assert_eq!(rig.statuses(PEER), [Busy.into()], "the fifth megabyte does not fit");
 
-    let other = rig.genesis().child(START_MS, "not held up");
     rig.put(OTHER, &other);
     assert!(rig.engine.holds(&other.id()));
 
     rig.pass(15_000);
     let has = EventPutResult::Has { inserted: true };
-    assert_eq!(rig.statuses(PEER), [Busy.into(), has, has, has, has]);
+    assert_eq!(rig.statuses(PEER), [has, has, has, has, Busy.into()]);
 }
 
 #[test]

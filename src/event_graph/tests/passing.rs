@@ -1,0 +1,46 @@
+//! Chat from a peer while a long fetch from that peer goes on.
+
+use super::rig::*;
+use crate::event_graph::proto::*;
+use crate::event_graph::test_helpers::START_MS;
+use crate::event_graph::*;
+
+const STORED: EventPutResult = EventPutResult::Has { inserted: true };
+
+/// `PEER` has put the top of a flood and listed the rest, of which it has supplied nothing yet.
+fn fetching_a_flood() -> (Rig, Vec<Event>) {
+    let mut rig = Rig::new(synced());
+    rig.meet(PEER, modern());
+    rig.meet(OTHER, modern());
+    let flood = chain(&rig.genesis(), START_MS, 3 * MAX_IDS);
+    rig.put(PEER, flood.last().unwrap());
+    let headers = flood.iter().map(|event| event.header).collect();
+    rig.engine.receive(PEER, GraphMessage::HeaderRep(HeaderRep { headers }));
+    assert_eq!(rig.asked_for(PEER).unwrap().len(), MAX_IDS);
+    (rig, flood)
+}
+
+#[test]
+fn a_put_whose_parents_are_here_is_stored_answered_and_relayed_at_once() {
+    let (mut rig, _) = fetching_a_flood();
+    let line = rig.genesis().child(START_MS, "line");
+    rig.put(PEER, &line);
+    assert_eq!(rig.statuses(PEER), [STORED]);
+    assert_eq!(rig.puts(OTHER), [line]);
+}
+
+#[test]
+fn puts_that_build_on_a_part_of_the_flood_wait_for_only_that_part() {
+    let (mut rig, flood) = fetching_a_flood();
+    let lines = chain(&flood[MAX_IDS - 1], START_MS + 1, 2);
+    lines.iter().for_each(|line| rig.put(PEER, line));
+    assert_eq!(rig.statuses(PEER), []);
+
+    rig.supply(PEER, &flood[..MAX_IDS]);
+    assert_eq!(rig.statuses(PEER), [STORED; 2]);
+    assert_eq!(rig.puts(OTHER), lines);
+
+    flood[MAX_IDS..].chunks(MAX_IDS).for_each(|events| rig.supply(PEER, events));
+    assert_eq!(rig.statuses(PEER), [EventPutResult::Has { inserted: false }]);
+    assert_eq!(rig.engine.waiting_bytes(), 0);
+}
