@@ -119,6 +119,7 @@ impl Graph {
 
     /// Makes a DAG for each slot retained while `open` is the open one.
     pub fn open_slots(&mut self, open: Slot) {
+        self.roomy_from = self.roomy_from.min(open);
         for age in 0..self.settings.retention_slots.max(1) {
             self.dags.get_or_make(open.back(age).into());
         }

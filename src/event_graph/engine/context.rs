@@ -225,6 +225,7 @@ impl Context<'_> {
     pub fn put(&mut self, dag: DagId, event: &Candidate) -> bool {
         let bytes = event.put.payload_bytes();
         if bytes >= LARGE_BYTES && self.has_put_enough() {
+            self.conn.wake_at(self.now_ms() + 1);
             return false;
         }
         if !self.conn.spend_put(dag, &event.put, self.shared.now) {

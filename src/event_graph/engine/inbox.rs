@@ -134,7 +134,8 @@ impl Inbox {
     }
 
     /// Judges the waiting puts that need no job, so that chat goes on while a flood is fetched.
-    pub fn let_pass(&mut self, cx: &mut Context<'_>) {
+    /// The job has just stored whatever follows `seq_before` in the journal.
+    pub fn let_pass(&mut self, cx: &mut Context<'_>, seq_before: u64) {
         // Only a job has a proof judged.
         if cx.shared.admission.is_some() {
             return;
@@ -145,7 +146,11 @@ impl Inbox {
             if open.is_none_or(|dag| dag.check(incoming.event.header(), |_| None).is_err()) {
                 place += 1;
             } else if let Some(mut incoming) = self.waiting.remove(place) {
-                self.judge(cx, &mut incoming, &mut None);
+                match load_if_stored_after(cx, &incoming.event.id, seq_before) {
+                    // Relayed as it is answered, or its author would relay it first and stand out.
+                    Some(stored) => self.conclude(cx, cx.shared.open, &stored, Outcome::Done),
+                    None => _ = self.judge(cx, &mut incoming, &mut None),
+                }
                 self.bytes -= Candidate::size(&incoming.event.put);
             }
         }
@@ -296,6 +301,13 @@ impl Inbox {
             self.replies.shrink_to(KEPT_PLACES.max(2 * self.replies.len()));
         }
     }
+}
+
+/// An event of the open slot, if it follows `seq` in the journal.
+fn load_if_stored_after(cx: &Context<'_>, id: &EventId, seq: u64) -> Option<Candidate> {
+    let open = cx.shared.graph.dag(cx.shared.open)?;
+    let (index, _) = open.find(id).filter(|(_, node)| node.seq > seq && !node.header_only)?;
+    cx.load(open.id, index)
 }
 
 /// Whether to fetch below an orphan that is this many layers above our tips. If not, the peer's

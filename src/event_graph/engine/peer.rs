@@ -326,8 +326,9 @@ impl Peer {
             if self.job.is_none() {
                 self.job = self.repair.next_pull(cx, is_supplied);
             }
+            let seq_before = cx.shared.graph.journal.last_seq();
             let Some(outcome) = self.job.as_mut().and_then(|job| job.poll(cx)) else {
-                self.inbox.let_pass(cx);
+                self.inbox.let_pass(cx, seq_before);
                 return;
             };
             match self.job.take().map(Job::into_goal) {

@@ -153,8 +153,8 @@ fn put_tips(cx: &mut Context<'_>, id: DagId) {
     let tips = dag.tips(cx.conn.dialect.view, MAX_PARENTS);
     let tips = tips.iter().filter_map(|(_, tip)| dag.find(tip));
     let tips = tips.filter(|&(index, node)| index != 0 && !node.header_only);
-    for index in tips.map(|(index, _)| index).collect::<Vec<_>>() {
-        if !cx.has_put_enough()
+    for (index, is_large) in tips.map(|(at, node)| (at, node.is_large())).collect::<Vec<_>>() {
+        if !(is_large && cx.has_put_enough())
             && let Some(event) = cx.load(id, index)
         {
             cx.put(id, &event);

@@ -96,6 +96,8 @@ fn a_node_that_lags_at_the_turn_of_the_hour_has_five_minutes_of_the_same_room() 
     assert_eq!(graph.capacity(hour(0)), while_open);
     graph.prune(next.start_ms() + PRUNE_GRACE_MS);
     assert!(graph.capacity(hour(0)).events < while_open.events);
+    graph.open_slots(Slot::at(START_MS));
+    assert_eq!(graph.capacity(hour(0)), while_open, "the clock was set back");
 }
 
 #[test]

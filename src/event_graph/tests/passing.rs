@@ -44,3 +44,22 @@ fn puts_that_build_on_a_part_of_the_flood_wait_for_only_that_part() {
     assert_eq!(rig.statuses(PEER), [EventPutResult::Has { inserted: false }]);
     assert_eq!(rig.engine.waiting_bytes(), 0);
 }
+
+/// Its author relays on the answer, and would stand out if this node relayed later.
+#[test]
+fn a_put_that_the_fetch_brings_is_relayed_once_as_it_is_answered() {
+    let mut rig = Rig::new(synced());
+    rig.meet(PEER, modern());
+    rig.meet(OTHER, modern());
+    let mut events = chain(&rig.genesis(), START_MS, 3 * MAX_IDS);
+    rig.put(PEER, events.last().unwrap());
+    let line = events[0].child(START_MS, "line");
+    rig.put(PEER, &Event { content: b"not what was fetched".into(), ..line.clone() });
+    events.insert(1, line.clone());
+    let headers = events.iter().map(|event| event.header).collect();
+    rig.engine.receive(PEER, GraphMessage::HeaderRep(HeaderRep { headers }));
+
+    events[..2 * MAX_IDS].chunks(MAX_IDS).for_each(|events| rig.supply(PEER, events));
+    assert_eq!(rig.statuses(PEER), [STORED]);
+    assert_eq!(rig.puts(OTHER), [line]);
+}

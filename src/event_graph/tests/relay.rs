@@ -126,3 +126,29 @@ fn a_raised_limit_paces_nothing() {
     lines.iter().for_each(|line| rig.put(PEER, line));
     assert!(rig.puts(OTHER) == lines);
 }
+
+/// An engine that is putting as much as it may at once.
+fn putting_large_events() -> Rig {
+    let mut rig = Rig::new(synced());
+    (0..6).for_each(|peer| rig.meet(PeerId(peer), modern()));
+    rig.put(PeerId(0), &rig.genesis().child(START_MS, vec![1; MAX_CONTENT_BYTES]));
+    rig
+}
+
+#[test]
+fn a_large_own_event_that_has_to_wait_for_other_puts_follows_at_once() {
+    let mut rig = putting_large_events();
+    let own = rig.genesis().child(START_MS, vec![2; 10_000]);
+    let link = rig.watch(std::slice::from_ref(&own));
+    rig.engine.hand_over(link, PEER, None);
+    assert!(!rig.puts(PEER).contains(&own));
+    rig.pass(1);
+    assert!(rig.puts(PEER) == [own]);
+}
+
+#[test]
+fn a_small_static_event_does_not_wait_for_large_puts() {
+    let mut rig = putting_large_events();
+    rig.engine.publish_static(b"slash".into()).unwrap();
+    assert!(rig.take(PEER, |message| matches!(message, GraphMessage::StaticPut(_))).is_some());
+}

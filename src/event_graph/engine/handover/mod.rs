@@ -410,8 +410,8 @@ impl Handover {
     }
 
     /// How many events from the head of `chain` the next put is to bring, and when at the earliest.
-    /// `None` while the peer fetches a stride: its puts wait for that, so the line of a light
-    /// conversation would wait for all that we sent ahead.
+    /// `None` while the peer fetches a stride: a put that needs a fetch too waits for that, so the
+    /// line of a light conversation could wait for all that we sent ahead.
     fn next_run(&self, cx: &mut Context<'_>, chain: &Chain) -> Option<(usize, u64)> {
         let (now, queued) = (cx.now(), chain.events.len());
         let is_fresh = cx.conn.accepts_stamp(chain.events.front()?.header().timestamp, now);
