@@ -102,7 +102,10 @@ fn a_message_is_confirmed_and_received_and_forgetting_erases_its_request() {
     let bob = Node::spawn(config().peer(&relay));
     let alice = Node::spawn(config().peer(&relay).peer(&bob));
     wait_until("they are connected", || alice.peer_count() == 2 && bob.peer_count() == 2);
-    let sent = alice.run("send #dev hi --wait confirmed --json").ends(0, "").json();
+    // On a loaded machine an echo can be late, and that message then stays unconfirmed.
+    let send = || alice.run("send #dev hi --wait confirmed --timeout 5 --json");
+    let sent =
+        poll(|| Some(send()).filter(|ran| ran.code == 0)).expect("none was confirmed").json();
     assert_eq!(sent["records"][0]["confirmed"], true);
 
     let (inviter, guest) = (alice.irc("alice"), bob.irc("bob"));

@@ -19,6 +19,8 @@ fn get(port: &Port, path: &str) -> String {
 /// The lines of a scrape, in an order that does not vary.
 fn scrape(port: &Port) -> Vec<String> {
     let mut lines: Vec<_> = get(port, "/metrics").lines().map(str::to_owned).collect();
+    // Handshakes give whole seconds, so this can flicker between 0 and 1.
+    lines.retain(|line| !line.starts_with("darkirc_clock_skew_seconds "));
     lines.sort();
     lines
 }

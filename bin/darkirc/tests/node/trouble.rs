@@ -37,7 +37,7 @@ fn flip(node: &Node, file: &str, offset: usize) {
 fn lose(node: &mut Node, remove: impl FnOnce(&SledStore)) {
     node.terminate();
     remove(&SledStore::open(&node.home().join("db"), 1 << 20).unwrap());
-    File::open(node.home().join("db/db")).unwrap().lock().unwrap();
+    node.wait_for_datastore();
     flip(node, "db", 0);
     flip(node, "darkirc_redo", 10);
     node.start();

@@ -100,7 +100,8 @@ fn behind_an_obfs4_bridge_it_reaches_a_built_in_service_and_touches_no_relay() {
 fn a_clock_that_is_hours_or_weeks_off_is_named() {
     let start =
         |shift: &str| Node::spawn(Config { clock: Some(shift.into()), ..NETWORK.built_in("") });
-    let nodes = ["+3h", "-3h", "+20d", "-20d"].map(start);
+    // In seconds, so that they stay whole hours and days near the turn of the hour.
+    let nodes = ["+10800", "-10800", "+1728000", "-1728000"].map(start);
     for (node, says) in nodes.iter().zip(["h ahead", "h behind", "days ahead", "days behind"]) {
         wait_for_tor("the clock is blamed", || node.log().contains("Tor needs the right time"));
         assert!(node.log().contains(says), "{says}");

@@ -38,6 +38,12 @@ fn parse(line: &str) -> Line {
     Line::parse(line).unwrap()
 }
 
+/// Whether it tells of the node's connection, which it may do at any time.
+fn is_status(line: &Line) -> bool {
+    let starts = ["Connecting to", "Lost all peers", "No peers yet", "Syncing history", "Ready: "];
+    line.verb == "NOTICE" && starts.iter().any(|start| line.params[1].starts_with(start))
+}
+
 /// The lines that come between sending `command` and the answer to a `PING` after it.
 #[track_caller]
 fn ask(irc: &Irc, command: impl AsRef<[u8]>) -> Vec<Line> {
@@ -46,7 +52,9 @@ fn ask(irc: &Irc, command: impl AsRef<[u8]>) -> Vec<Line> {
     irc.send(command);
     irc.round_trip();
     let lines = irc.lines().split_off(before).into_iter().map(|line| parse(&line));
-    lines.filter(|line| !["PING", "PONG"].contains(&line.verb.as_str())).collect()
+    lines
+        .filter(|line| !["PING", "PONG"].contains(&line.verb.as_str()) && !is_status(line))
+        .collect()
 }
 
 /// The verbs of the answer to `command`, without notices, which can come at any time.

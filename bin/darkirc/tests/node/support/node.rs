@@ -177,6 +177,7 @@ impl Node {
     #[track_caller]
     pub fn start(&mut self) {
         let earlier_starts = self.log().matches(STARTED).count();
+        self.wait_for_datastore();
         self.launch();
         wait_until("the node has started", || {
             assert!(self.is_running(), "the node exited while starting");
@@ -221,7 +222,12 @@ impl Node {
         }
         self.signal("KILL");
         self.wait_for_exit();
-        // A wrapper can be gone before the node is; the datastore's lock goes with the node.
+        self.wait_for_datastore();
+    }
+
+    /// Waits until nothing has its datastore open. A wrapper can be gone before the node is, and sled
+    /// lets go only a moment after it is dropped.
+    pub fn wait_for_datastore(&self) {
         if let Ok(database) = File::open(self.home().join("db/db")) {
             poll(|| database.try_lock().ok());
         }
