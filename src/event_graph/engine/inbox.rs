@@ -1,6 +1,6 @@
 //! Events that a peer puts to us, and the status that each is answered with.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::Action;
@@ -141,12 +141,18 @@ impl Inbox {
             return;
         }
         let mut place = self.waiting.len().saturating_sub(MAX_PASSING);
+        // Each event is loaded once, so that tiny copies of a put cost no more than was stored.
+        let mut passed = BTreeSet::new();
         while let Some(incoming) = self.waiting.get(place) {
             let open = cx.shared.graph.dag(cx.shared.open);
             if open.is_none_or(|dag| dag.check(incoming.event.header(), |_| None).is_err()) {
                 place += 1;
             } else if let Some(mut incoming) = self.waiting.remove(place) {
-                match load_if_stored_after(cx, &incoming.event.id, seq_before) {
+                let id = incoming.event.id;
+                let is_first_copy = passed.insert(id);
+                let fetched =
+                    if is_first_copy { load_if_stored_after(cx, &id, seq_before) } else { None };
+                match fetched {
                     // Relayed as it is answered, or its author would relay it first and stand out.
                     Some(stored) => self.conclude(cx, cx.shared.open, &stored, Outcome::Done),
                     None => _ = self.judge(cx, &mut incoming, &mut None),

@@ -54,12 +54,27 @@ fn a_put_that_the_fetch_brings_is_relayed_once_as_it_is_answered() {
     let mut events = chain(&rig.genesis(), START_MS, 3 * MAX_IDS);
     rig.put(PEER, events.last().unwrap());
     let line = events[0].child(START_MS, "line");
-    rig.put(PEER, &Event { content: b"not what was fetched".into(), ..line.clone() });
+    let copy = Event { content: b"not what was fetched".into(), ..line.clone() };
+    (0..2).for_each(|_| rig.put(PEER, &copy));
     events.insert(1, line.clone());
     let headers = events.iter().map(|event| event.header).collect();
     rig.engine.receive(PEER, GraphMessage::HeaderRep(HeaderRep { headers }));
 
     events[..2 * MAX_IDS].chunks(MAX_IDS).for_each(|events| rig.supply(PEER, events));
-    assert_eq!(rig.statuses(PEER), [STORED]);
+    assert_eq!(rig.statuses(PEER), [STORED, EventPutResult::Has { inserted: false }]);
     assert_eq!(rig.puts(OTHER), [line]);
+}
+
+/// The copies can be tiny and the event large, so each one that was loaded would cost us its size.
+#[test]
+fn copies_of_a_put_that_wait_together_are_relayed_once() {
+    let (mut rig, flood) = fetching_a_flood();
+    let line = flood[0].child(START_MS, "line");
+    (0..10).for_each(|_| rig.put(PEER, &line));
+
+    rig.supply(PEER, &flood[..MAX_IDS]);
+    assert_eq!(rig.puts(OTHER), [line]);
+    let statuses = rig.statuses(PEER);
+    assert_eq!(statuses[0], STORED);
+    assert_eq!(statuses[1..], [EventPutResult::Has { inserted: false }; 9]);
 }
