@@ -154,9 +154,9 @@ impl Assessor {
         Ok(())
     }
 
-    /// The message's record, if it is unconfirmed and one of the `dialled` peers lacks it. A peer
-    /// that claimed to hold it and has dropped it is heeded only while attempts are left, or it could
-    /// make us repeat the message every hour.
+    /// The message's record, if it is neither confirmed nor received, and one of the `dialled` peers
+    /// lacks it. A peer that claimed to hold it and has dropped it is heeded only while attempts are
+    /// left, or it could make us repeat the message every hour.
     fn record_to_recreate(
         &self,
         ledger: &Ledger,
@@ -172,7 +172,8 @@ impl Assessor {
             return Ok(None);
         }
         let generations = ledger.tracker.generations(msgid)?;
-        let Some(record) = generations.iter().find(|it| it.key == message.key) else {
+        let current = generations.iter().find(|it| it.key == message.key);
+        let Some(record) = current.filter(|it| !it.is_received()) else {
             return Ok(None);
         };
         // Only generations in our graph count: repair would have brought any other that a peer held.

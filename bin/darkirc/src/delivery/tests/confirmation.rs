@@ -128,3 +128,22 @@ fn one_unconfirmed_message_among_confirmed_ones_is_not_remarked_on() {
     desk.pass(600_000);
     assert_eq!(desk.notices(), [""; 0]);
 }
+
+#[test]
+fn a_letter_that_its_reader_has_is_not_made_anew_for_a_peer_that_lacks_it() {
+    for (is_received, states) in [(false, &[Superseded, Delivered][..]), (true, &[Delivered])] {
+        let mut desk = Desk::new();
+        desk.dial(1, Does::Swallow);
+        let receipts = Some(Receipts { first_token: 7, are_expected: true });
+        let terms = Terms { receipts, ..Terms::default() };
+        let letter = Submission { target: CONTACT.into(), sealed: true, ..message("letter") };
+        desk.outbox.submit_on(&mut desk.engine, vec![letter], terms).unwrap();
+        desk.pass(1000);
+        desk.outbox.on_receipts(&mut desk.engine, CONTACTS_KEY, |_| is_received).unwrap();
+        desk.engine.disconnect(darkirc_core::event_graph::PeerId(1));
+        desk.pass(SLOT_MS);
+        desk.dial(2, Does::Hold);
+        desk.pass(1000);
+        assert_eq!(desk.states(), states);
+    }
+}

@@ -30,6 +30,8 @@ use super::tracker::Tracker;
 use super::*;
 
 const USER: &str = "alice";
+const CONTACT: &str = "carol";
+const CONTACTS_KEY: Fingerprint = [7; 16];
 const HAS: EventPutResult = EventPutResult::Has { inserted: true };
 
 /// Makes content that tests can read: the text, a nonce, and the first generation's id.
@@ -45,6 +47,10 @@ impl Composer for Plain {
         }
         let first = first.map(|id| id.to_string()).unwrap_or_default();
         Ok(format!("{}|{}|{first}", message.text, rand::random::<u64>()).into())
+    }
+
+    fn fingerprint(&self, target: &str) -> Option<Fingerprint> {
+        (target == CONTACT).then_some(CONTACTS_KEY)
     }
 }
 
