@@ -10,7 +10,7 @@ use std::process::Command;
 use darkirc::chat::SecretKey;
 use darkirc_core::rln::Identity;
 
-use crate::support::{Config, Irc, Node, wait_until};
+use crate::support::{BINARY, Config, Irc, Node, Terminal, wait_until};
 
 const WORDS: &str = "correct horse";
 
@@ -347,4 +347,23 @@ fn a_backup_replaces_only_a_backup_and_only_when_it_is_whole() {
     fs::File::options().write(true).open(log).unwrap().write_all(&[0; 64]).unwrap();
     assert_says(attempt(&node), "darkirc_redo is damaged");
     assert_eq!((fs::read(&file).unwrap(), names(node.home())), (earlier, before));
+}
+
+#[test]
+fn a_typed_passphrase_is_asked_for_twice_and_never_shown() {
+    let mut node = Node::spawn(Config::default());
+    let type_twice = |again: &str| {
+        let home = node.home().display();
+        let command = format!("{BINARY} --config config.toml backup file; echo status $?");
+        let terminal = Terminal::start(&format!("cd {home}; {command}; sleep 600"));
+        terminal.answer_unseen("passphrase:", WORDS);
+        terminal.answer_unseen("Again:", again);
+        terminal.expect("status ")
+    };
+    let screen = type_twice("correct house");
+    assert!(screen.contains("differ") && screen.contains("status 1"), "{screen}");
+    assert!(!node.home().join("file").exists());
+    let screen = type_twice(WORDS);
+    assert!(screen.contains("status 0") && !screen.contains("horse"), "{screen}");
+    lose_and_restore(&mut node);
 }

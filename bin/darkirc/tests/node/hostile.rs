@@ -16,6 +16,7 @@ use darkirc_core::net::wire::{APP_NAME, Ping, Pong, Semver, Verack, Version};
 use darkirc_core::net::{Frame, Message, PUBLIC_MAGIC};
 use smol::io::AssertAsync;
 
+use crate::monitoring::{gauge, metrics_on};
 use crate::support::*;
 
 /// The node's heap and stacks together. Each test sends or claims more than this.
@@ -125,17 +126,60 @@ fn huge_frames_huge_counts_and_unfinished_frames() {
     assert_still_chats(&node);
 }
 
+fn largest_event(filling: u8) -> Event {
+    DagId::from(Slot::at(now_ms())).genesis().child(now_ms(), vec![filling; MAX_CONTENT_BYTES])
+}
+
 #[test]
 fn a_peer_that_asks_for_much_and_never_reads() {
     let node = capped_node("");
-    let mut peer = Peer::new(&node);
-    let event =
-        DagId::from(Slot::at(now_ms())).genesis().child(now_ms(), vec![1; MAX_CONTENT_BYTES]);
+    let (mut peer, event) = (Peer::new(&node), largest_event(1));
     peer.send(&put_of(&event));
     (0..2 * CAP_MIB).for_each(|_| peer.send(&EventReq { ids: vec![event.id()] }));
     assert_still_chats(&node);
     let replies = std::iter::from_fn(|| peer.next()).filter(|(name, _)| name == EventRep::NAME);
     assert_eq!(replies.take(20).count(), 20, "it is served once it reads");
+}
+
+#[test]
+fn sixty_peers_that_ask_and_never_read() {
+    let node = capped_node("");
+    let (mut writer, events) = (Peer::new(&node), Vec::from_iter((0..8).map(largest_event)));
+    events.iter().for_each(|event| writer.send(&put_of(event)));
+    wait_until("they are stored", || node.rpc("node.status")["events"] == events.len());
+    let request = EventReq { ids: events.iter().map(Event::id).collect() };
+    let mut peers = [(); 60].map(|()| Peer::new(&node));
+    for peer in &mut peers {
+        (0..20).for_each(|_| peer.send(&request));
+    }
+    assert_still_chats(&node);
+}
+
+#[test]
+fn large_events_stay_within_their_quarter_of_disk_mib() {
+    let node = capped_node("disk_mib = 256");
+    let mut peer = Peer::new(&node);
+    for filling in 0..70 {
+        peer.send(&put_of(&largest_event(filling)));
+        assert!(peer.round_trip());
+    }
+    node.irc("carol").expect("hour from");
+    assert_still_chats(&node);
+    let files = std::fs::read_dir(node.home().join("db/events")).unwrap();
+    let bytes: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
+    assert!((8..64).contains(&(bytes >> 20)), "{bytes}");
+}
+
+#[test]
+fn a_peer_that_supplies_nothing_does_not_make_a_new_node_healthy() {
+    let port = Port::reserve();
+    let node = capped_node(&format!("skip_dag_sync = false\n{}", metrics_on(&port)));
+    let _silent = Peer::new(&node);
+    wait_until("it counts", || gauge(&port, "peers") == 1);
+    node.run("status --check").ends(8, "still syncing");
+    assert_eq!(gauge(&port, "synced"), 0);
+    let _peer = Node::spawn(config("").peer(&node));
+    wait_until("it has synced", || gauge(&port, "synced") == 1);
 }
 
 #[test]

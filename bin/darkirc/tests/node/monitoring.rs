@@ -16,6 +16,16 @@ fn get(port: &Port, path: &str) -> String {
     response
 }
 
+/// The setting that serves metrics on `port`.
+pub fn metrics_on(port: &Port) -> String {
+    format!("metrics.listen = 'tcp://127.0.0.1:{port}'")
+}
+
+pub fn gauge(port: &Port, name: &str) -> i64 {
+    let (text, label) = (get(port, "/metrics"), format!("darkirc_{name} "));
+    text.lines().find_map(|line| line.strip_prefix(&label)).unwrap().parse().unwrap()
+}
+
 /// The lines of a scrape, in an order that does not vary.
 fn scrape(port: &Port) -> Vec<String> {
     let mut lines: Vec<_> = get(port, "/metrics").lines().map(str::to_owned).collect();
@@ -56,6 +66,17 @@ fn peers_do_not_make_a_node_healthy_that_cannot_use_them() {
 }
 
 #[test]
+fn a_wrong_clock_fails_the_check_and_shows_in_the_metrics() {
+    let (port, peer) = (Port::reserve(), Node::spawn(Config::default()));
+    let config = Config::with(metrics_on(&port)).peer(&peer);
+    let node = Node::spawn(Config { clock: Some("+5m".into()), ..config });
+    wait_until("they are connected", || gauge(&port, "peers") == 1);
+    node.run("status --check").ends(8, "ahead of your peers'");
+    assert!((270..330).contains(&gauge(&port, "clock_skew_seconds")));
+    assert_eq!(gauge(&port, "can_deliver"), 0);
+}
+
+#[test]
 fn the_route_is_told() {
     let port = Port::reserve();
     let proxy = format!("socks5://127.0.0.1:{port}");
@@ -70,7 +91,7 @@ fn the_route_is_told() {
 #[test]
 fn metrics_follow_the_peers_and_do_not_move_when_the_user_writes() {
     let port = Port::reserve();
-    let mut node = Node::new(Config::with(format!("metrics.listen = 'tcp://127.0.0.1:{port}'")));
+    let mut node = Node::new(Config::with(metrics_on(&port)));
     node.write_config();
     let taken = TcpListener::bind((Ipv4Addr::LOCALHOST, port.number())).unwrap();
     node.run("--check-config").ends(1, "metrics.listen: can't listen");

@@ -72,6 +72,7 @@ fn three_nodes_chat_and_messages_over_the_budget_wait_for_the_next_epoch() {
     alice.expect("PRIVMSG #dev :0");
     (1..=5).for_each(|n| alice.send(format!("PRIVMSG #dev :{n}")));
     alice.expect("/msg NickServ IMPORT");
+    here.run("status --check").ends(8, "no rate-limit identity");
     assert!(
         nickserv(&alice, &format!("import Main {}", *alices.to_secret_text())).contains("3 of 3")
     );

@@ -6,7 +6,8 @@ use std::io::Write;
 use darkirc_core::kvdb::{Batch, SledStore, Store};
 
 use crate::delivery::small_disk;
-use crate::support::{Config, Irc, Node, wait_until};
+use crate::monitoring::{gauge, metrics_on};
+use crate::support::{Config, Irc, Node, Port, wait_until};
 
 fn trouble(node: &Node) -> String {
     node.rpc("node.status")["trouble"].as_str().unwrap_or_default().to_owned()
@@ -50,18 +51,20 @@ fn remove_first(store: &SledStore, tree: &str) {
 
 #[test]
 fn a_flipped_bit_in_sled_loses_no_undelivered_message_and_is_told_once() {
-    let mut node = Node::spawn(Config::default());
+    let port = Port::reserve();
+    let mut node = Node::spawn(Config::with(metrics_on(&port)));
     say(&node.irc_with_caps("alice", "echo-message").join("#dev"), 0..100);
     node.terminate();
     flip(&node, "db", 2000);
     node.start();
     let irc = node.irc("alice").join("#dev");
     assert_told(&node, &irc, "Nothing was lost");
+    assert_eq!(gauge(&port, "datastore_damaged"), 1);
     let reader = Node::spawn(Config::default().peer(&node));
     let bob = reader.irc("bob").join("#dev");
     wait_until("all have come", || bob.seen(":line ").len() == 100);
     node.restart();
-    assert_eq!(trouble(&node), "");
+    assert_eq!((trouble(&node), gauge(&port, "datastore_damaged")), (String::new(), 0));
 }
 
 #[test]
@@ -162,8 +165,11 @@ fn a_full_disk_is_told_and_what_was_missed_comes_when_there_is_space() {
     let writer = Node::spawn(Config::with("event_graph.flood_limit = 100000"));
     let mut node = Node::new(Config::default().peer(&writer));
     let (_holder, disk) = small_disk(&node);
+    let (datastore, port) = (disk.join("db"), Port::reserve());
+    let metrics = metrics_on(&port);
     node.config.toml =
-        format!("datastore = {:?}\nevent_graph.flood_limit = 100000", disk.join("db"));
+        format!("datastore = {datastore:?}\nevent_graph.flood_limit = 100000\n{metrics}");
+    let gauges = || ["datastore_writable", "shortage", "can_deliver"].map(|it| gauge(&port, it));
     node.start();
     let bob = node.irc_with_caps("bob", "echo-message").join("#dev");
     let alice = writer.irc_with_caps("alice", "echo-message").join("#dev");
@@ -174,11 +180,14 @@ fn a_full_disk_is_told_and_what_was_missed_comes_when_there_is_space() {
     while ballast.write_all(&[1; 4096]).is_ok() {}
     say(&alice, 1..1000);
     assert_told(&node, &bob, "The disk is full");
+    node.run("status --check").ends(8, "the datastore cannot be written");
+    assert_eq!(gauges(), [0, 1, 0]);
     ballast.set_len(0).unwrap();
     bob.expect("taking in messages again");
     bob.expect(":line 999.");
     say(&bob, 1000..1001);
     alice.expect(":line 1000.");
+    assert_eq!(gauges(), [1, 0, 1]);
     node.terminate();
     node.start();
     assert_eq!((bob.seen(":line ").len(), trouble(&node)), (1001, String::new()));

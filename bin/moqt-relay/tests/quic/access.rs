@@ -239,6 +239,7 @@ fn a_refused_publisher_sends_nothing_and_no_token_is_passed_on() {
         publisher.datagram(object(2, 0));
         subscriber.expect_datagram(2, 0).await;
         assert_eq!(relay.net.metric("objects_total"), 1);
+        assert_eq!(relay.net.metric("unauthorized_total"), 2);
     });
 }
 

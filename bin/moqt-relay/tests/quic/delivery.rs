@@ -193,6 +193,7 @@ fn sessions_tracks_and_namespaces_are_limited() {
     run_with(Limits { max_sessions: 2, max_tracks: 1, ..Limits::DEFAULT }, async |net| {
         let (mut publisher, announcer) = (net.publisher().await, net.announcer("a").await);
         assert!(net.try_client().await.is_err());
+        assert_ne!(net.metric("refused_sessions_total"), 0);
         let client = &announcer.client;
         let mut namespace = client.publish_namespace(&Namespace::from_path("b")).await.unwrap();
         assert_eq!(refusal(&mut namespace).await, RefusalCode::ExcessiveLoad);

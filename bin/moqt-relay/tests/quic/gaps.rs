@@ -16,6 +16,7 @@ async fn expect_malformed(net: &Net, publisher: &mut Party, subscribers: &mut [P
     }
     assert!(matches!(publisher.request.next().await, Err(Error::Cancelled(_))));
     assert_eq!(refusal(&mut net.fetching(none()).await.request).await, RefusalCode::MalformedTrack);
+    assert_eq!(net.metric("malformed_tracks_total"), 1);
 }
 
 #[test]

@@ -20,6 +20,7 @@ fn metrics_count_what_the_ledger_decided() {
         let text = get(&monitor, "/metrics").await;
         let names = ["objects_total", "duplicates_total", "gaps_total", "objects_in_gaps_total"];
         assert_eq!(names.map(|name| metric(&text, name)), [4, 3, 2, 1]);
+        assert_eq!(metric(&text, "object_bytes_total"), 4 * 3);
         assert_eq!(
             ["sessions", "tracks", "subscriptions"].map(|name| metric(&text, name)),
             [2, 1, 1]

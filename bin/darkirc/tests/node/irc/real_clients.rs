@@ -3,70 +3,8 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use tempfile::TempDir;
-
 use super::*;
-use crate::support::{KillOnDrop, poll, wait_until};
-
-/// A program on a tmux server of its own.
-struct Terminal(TempDir);
-
-impl Terminal {
-    /// Runs `command` in a new, empty home.
-    fn start(command: &str) -> Self {
-        let terminal = Self(tempfile::tempdir().unwrap());
-        terminal.tmux(&[
-            "-u",
-            "-f",
-            "/dev/null",
-            "new-session",
-            "-d",
-            "-x",
-            "120",
-            "-y",
-            "24",
-            command,
-        ]);
-        terminal
-    }
-
-    fn tmux(&self, args: &[&str]) -> String {
-        let mut tmux = Command::new("tmux");
-        tmux.current_dir(self.0.path()).args(["-S", "socket"]).args(args).env_remove("TMUX");
-        let output = tmux
-            .env("HOME", self.0.path())
-            .env("LC_ALL", "C.UTF-8")
-            .output()
-            .expect("tmux is needed");
-        String::from_utf8_lossy(&output.stdout).into_owned()
-    }
-
-    /// Typed in two steps, or irssi takes it for a paste.
-    #[track_caller]
-    fn enter(&self, line: &str) {
-        self.tmux(&["send-keys", "-l", line]);
-        self.expect(line);
-        self.tmux(&["send-keys", "Enter"]);
-    }
-
-    fn screen(&self) -> String {
-        self.tmux(&["capture-pane", "-p"])
-    }
-
-    /// The screen, once it shows `text`.
-    #[track_caller]
-    fn expect(&self, text: &str) -> String {
-        let screen = || self.screen();
-        poll(|| Some(screen()).filter(|screen| screen.contains(text)))
-            .unwrap_or_else(|| panic!("no {text:?} on the screen:\n{}", screen()))
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        self.tmux(&["kill-server"]);
-    }
-}
+use crate::support::{KillOnDrop, Terminal, wait_until};
 
 /// Runs a client, and goes to the window of `#dev`.
 fn attached(command: &str) -> Terminal {

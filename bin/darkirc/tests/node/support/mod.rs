@@ -7,6 +7,7 @@ mod irc;
 pub mod namespace;
 mod node;
 mod port;
+mod terminal;
 mod trace;
 
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ pub use daemon::KillOnDrop;
 pub use irc::Irc;
 pub use node::{BINARY, Config, Node};
 pub use port::Port;
+pub use terminal::Terminal;
 pub use trace::Trace;
 
 /// How long anything may take. Generous, so that a loaded machine fails no test.
