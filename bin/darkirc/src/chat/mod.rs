@@ -42,6 +42,7 @@ mod store;
 mod tests;
 mod text;
 mod time;
+mod upkeep;
 mod verification;
 mod wording;
 

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use darkirc_core::net::Address;
 use toml::{Table, Value};
 
+use super::monitoring::RPC_LISTEN;
 use super::value::{listener, path, switch};
-use super::{ConfigError, DATASTORE, DEFAULT_CONFIG, RPC_LISTEN, Source, file};
+use super::{ConfigError, DATASTORE, DEFAULT_CONFIG, Source, file};
 
 /// A key that is this few edits from one that is looked for is taken for a slip.
 const MAX_SLIP: usize = 2;

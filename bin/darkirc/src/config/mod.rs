@@ -7,13 +7,17 @@ mod changes;
 mod error;
 mod file;
 mod flags;
+mod graph;
 mod history;
+mod irc_server;
 mod keys;
 mod locating;
+mod monitoring;
 mod net;
 mod rln;
 mod routes;
 mod section;
+mod sending;
 mod slips;
 #[cfg(test)]
 mod tests;
@@ -25,36 +29,30 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use darkirc_core::event_graph;
-use darkirc_core::net::{Address, NetError, Network, P2p, Settings as NetSettings};
+use darkirc_core::net::{Address, NetError, P2p, Settings as NetSettings};
 use toml::Value;
 
 pub use self::budgets::Budgets;
 pub(crate) use self::changes::Fixed;
 pub use self::error::ConfigError;
 pub use self::file::DEFAULT_CONFIG;
+use self::irc_server::{IRC_LISTEN, channel_name, irc_listener, irc_tls, server_name};
 pub(crate) use self::locating::Location;
+use self::monitoring::{read_metrics, read_rpc};
 pub use self::rln::RateLimit;
 use self::section::{Reading, Section};
 pub(crate) use self::slips::may_be_secret;
 pub(crate) use self::unloaded::SecretsOnDisk;
-use self::value::{list, listener, number, parsed, path, switch, text};
-use crate::chat::{self, Contact, HistorySettings, Keyring};
+use self::value::{list, number, parsed, path, switch};
+use crate::chat::{Contact, HistorySettings, Keyring};
 use crate::cli::{Arguments, Cli, LegacyOverrides, Overrides};
 use crate::delivery::SendMode;
 use crate::exposure::Exposure;
 use crate::irc::{self, TlsFiles};
 use crate::{delivery, rpc};
 
-const IRC_LISTEN: &str = "tcp://127.0.0.1:6667";
-const RPC_LISTEN: &str = "tcp://127.0.0.1:9605";
-const METRICS_EXAMPLE: &str = "tcp://127.0.0.1:9606";
 const DATASTORE: &str = "~/.local/share/darkfi/darkirc/darkirc_db";
 const SLED_CACHE_MB: u64 = 4;
-
-/// A year.
-const MAX_HOURS: i64 = 8784;
-const MAX_COUNT: i64 = u32::MAX as i64;
-const MAX_SERVER_NAME_BYTES: usize = 63;
 
 /// Keys of darkirc 0.5.1 that do nothing here, and why.
 const OBSOLETE: [(&str, &str); 5] = [
@@ -237,8 +235,7 @@ impl Config {
         for (table, problem) in slips::warnings(&keyring, &channels, &contacts) {
             top.warn_of_table(&table, problem);
         }
-        let (irc_listen, is_without_irc) =
-            get_or(&mut top, "irc_listen", IRC_LISTEN, irc_listener)?;
+        let (irc_listen, is_without_irc) = top.get_or("irc_listen", IRC_LISTEN, irc_listener)?;
         let password = top.get("password", parsed)?;
         if password.is_none() && !irc_listen.is_local() {
             top.warn(
@@ -252,9 +249,9 @@ impl Config {
             }
         }
         let autojoin = top.get("autojoin", list(channel_name))?.unwrap_or_default();
-        let datastore = get_or(&mut top, "datastore", DATASTORE, path)?;
+        let datastore = top.get_or("datastore", DATASTORE, path)?;
         let (net, tor) = net::read(top.table("net")?, &datastore)?;
-        let (delivery, send) = read_delivery(top.table("delivery")?, &net)?;
+        let (delivery, send) = sending::read(top.table("delivery")?, &net)?;
         let (rpc, is_rpc_owner_only) = read_rpc(top.table("rpc")?)?;
         let config = Self {
             irc_tls: irc_tls(&mut top, &irc_listen)?,
@@ -266,7 +263,7 @@ impl Config {
             verbose: top.get("verbose", verbosity)?.unwrap_or(0),
             rpc,
             rln: rln::read(&mut top, net.magic_bytes)?,
-            event_graph: read_event_graph(&mut top)?,
+            event_graph: graph::read(&mut top)?,
             delivery,
             warnings: Vec::new(),
             irc_listen,
@@ -301,128 +298,6 @@ impl Config {
     }
 }
 
-fn get_or<T>(
-    table: &mut Section<'_>,
-    key: &str,
-    default: &str,
-    parse: impl Fn(Value) -> Result<T, String>,
-) -> Result<T, ConfigError> {
-    match table.get(key, &parse)? {
-        Some(value) => Ok(value),
-        None => parse(default.into()).map_err(|problem| table.error(key, problem)),
-    }
-}
-
-/// The address, and whether there is to be no listener after all.
-fn irc_listener(value: Value) -> Result<(Address, bool), String> {
-    let is_none = value.as_str().is_some_and(|word| word.trim().eq_ignore_ascii_case("none"));
-    let value = if is_none { IRC_LISTEN.into() } else { value };
-    let file =
-        parsed(value.clone()).ok().filter(|it: &Address| it.scheme().network == Network::Unix);
-    let address = file.map_or_else(|| listener(IRC_LISTEN, true)(value), Ok);
-    let others = r#"or unix:///path/to/irc.sock, or "none""#;
-    Ok((address.map_err(|problem| format!("{problem}, {others}"))?, is_none))
-}
-
-/// Clients tell a server from a nick by the dot.
-fn server_name(value: Value) -> Result<String, String> {
-    let name = text(value)?.trim().to_owned();
-    let is_label = |label: &str| {
-        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-    };
-    if name.len() > MAX_SERVER_NAME_BYTES || !name.contains('.') || !name.split('.').all(is_label) {
-        return Err("expected a host name with a dot in it, such as irc.example.org".into());
-    }
-    Ok(name)
-}
-
-fn irc_tls(top: &mut Section<'_>, listen: &Address) -> Result<Option<TlsFiles>, ConfigError> {
-    let mut file = |key| match (top.get(key, path)?, listen.scheme().tls) {
-        (None, true) => Err(top.error(key, "missing: a tcp+tls:// irc_listen needs this PEM file")),
-        (Some(_), false) => {
-            top.warn(key, "unused: IRC is not encrypted unless irc_listen starts with tcp+tls://");
-            Ok(None)
-        }
-        (file, _) => Ok(file),
-    };
-    Ok(file("irc_tls_cert")?.zip(file("irc_tls_secret")?).map(|(cert, key)| TlsFiles { cert, key }))
-}
-
-fn channel_name(value: Value) -> Result<String, String> {
-    let name = Some(text(value)?.trim().to_owned()).filter(|name| chat::is_channel(name));
-    name.ok_or_else(|| "expected # and 1 to 23 ASCII characters, without comma or space".into())
-}
-
 fn verbosity(value: Value) -> Result<u8, String> {
     value.as_bool().map_or_else(|| number(0..=255)(value), |on| Ok(on.into()))
-}
-
-/// The settings, and `owner_only`.
-fn read_rpc(mut table: Section<'_>) -> Result<(rpc::Settings, bool), ConfigError> {
-    let listen = get_or(&mut table, "rpc_listen", RPC_LISTEN, listener(RPC_LISTEN, false))?;
-    let is_owner_only = table.get("owner_only", switch)?.unwrap_or(false);
-    if !listen.is_local() && !is_owner_only {
-        table.warn("rpc_listen", "RPC has no password: whoever reaches it sees what you send");
-    }
-    let disabled_methods = table.get("rpc_disabled_methods", list(text))?.unwrap_or_default();
-    let known = [&rpc::METHODS[..], &rpc::MONITOR_METHODS, &rpc::MESSAGE_METHODS].concat();
-    for method in disabled_methods.iter().filter(|method| !known.contains(&method.as_str())) {
-        let hint = section::suggest(method, known.iter().copied());
-        table.warn("rpc_disabled_methods", format!("there is no method {method:?}{hint}"));
-    }
-    Ok((rpc::Settings { listen, disabled_methods }, is_owner_only))
-}
-
-fn read_metrics(mut table: Section<'_>) -> Result<Option<Address>, ConfigError> {
-    let listen = table.get("listen", listener(METRICS_EXAMPLE, false))?;
-    if listen.as_ref().is_some_and(|address| !address.is_local()) {
-        table.warn(
-            "listen",
-            "metrics have no password: whoever reaches them sees that you run darkirc",
-        );
-    }
-    Ok(listen)
-}
-
-fn read_event_graph(top: &mut Section<'_>) -> Result<event_graph::Settings, ConfigError> {
-    let mut s = event_graph::Settings::default();
-    top.set("history_retention_dags", &mut s.retention_slots, number(1..=MAX_HOURS))?;
-    let wanted = top.get("dags_count", number(1..=MAX_HOURS))?;
-    if wanted.is_some_and(|wanted| wanted > s.retention_slots) {
-        top.warn("dags_count", "only as many hours are fetched as history_retention_dags keeps");
-    }
-    s.sync_slots = wanted.unwrap_or(s.sync_slots).min(s.retention_slots);
-    top.set("archive_mode", &mut s.archive_mode, switch)?;
-    top.set("skip_dag_sync", &mut s.skip_dag_sync, switch)?;
-    let mut table = top.table("event_graph")?;
-    table.set("flood_limit", &mut s.flood_limit, number(1..=MAX_COUNT))?;
-    table.set("max_slot_events", &mut s.max_slot_events, number(1..=MAX_COUNT))?;
-    table.set("max_slot_mib", &mut s.max_slot_mib, number(1..=MAX_COUNT))?;
-    Ok(s)
-}
-
-fn send_mode(value: Value) -> Result<SendMode, String> {
-    match value.as_str().map(|name| name.trim().to_ascii_lowercase()).as_deref() {
-        Some("private") => Ok(SendMode::Private),
-        Some("strict") => Ok(SendMode::Strict),
-        Some("flood") => Ok(SendMode::Flood),
-        _ => Err(r#"expected "private", "strict" or "flood""#.into()),
-    }
-}
-
-fn read_delivery(
-    mut table: Section<'_>,
-    net: &NetSettings,
-) -> Result<(delivery::Settings, SendMode), ConfigError> {
-    let mut s = delivery::Settings::default();
-    table.set("min_peers", &mut s.min_peers, number(1..=1000))?;
-    table.set("retry_secs", &mut s.retry_secs, number(1..=86_400))?;
-    table.set("max_rounds", &mut s.max_rounds, number(1..=1000))?;
-    table.set("max_attempts", &mut s.max_attempts, number(0..=1000))?;
-    table.set("max_queued", &mut s.max_queued, number(1..=MAX_COUNT))?;
-    let send = table.get("send", send_mode)?.unwrap_or_default();
-    if send == SendMode::Strict && !net.uses_tor() {
-        table.warn("send", "no message will leave: \"strict\" needs tor in net.active_profiles");
-    }
-    Ok((s, send))
 }

@@ -103,6 +103,19 @@ impl<'a> Section<'a> {
         value.map(parse).transpose().map_err(|problem| self.error(key, problem))
     }
 
+    /// The same, with a `default` that is written as it would be in the file.
+    pub fn get_or<T>(
+        &mut self,
+        key: &str,
+        default: &str,
+        parse: impl Fn(Value) -> Result<T, String>,
+    ) -> Result<T, ConfigError> {
+        match self.get(key, &parse)? {
+            Some(value) => Ok(value),
+            None => parse(default.into()).map_err(|problem| self.error(key, problem)),
+        }
+    }
+
     /// Replaces `setting` if `key` is given.
     pub fn set<T>(
         &mut self,

@@ -9,6 +9,8 @@ use std::time::Duration;
 use darkirc_core::net::{Address, Network};
 use toml::Value;
 
+pub const MAX_COUNT: i64 = u32::MAX as i64;
+
 pub fn text(value: Value) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text),

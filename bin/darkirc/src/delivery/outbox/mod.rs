@@ -13,7 +13,9 @@
 //! | `announcer` | writes the notices that are due |
 
 mod announcer;
+mod controls;
 mod courier;
+mod deprecated;
 mod evidence;
 mod explaining;
 mod ledger;
@@ -29,8 +31,7 @@ mod types;
 
 use std::sync::Arc;
 
-use darkirc_core::event_graph::proto::{EventPutResult, EventPutStatus, GraphMessage};
-use darkirc_core::event_graph::{Engine, EventId, Outgoing, PeerId, Signal};
+use darkirc_core::event_graph::{Engine, EventId, Outgoing};
 use darkirc_core::kvdb::{StoreError, StorePtr, Transaction};
 use log::warn;
 
@@ -44,12 +45,9 @@ use self::replacer::Replacer;
 use self::resender::Resender;
 pub use self::types::{Accepted, Graph, ProofJob, SubmitError, Undelivered};
 use super::idempotency::{EarlierUse, Entry, Idempotency, UsedKeys};
-use super::message::is_same_user;
 use super::migration::migrate;
-use super::reason::{Doubt, Forecast};
 use super::receipt::{Receipt, Wait};
-use super::record::{Conversation, Outbound, Record, Stage, State};
-use super::selection::Selection;
+use super::record::{Conversation, Outbound, Record};
 use super::{
     Composer, FullReport, MsgId, Notice, RateLimiter, Report, SendMode, Settings, Submission,
     Terms, wording,
@@ -290,33 +288,6 @@ impl Outbox {
         self.ledger.watched.contains_key(id)
     }
 
-    /// Takes a peer's status for any event.
-    #[deprecated(note = "`poll` takes the evidence from the engine; give the status to that alone")]
-    pub fn on_status(&mut self, graph: &mut dyn Graph, peer: PeerId, status: EventPutStatus) {
-        let engine = graph.engine();
-        engine.receive(peer, GraphMessage::EventPutStatus(status));
-        let record =
-            self.ledger.watched.get(&status.id).and_then(|&key| self.ledger.get(key).ok()?);
-        if let (EventPutResult::Has { .. }, Some(link)) =
-            (status.result, record.and_then(|it| it.link()))
-        {
-            engine.witness(link);
-        }
-        self.poll(graph);
-    }
-
-    /// Takes a signal from the event graph.
-    #[deprecated(note = "`poll` takes what it needs from the engine")]
-    pub fn on_signal(&mut self, graph: &mut dyn Graph, _signal: Signal) {
-        self.poll(graph);
-    }
-
-    /// Makes up for signals that were lost.
-    #[deprecated(note = "`poll` takes what it needs from the engine")]
-    pub fn rescan(&mut self, graph: &mut dyn Graph) {
-        self.poll(graph);
-    }
-
     /// Where a message stands, if it still has a record.
     pub(super) fn outbound(&self, msgid: MsgId) -> Result<Option<Outbound>, StoreError> {
         let outbound = |record: &Record| record.errand.is_none().then(|| record.outbound());
@@ -340,103 +311,6 @@ impl Outbox {
 
     pub(super) fn event_at_acceptance(&self, msgid: MsgId) -> Option<EventId> {
         self.ledger.unsent(msgid).filter(|record| record.was_echoed_as_event)?.first_event()
-    }
-
-    pub(super) fn select(&self, user: &str, word: &str) -> Result<Selection, StoreError> {
-        Selection::of(&self.ledger.tracker, user, word)
-    }
-
-    /// The current generation of one of `user`'s messages, with all known evidence applied.
-    pub(super) fn find(
-        &mut self,
-        graph: &mut dyn Graph,
-        user: &str,
-        msgid: MsgId,
-    ) -> Result<Option<Record>, StoreError> {
-        self.assess(graph)?;
-        Ok(self
-            .ledger
-            .tracker
-            .current(msgid)?
-            .filter(|record| is_same_user(&record.conversation.user, user)))
-    }
-
-    /// The newest `limit` of `user`'s messages that are delivered and still kept, and their number.
-    pub(super) fn unconfirmed_of(
-        &self,
-        user: &str,
-        selection: &Selection,
-        limit: usize,
-    ) -> Result<(Vec<Record>, usize), StoreError> {
-        let (mut newest, mut count) = (std::collections::VecDeque::new(), 0);
-        self.ledger.tracker.for_each(|record| {
-            let is_kept = record.state() == State::Delivered
-                && record.words().is_some()
-                && !record.is_received()
-                && !record.expects_receipt();
-            let is_selected = selection.includes(record.key.msgid, &record.conversation.target);
-            if is_kept && is_selected && is_same_user(&record.conversation.user, user) {
-                count += 1;
-                newest.push_back(record);
-                if newest.len() > limit {
-                    newest.pop_front();
-                }
-            }
-        })?;
-        Ok((newest.into(), count))
-    }
-
-    /// How long a conversation's messages will wait, if that can be told.
-    pub(super) fn forecast(&self, engine: &mut Engine, of: &Conversation) -> Option<Forecast> {
-        forecast(&self.maker, &self.courier, &self.ledger, engine, of)
-    }
-
-    pub(super) fn doubt(&self, engine: &Engine) -> Doubt {
-        doubt(self.courier.mode, engine)
-    }
-
-    /// Queues a failed message again, behind the others, or hurries an open one.
-    pub(super) fn retry(
-        &mut self,
-        graph: &mut dyn Graph,
-        record: &Record,
-    ) -> Result<(), SubmitError> {
-        self.courier.hurry(&record.conversation);
-        self.unpark();
-        if record.state() == State::Delivered {
-            self.resender.hurry([record.key.msgid]);
-        }
-        let Stage::Failed { words, .. } = &record.stage else { return Ok(()) };
-        self.check_room(graph.engine(), 1)?;
-        let wall_ms = graph.engine().now().wall_ms;
-        let [failed, again] = self.ledger.renewal(record, words, 0, wall_ms)?;
-        let position = self.ledger.next_number();
-        let mut again = Record { position, announced: true, delivered_ms: None, ..again };
-        if let Receipt::Awaited(_, wait) = &mut again.receipt {
-            *wait = Wait::new(wait.is_expected, wall_ms);
-        }
-        self.ledger.commit(graph.engine(), vec![failed, again])?;
-        Ok(())
-    }
-
-    /// Stops working on a message, and removes its words.
-    pub(super) fn cancel(
-        &mut self,
-        graph: &mut dyn Graph,
-        record: &Record,
-    ) -> Result<(), StoreError> {
-        self.used_keys.erase_line(record.key.msgid)?;
-        let stage = match record.link() {
-            Some(link) if record.state() == State::Delivered => {
-                Stage::Settled { link, is_confirmed: record.is_confirmed() }
-            }
-            link => Stage::Cancelled { link },
-        };
-        let mut closed = record.at(stage, graph.engine().now().wall_ms);
-        if !closed.is_received() {
-            closed.receipt = Receipt::Unasked;
-        }
-        self.ledger.end(graph, record, vec![closed], None)
     }
 
     fn assess(&mut self, graph: &mut dyn Graph) -> Result<(), StoreError> {
