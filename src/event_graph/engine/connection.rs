@@ -232,19 +232,21 @@ impl Connection {
         self.spent_static.puts.full_until(self.put_budget().0, now.mono_ms)
     }
 
-    /// Whether the event is too large to be put now. It is left for the peer to fetch.
-    pub fn is_too_large(&mut self, dag: DagId, put: &EventPut, now: Now) -> bool {
-        let large = &mut self.spent_on(dag).large_kib;
-        large_kib(put) > 0 && large.full_until(LARGE_BUDGET_KIB, now.mono_ms).is_some()
+    /// Whether the budget has room for a put.
+    pub fn can_spend(&mut self, dag: DagId, is_large: bool, now: Now) -> bool {
+        let (limit, _) = self.put_budget();
+        let Spent { puts, large_kib } = self.spent_on(dag);
+        let is_too_large =
+            is_large && large_kib.full_until(LARGE_BUDGET_KIB, now.mono_ms).is_some();
+        !is_too_large && puts.full_until(limit, now.mono_ms).is_none()
     }
 
     /// Counts a put to it, unless that would exceed the budget.
     pub fn spend_put(&mut self, dag: DagId, put: &EventPut, now: Now) -> bool {
-        let (limit, span_ms) = self.put_budget();
-        let is_too_large = self.is_too_large(dag, put, now);
-        let spent = self.spent_on(dag);
-        let allowed = !is_too_large && spent.puts.full_until(limit, now.mono_ms).is_none();
+        let allowed = self.can_spend(dag, large_kib(put) > 0, now);
         if allowed {
+            let (_, span_ms) = self.put_budget();
+            let spent = self.spent_on(dag);
             spent.puts.add(now.mono_ms, span_ms);
             spent.large_kib.add_many(large_kib(put), now.mono_ms, span_ms);
         }

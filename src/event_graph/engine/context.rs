@@ -31,6 +31,8 @@ pub(super) const CONFIRM_MS: u64 = 2000;
 const REFRESH_SERVABLE_MS: u64 = 1000;
 /// Until the actions are taken, each put can be a copy of its event that no budget counts.
 const MAX_PUT_BYTES: usize = 4 << 20;
+/// Small events that cannot wait have room beyond that, or large ones would crowd them out.
+const MAX_PUT_BYTES_WITH_SMALL: usize = 6 << 20;
 
 /// What the other peers have to hear of.
 pub(super) enum News {
@@ -220,18 +222,26 @@ impl Context<'_> {
         self.shared.put_bytes >= MAX_PUT_BYTES
     }
 
+    /// Whether an event of the graph could be put now. Ask before reading it for that, or a small
+    /// message could have large events read for every peer.
+    pub fn may_put(&mut self, dag: DagId, index: Index) -> bool {
+        let node = self.shared.graph.dag(dag).and_then(|dag| dag.at(index));
+        let is_large = node.is_some_and(|(_, node)| node.is_large());
+        let most_bytes = if is_large { MAX_PUT_BYTES } else { MAX_PUT_BYTES_WITH_SMALL };
+        self.shared.put_bytes < most_bytes && self.conn.can_spend(dag, is_large, self.shared.now)
+    }
+
     /// Sends a put, unless the peer's budget is spent, or the event is large and enough is being put.
     /// The peer can still fetch it.
     pub fn put(&mut self, dag: DagId, event: &Candidate) -> bool {
-        let bytes = event.put.payload_bytes();
-        if bytes >= LARGE_BYTES && self.has_put_enough() {
+        if event.put.payload_bytes() >= LARGE_BYTES && self.has_put_enough() {
             self.conn.wake_at(self.now_ms() + 1);
             return false;
         }
         if !self.conn.spend_put(dag, &event.put, self.shared.now) {
             return false;
         }
-        self.shared.put_bytes += bytes;
+        self.shared.put_bytes += Candidate::size(&event.put);
         self.send(match dag {
             DagId::Hour(_) => GraphMessage::EventPut(event.put.clone()),
             DagId::Static => {

@@ -28,6 +28,8 @@ const CARRIER_DELAY_MS: u64 = 2000;
 const CARRIERS_A_MINUTE: u32 = 30;
 /// Gathers the events of a burst into one push.
 const GATHER_MS: u64 = 250;
+/// How many of the lowest events that the peer lacks are looked at for one plan.
+const MAX_PLANNED: usize = 4096;
 const MAX_BACKOFF_MS: u64 = 120_000;
 
 /// What one legacy peer has been sent. Every [`Index`] here is one of the open slot.
@@ -74,7 +76,7 @@ impl Push {
     /// Sends an event, and asks for the tips that tell whether it arrived.
     pub fn relay(&mut self, cx: &mut Context<'_>, event: &Candidate) {
         let must_wait = is_scarce(cx) && self.scarce_pace.ready_ms(cx) > cx.now_ms();
-        if must_wait || !self.put_directly(cx, event) {
+        if must_wait || cx.has_put_enough() || !self.put_directly(cx, event) {
             self.start_soon(cx);
             cx.compare_soon(cx.shared.open);
         }
@@ -204,11 +206,13 @@ impl Push {
         let Some(dag) = cx.shared.graph.dag(cx.shared.open) else {
             return Plan::Direct(Vec::new());
         };
-        let mut lacking = dag.beyond(&self.assumed, View::Servable, usize::MAX);
+        let mut lacking = dag.beyond(&self.assumed, View::Servable, MAX_PLANNED);
+        let is_cut = lacking.len() == MAX_PLANNED;
         lacking.retain(|&(index, ..)| !self.will_hold(cx, index));
-        // A carrier says nothing, so the peer needs one only as the ancestor of a real event.
-        let needed =
-            dag.ancestry(lacking.iter().filter(|(.., node)| !node.carrier).map(|&(_, id, _)| id));
+        // A carrier says nothing, so the peer needs one only as the ancestor of a real event, which
+        // may lie beyond the list.
+        let real = lacking.iter().filter(|(.., node)| is_cut || !node.carrier);
+        let needed = dag.ancestry(real.map(|&(_, id, _)| id));
         let is_needed = |index| needed.contains(index) && !self.will_hold(cx, index);
         // A large event may be over the budget, so the peer is made to fetch it like an old one.
         let can_be_put =

@@ -37,6 +37,9 @@ impl StaticPush {
             return;
         }
         for index in lacking {
+            if !cx.may_put(DagId::Static, index) {
+                break;
+            }
             // One at a time, since each may be large.
             let Some(event) = cx.load(DagId::Static, index) else { return };
             if !cx.put(DagId::Static, &event) {

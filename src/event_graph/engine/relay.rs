@@ -45,7 +45,7 @@ impl Relay {
             cx.put(open.into(), event);
             return;
         };
-        if !self.shares.is_light(cx, source) {
+        if cx.has_put_enough() || !self.shares.is_light(cx, source) {
             self.add_waiting(cx, source, index);
         } else if cx.put(open.into(), event) {
             self.shares.note_put(cx, source);
@@ -89,7 +89,7 @@ impl Relay {
                 return cx.conn.wake_at(now_ms + 1);
             }
             self.waiting.remove(place);
-            if cx.load(open.into(), index).is_some_and(|event| cx.put(open.into(), &event)) {
+            if put_stored(cx, open.into(), index) {
                 self.shares.note_put(cx, source);
                 if is_paced {
                     self.pace.note_put(now_ms);
@@ -153,11 +153,11 @@ fn put_tips(cx: &mut Context<'_>, id: DagId) {
     let tips = dag.tips(cx.conn.dialect.view, MAX_PARENTS);
     let tips = tips.iter().filter_map(|(_, tip)| dag.find(tip));
     let tips = tips.filter(|&(index, node)| index != 0 && !node.header_only);
-    for (index, is_large) in tips.map(|(at, node)| (at, node.is_large())).collect::<Vec<_>>() {
-        if !(is_large && cx.has_put_enough())
-            && let Some(event) = cx.load(id, index)
-        {
-            cx.put(id, &event);
-        }
+    for index in tips.map(|(index, _)| index).collect::<Vec<_>>() {
+        put_stored(cx, id, index);
     }
+}
+
+fn put_stored(cx: &mut Context<'_>, dag: DagId, index: Index) -> bool {
+    cx.may_put(dag, index) && cx.load(dag, index).is_some_and(|event| cx.put(dag, &event))
 }

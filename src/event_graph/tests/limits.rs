@@ -256,3 +256,53 @@ fn what_waits_for_many_peers_is_read_for_a_few_at_a_time() {
     };
     assert_eq!((0..15).map(puts_in_a_moment).collect::<Vec<_>>(), [4; 15]);
 }
+
+#[test]
+fn a_burst_of_small_puts_is_relayed_a_few_mib_at_a_time_and_in_full() {
+    let mut rig = with_peer(synced());
+    (100..160).for_each(|peer| rig.meet(PeerId(peer), modern()));
+    let parent = rig.genesis().child(START_MS, "withheld");
+    (0..50).for_each(|n| rig.put(PEER, &parent.child(START_MS + n, vec![1; 8000])));
+    rig.engine.take_actions();
+    rig.supply(PEER, &[parent]);
+    let puts_in_a_moment = |_| {
+        let is_put = |it: &Action| matches!(it, Action::Send(_, GraphMessage::EventPut(_)));
+        let count = rig.engine.take_actions().into_iter().filter(is_put).count();
+        rig.pass(1);
+        count
+    };
+    let counts: Vec<_> = (0..20).map(puts_in_a_moment).collect();
+    assert!(counts.iter().all(|count| count * 8000 < 5 << 20), "{counts:?}");
+    assert!(counts.iter().sum::<usize>() >= 60 * 50, "{counts:?}");
+}
+
+#[test]
+fn a_large_tip_is_not_read_for_a_link_that_cannot_take_it() {
+    let mut rig = with_peer(synced());
+    rig.meet(OTHER, modern());
+    let genesis = DagId::Static.genesis();
+    let mut put = |event: &Event| {
+        rig.engine.receive(PEER, GraphMessage::StaticPut(StaticPut { put: put_of(event) }.into()));
+        rig.engine.take_actions();
+    };
+    large(&genesis, 3).iter().for_each(&mut put);
+    let counted = allocation_counter::measure(|| put(&genesis.child(START_MS, "small")));
+    assert!(counted.bytes_total < MAX_CONTENT_BYTES as u64, "{counted:?}");
+}
+
+#[test]
+fn a_legacy_peer_that_lacks_a_large_slot_has_only_its_start_listed() {
+    let mut rig = Rig::new(synced());
+    // They look like carriers, which need no pushing unless something builds on them.
+    let child = |parent: &Event| Some(parent.child(START_MS - 120_000, CARRIER_CONTENT));
+    let mut events: Vec<_> =
+        std::iter::successors(child(&rig.genesis()), child).take(40_000).collect();
+    events.push(events.last().unwrap().child(START_MS - 120_000, "line"));
+    rig.hold(&events);
+    let counted = allocation_counter::measure(|| {
+        rig.meet(PEER, legacy());
+        rig.pass(2000);
+    });
+    assert!(counted.bytes_max < 2 << 20, "{counted:?}");
+    assert_eq!(rig.puts(PEER)[0].header.parents[0], events[9].id());
+}
