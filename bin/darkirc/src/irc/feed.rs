@@ -15,6 +15,8 @@ use crate::delivery::Notice;
 
 /// How many messages are written before other tasks get a turn.
 const STEP: usize = 256;
+/// Or how much, since a short message can take many lines.
+const STEP_BYTES: usize = 128 << 10;
 /// While a `PING` is unanswered, another follows only after this many lines.
 const LINES_PER_PING: usize = 200;
 const MAX_UNANSWERED_PINGS: usize = 256;
@@ -100,6 +102,9 @@ impl Feed {
                 let before = out.len();
                 follow.write(&message, viewer, now_ms, out);
                 self.lines_unpinged += usize::from(out.len() > before);
+            }
+            if out.len() >= STEP_BYTES {
+                break;
             }
             if messages.is_empty() {
                 *messages = follow.read(history)?;

@@ -18,6 +18,8 @@ use crate::delivery::{BOT, MsgId, RelationKind};
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
+/// How many messages wait for a subscriber as JSON, which can be six times as long as their text.
+const WRITTEN_AT_ONCE: usize = 16;
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
@@ -185,22 +187,24 @@ async fn feed(
         }
         let (shared, read_in) = (chat.clone(), within.clone());
         let read = smol::unblock(move || shared.read_from(read_in.as_ref(), next));
-        let (messages, end) = read.await.map_err(internal)?;
+        let (mut messages, end) = read.await.map_err(internal)?;
         if scope.conversation(chat)? != within {
             // What came under its new key meanwhile would be passed over.
             continue;
         }
         next = end;
-        let news = |it| notification("message.new", [describe(chat, it)]);
-        let lines: String = messages.iter().filter(|it| scope.includes(it)).map(news).collect();
-        if lines.is_empty() {
+        messages.retain(|message| scope.includes(message));
+        if messages.is_empty() {
             continue;
         }
         // A full disk holds the messages back, and does not end the subscription.
         while durably(chat, |_| Ok(())).await.is_err() {
             smol::Timer::after(STORE_RETRY).await;
         }
-        out.send(lines).await.map_err(internal)?;
+        for some in messages.chunks(WRITTEN_AT_ONCE) {
+            let news = |it| notification("message.new", [describe(chat, it)]);
+            out.send(some.iter().map(news).collect()).await.map_err(internal)?;
+        }
     }
 }
 

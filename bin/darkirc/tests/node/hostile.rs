@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
+use darkirc::chat::Privmsg;
 use darkirc_core::codec::{VarInt, decode, encode};
 use darkirc_core::event_graph::proto::{
     EventPut, EventPutStatus, EventRep, EventReq, HeaderRep, HeaderReq,
@@ -14,6 +15,7 @@ use darkirc_core::event_graph::{Blob, DagId, Event, EventId, MAX_CONTENT_BYTES, 
 use darkirc_core::net::frame::FrameReader;
 use darkirc_core::net::wire::{APP_NAME, Ping, Pong, Semver, Verack, Version};
 use darkirc_core::net::{Frame, Message, PUBLIC_MAGIC};
+use serde_json::json;
 use smol::io::AssertAsync;
 
 use crate::monitoring::{gauge, metrics_on};
@@ -168,6 +170,27 @@ fn large_events_stay_within_their_quarter_of_disk_mib() {
     let files = std::fs::read_dir(node.home().join("db/events")).unwrap();
     let bytes: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
     assert!((8..64).contains(&(bytes >> 20)), "{bytes}");
+}
+
+#[test]
+fn subscribers_that_do_not_read_messages_which_grow_sixfold_in_json() {
+    const COUNT: usize = 2100;
+    let node = capped_node("event_graph.flood_limit = 100000");
+    let (mut peer, mut event) = (Peer::new(&node), DagId::from(Slot::at(now_ms())).genesis());
+    for n in 0..COUNT {
+        let text = format!("{n}{}", "\u{2}".repeat(2000));
+        let message = Privmsg { channel: "#flood", nick: "eve", text: &text, trailer: None };
+        event = event.child(now_ms(), message.encode());
+        peer.send(&put_of(&event));
+    }
+    wait_until("they are stored", || node.rpc("node.status")["events"] == COUNT);
+    let mut sockets = [(); 8].map(|()| node.socket());
+    for socket in &mut sockets {
+        socket.call("message.subscribe", json!({"after": "start"}));
+        socket.line();
+    }
+    (1..COUNT).for_each(|_| assert_eq!(sockets[0].line()["method"], "message.new"));
+    assert_still_chats(&node);
 }
 
 #[test]

@@ -19,6 +19,8 @@ use crate::timestamp::{format_time, parse_timestamp};
 const STEP: usize = 32;
 /// A page ends early only after some 100,000 messages that the client is not to see.
 const MAX_STEPS: usize = 3200;
+/// Or once its multiline batches, which count as one line each, have this many in all.
+const MAX_BATCHED_LINES: usize = 8000;
 
 /// A line, and the position of its message.
 type Placed = (u64, Timed);
@@ -145,7 +147,7 @@ impl Pager<'_> {
         let start = self.history.position_at(&self.conversation, times.start)?.saturating_sub(1);
         let end = self.history.position_at(&self.conversation, times.end.saturating_add(1))?;
         let (mut left, mut all, mut within) = (start..end, Vec::new(), 0);
-        let mut covered = None::<Range<u64>>;
+        let (mut covered, mut lines_read) = (None::<Range<u64>>, 0);
         for _ in 0..MAX_STEPS {
             let Page { messages, covered: seen, .. } =
                 self.history.page(&self.conversation, left.clone(), from, STEP)?;
@@ -155,6 +157,7 @@ impl Pager<'_> {
                     .then(|| self.viewer.late_notice(message, self.name, self.now_ms));
                 for timed in notice.into_iter().chain(self.viewer.timed_lines(message, self.name)) {
                     within += usize::from(times.contains(&timed.time_ms));
+                    lines_read += timed.lines.len();
                     all.push((message.position, timed));
                 }
             }
@@ -164,7 +167,7 @@ impl Pager<'_> {
             left = if from == End::Oldest { seen.end..left.end } else { left.start..seen.start };
             let before = covered.unwrap_or(seen.clone());
             covered = Some(before.start.min(seen.start)..before.end.max(seen.end));
-            if within >= limit {
+            if within >= limit || lines_read >= MAX_BATCHED_LINES {
                 break;
             }
         }

@@ -143,3 +143,34 @@ fn a_much_older_line_within_a_replay_gets_a_notice_of_its_own() {
     alice.expect(":older");
     assert_eq!(alice.seen("written earlier").len(), 2);
 }
+
+/// Each takes 64 lines.
+fn tall_messages(count: usize) -> Vec<Event> {
+    chain(1, (0..count).map(|n| content("#dev", "bob", &format!("{}end {n}.", "a\n".repeat(63)))))
+}
+
+#[test]
+fn a_page_of_tall_multiline_batches_ends_early_and_the_next_goes_on_from_there() {
+    let node = node_holding(Config::default(), &tall_messages(200));
+    let alice = node.irc_with_caps("alice", &format!("{FETCHES} draft/multiline")).join("#dev");
+    let ends = |lines: &[Line]| words(lines).iter().filter(|it| it.starts_with("end ")).count();
+    let page = |request: &str| {
+        let lines = page(&alice, request).into_iter();
+        lines.filter(|line| line.params.len() > 1).collect::<Vec<_>>()
+    };
+    let newest = page("LATEST #dev * 1000");
+    assert!((100..200).contains(&ends(&newest)), "{}", ends(&newest));
+    let first = newest.iter().find(|line| line.verb == "BATCH").unwrap();
+    let rest = page(&format!("BEFORE #dev {} 1000", references(first)[0]));
+    assert_eq!(ends(&newest) + ends(&rest), 200);
+}
+
+#[test]
+fn a_backlog_of_tall_messages_is_written_in_parts() {
+    let node = node_holding(Config::default(), &tall_messages(100));
+    node.irc("bob").join("#dev").expect("end 99.");
+    let mut alice = Passive::join(&node, "alice", "#dev");
+    let first_part = alice.read_until("seen-1");
+    assert!(first_part.concat().len() < 140 << 10, "{} lines", first_part.len());
+    alice.read_until("end 99.");
+}
