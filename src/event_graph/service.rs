@@ -256,26 +256,34 @@ impl EventGraph {
                 }
             }
             Action::Verify(peer, dag, events) => {
-                smol::spawn(Self::verify(self.this.clone(), peer, dag, events)).detach()
+                if let Some(channel) = channels.get(&peer).cloned() {
+                    smol::spawn(Self::verify(self.this.clone(), channel, dag, events)).detach();
+                }
             }
             Action::Signal(signal) => self.signal_pub.notify(signal),
         }
     }
 
-    async fn verify(
+    /// It ends with the connection, since the events then count against no budget.
+    pub(super) async fn verify(
         this: Weak<Self>,
-        peer: PeerId,
+        channel: ChannelPtr,
         dag: DagId,
         events: Vec<(Arc<EventPut>, Route)>,
     ) {
         let Some(this) = this.upgrade() else { return };
         let Some(admission) = this.admission.clone() else { return };
-        let check =
-            move || events.iter().map(|(put, route)| admission.check(dag, put, *route)).collect();
+        let (peer, count) = (PeerId::from(&channel), events.len());
+        let check = move || {
+            let wanted = events.iter().take_while(|_| !channel.is_stopped());
+            wanted.map(|(put, route)| admission.check(dag, put, *route)).collect()
+        };
         let verdicts: Vec<_> = smol::unblock(check).await;
         let admitted: Vec<_> = verdicts.iter().map(|verdict| verdict.admit).collect();
         this.with_engine(|engine| {
-            engine.verified(peer, &admitted);
+            if admitted.len() == count {
+                engine.verified(peer, &admitted);
+            }
             for content in verdicts.into_iter().filter_map(|verdict| verdict.announce) {
                 if let Err(error) = engine.publish_static(content) {
                     warn!("Cannot publish on the static DAG: {error}");

@@ -235,6 +235,34 @@ fn a_refused_proof_is_invalid_and_a_missing_one_is_a_strike() {
     assert_eq!(pair.answer(&with_blob(b"good")), HAS_NEW);
 }
 
+/// Hangs up on a peer as it judges an event, and counts those.
+#[derive(Default)]
+struct Bouncer {
+    channel: Mutex<Option<ChannelPtr>>,
+    checks: Mutex<usize>,
+}
+
+impl Admission for Bouncer {
+    fn check(&self, _: DagId, _: &EventPut, _: Route) -> Verdict {
+        self.channel.lock().take().inspect(|channel| channel.stop());
+        *self.checks.lock() += 1;
+        Verdict { admit: true, announce: None }
+    }
+
+    fn recall(&self, _: DagId, _: &EventPut) {}
+}
+
+#[test]
+fn the_events_of_a_peer_that_has_left_are_judged_no_further() {
+    let bouncer = Arc::<Bouncer>::default();
+    let pair = Pair::with(NodeOptions { admission: Some(bouncer.clone()), ..Default::default() });
+    *bouncer.channel.lock() = Some(pair.to_sender.clone());
+    let events = vec![(Arc::new(put_of(&pair.fresh("proved"))), Route::Put); 10];
+    let (graph, dag) = (Arc::downgrade(&pair.receiver.graph), Slot::at(pair.net.now_ms()).into());
+    smol::block_on(EventGraph::verify(graph, pair.to_sender.clone(), dag, events));
+    assert_eq!(*bouncer.checks.lock(), 1);
+}
+
 #[test]
 fn missing_parents_are_fetched_or_the_answer_is_busy() {
     let pair = Pair::new();
