@@ -4,8 +4,6 @@
 //! fetching the parents of those before. So an event goes to it directly only while it is fresh
 //! and its parents are there. Anything else goes below a fresh descendant, a step at a time.
 
-use std::collections::HashMap;
-
 use rand::Rng;
 
 use super::candidate::Candidate;
@@ -28,8 +26,6 @@ const CARRIER_DELAY_MS: u64 = 2000;
 const CARRIERS_A_MINUTE: u32 = 30;
 /// Gathers the events of a burst into one push.
 const GATHER_MS: u64 = 250;
-/// How many of the lowest events that the peer lacks are looked at for one plan.
-const MAX_PLANNED: usize = 4096;
 const MAX_BACKOFF_MS: u64 = 120_000;
 
 /// What one legacy peer has been sent. Every [`Index`] here is one of the open slot.
@@ -206,32 +202,37 @@ impl Push {
         let Some(dag) = cx.shared.graph.dag(cx.shared.open) else {
             return Plan::Direct(Vec::new());
         };
-        let mut lacking = dag.beyond(&self.assumed, View::Servable, MAX_PLANNED);
-        let is_cut = lacking.len() == MAX_PLANNED;
-        lacking.retain(|&(index, ..)| !self.will_hold(cx, index));
-        // A carrier says nothing, so the peer needs one only as the ancestor of a real event, which
-        // may lie beyond the list.
-        let real = lacking.iter().filter(|(.., node)| is_cut || !node.carrier);
-        let needed = dag.ancestry(real.map(|&(_, id, _)| id));
+        // Not collected: the peer can claim to lack a whole slot, as often as it likes.
+        let lacking = || {
+            let servable = dag.iter().filter(|(.., node)| View::Servable.shows(node));
+            servable.filter(|&(index, ..)| !self.will_hold(cx, index))
+        };
+        // A carrier says nothing, so the peer needs one only as the ancestor of a real event.
+        let needed =
+            dag.ancestry(lacking().filter(|(.., node)| !node.carrier).map(|(_, id, _)| id));
         let is_needed = |index| needed.contains(index) && !self.will_hold(cx, index);
         // A large event may be over the budget, so the peer is made to fetch it like an old one.
         let can_be_put =
             |node: &Node| !node.is_large() && cx.conn.accepts_stamp(node.timestamp, cx.now());
-        let wanted: Vec<_> = lacking.iter().filter(|(index, ..)| is_needed(*index)).collect();
+        let wanted = lacking().filter(|&(index, ..)| is_needed(index));
+        let mut wanted: Vec<_> = wanted.take(most_puts + 1).collect();
         if wanted.len() <= most_puts && wanted.iter().all(|(.., node)| can_be_put(node)) {
-            return Plan::Direct(wanted.iter().map(|&&(index, ..)| index).collect());
+            wanted.sort_by_key(|&(_, id, node)| (node.layer, id));
+            return Plan::Direct(wanted.iter().map(|&(index, ..)| index).collect());
         }
-        let mut depths = HashMap::new();
-        for (index, _, node) in &lacking {
-            let below = node.parents().filter_map(|parent| depths.get(&parent).copied()).max();
-            depths.insert(*index, below.unwrap_or(0u32) + 1);
+        // By index: how many layers the peer lacks, up to each event.
+        let mut depths = vec![0u8; dag.len() + 1];
+        for (index, _, node) in lacking() {
+            let below = node.parents().map(|parent| depths[parent as usize]).max();
+            depths[index as usize] = below.unwrap_or(0).saturating_add(1);
         }
-        let depth = |index| depths.get(&index).copied().unwrap_or(0);
-        let descendants = lacking.iter().filter(|&&(index, _, node)| {
+        let depth = |index: Index| u32::from(depths[index as usize]);
+        let descendants = lacking().filter(|&(index, _, node)| {
             let helps = is_needed(index) || node.parents().any(is_needed);
             helps && depth(index) <= STEP_LAYERS + 1 && can_be_put(node)
         });
-        if let Some(&(index, ..)) = descendants.max_by_key(|&&(index, ..)| depth(index)) {
+        let deepest = descendants.max_by_key(|&(index, id, node)| (depth(index), node.layer, id));
+        if let Some((index, ..)) = deepest {
             return Plan::Step(index);
         }
         let is_in_step = |index, _: &Node| is_needed(index) && depth(index) <= STEP_LAYERS;

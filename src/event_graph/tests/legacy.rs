@@ -209,3 +209,27 @@ fn its_tips_are_evidence_for_our_event_and_the_ancestors() {
         );
     }
 }
+
+#[test]
+fn chat_is_pushed_past_a_wide_flood_that_the_peer_lacks() {
+    let mut rig = Rig::new(synced());
+    let old = |n: u64| rig.genesis().child(START_MS - 120_000, n.to_string());
+    let mut events: Vec<_> = (0..10_000).map(old).collect();
+    let line = events[0].child(START_MS, "line");
+    events.push(line.clone());
+    rig.hold(&events);
+    rig.meet(PEER, legacy());
+    rig.pass(2000);
+    assert_eq!(rig.puts(PEER), [line]);
+}
+
+#[test]
+fn no_carrier_is_made_for_carriers_alone() {
+    let mut rig = Rig::new(synced());
+    let child = |parent: &Event| Some(parent.child(START_MS - 120_000, CARRIER_CONTENT));
+    let carriers = std::iter::successors(child(&rig.genesis()), child);
+    rig.hold(&carriers.take(10_000).collect::<Vec<_>>());
+    rig.meet(PEER, legacy());
+    rig.pass(5000);
+    assert_eq!(rig.puts(PEER), []);
+}

@@ -291,7 +291,7 @@ fn a_large_tip_is_not_read_for_a_link_that_cannot_take_it() {
 }
 
 #[test]
-fn a_legacy_peer_that_lacks_a_large_slot_has_only_its_start_listed() {
+fn a_legacy_peer_that_lacks_a_large_slot_has_it_pushed_without_a_list_of_it() {
     let mut rig = Rig::new(synced());
     // They look like carriers, which need no pushing unless something builds on them.
     let child = |parent: &Event| Some(parent.child(START_MS - 120_000, CARRIER_CONTENT));
