@@ -6,6 +6,8 @@ pub(super) const MAX_CHANNELS: usize = 256;
 pub(super) const MAX_NAMES_TARGETS: usize = 10;
 /// The most lines in a page of history.
 pub(super) const MAX_PAGE_LINES: usize = 1000;
+/// What is announced to a client for which a whole multiline batch counts as one of those.
+pub(super) const MAX_PAGE_BATCHES: usize = 100;
 pub(super) const MAX_TARGETS: usize = 4;
 pub(super) const MAX_TOPIC_BYTES: usize = 390;
 pub(super) const MAX_USER_BYTES: usize = 64;

@@ -118,11 +118,14 @@ impl Viewer<'_> {
         }
     }
 
+    pub fn takes_multiline(self) -> bool {
+        self.caps.has(Cap::Multiline) && self.caps.has(Cap::Batch)
+    }
+
     /// `text` in lines that begin like `start`: each by itself, or all in one batch.
     fn spoken(self, start: &Line, text: &str) -> Vec<Vec<Line>> {
         let pieces = safe_pieces(text, start.room());
-        let may_batch = self.caps.has(Cap::Multiline) && self.caps.has(Cap::Batch);
-        if !may_batch || pieces.len() < 2 || Speech::of(text).action {
+        if !self.takes_multiline() || pieces.len() < 2 || Speech::of(text).action {
             let shown = pieces.into_iter().filter(|piece| !piece.text.is_empty());
             return shown.map(|piece| vec![start.clone().text(piece.text)]).collect();
         }

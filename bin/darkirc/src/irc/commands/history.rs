@@ -19,8 +19,9 @@ use crate::timestamp::{format_time, parse_timestamp};
 const STEP: usize = 32;
 /// A page ends early only after some 100,000 messages that the client is not to see.
 const MAX_STEPS: usize = 3200;
-/// Or once its multiline batches, which count as one line each, have this many in all.
-const MAX_BATCHED_LINES: usize = 8000;
+/// Or once its multiline batches, which count as one line each, have this many in all. A page of
+/// the announced size never does.
+const MAX_BATCHED_LINES: usize = 9000;
 
 /// A line, and the position of its message.
 type Placed = (u64, Timed);

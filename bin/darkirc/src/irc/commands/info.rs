@@ -52,6 +52,7 @@ pub(super) fn welcome(context: &mut Context<'_>) {
 
 fn isupport(context: &mut Context<'_>) {
     let (names, targets) = (limits::MAX_NAMES_TARGETS, limits::MAX_TARGETS);
+    let has_batches = context.client.viewer().takes_multiline();
     let tokens = format!(
         "AWAYLEN={} CASEMAPPING=ascii CHANLIMIT=#:{} CHANMODES=b,,,ns CHANNELLEN={MAX_NAME_BYTES} CHANTYPES=# \
          CHATHISTORY={} CLIENTTAGDENY=*,-draft/react,-draft/reply,-draft/unreact,-reply MONITOR={} \
@@ -59,7 +60,7 @@ fn isupport(context: &mut Context<'_>) {
          PREFIX= SILENCE={} TARGMAX=JOIN:,PART:,NAMES:{names},PRIVMSG:{targets},NOTICE:{targets},WHOIS:1 TOPICLEN={} USERLEN={}",
         limits::MAX_AWAY_BYTES,
         limits::MAX_CHANNELS,
-        limits::MAX_PAGE_LINES,
+        if has_batches { limits::MAX_PAGE_BATCHES } else { limits::MAX_PAGE_LINES },
         limits::MAX_MONITORED,
         limits::MAX_SILENCED,
         limits::MAX_TOPIC_BYTES,

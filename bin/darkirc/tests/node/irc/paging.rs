@@ -150,7 +150,7 @@ fn tall_messages(count: usize) -> Vec<Event> {
 }
 
 #[test]
-fn a_page_of_tall_multiline_batches_ends_early_and_the_next_goes_on_from_there() {
+fn a_page_of_tall_multiline_batches_is_full_up_to_the_announced_limit_and_skips_none_beyond() {
     let node = node_holding(Config::default(), &tall_messages(200));
     let alice = node.irc_with_caps("alice", &format!("{FETCHES} draft/multiline")).join("#dev");
     let ends = |lines: &[Line]| words(lines).iter().filter(|it| it.starts_with("end ")).count();
@@ -158,6 +158,9 @@ fn a_page_of_tall_multiline_batches_ends_early_and_the_next_goes_on_from_there()
         let lines = page(&alice, request).into_iter();
         lines.filter(|line| line.params.len() > 1).collect::<Vec<_>>()
     };
+    alice.expect(" CHATHISTORY=100 ");
+    node.irc_with_caps("bob", FETCHES).expect(" CHATHISTORY=1000 ");
+    assert_eq!(ends(&page("LATEST #dev * 100")), 100);
     let newest = page("LATEST #dev * 1000");
     assert!((100..200).contains(&ends(&newest)), "{}", ends(&newest));
     let first = newest.iter().find(|line| line.verb == "BATCH").unwrap();
