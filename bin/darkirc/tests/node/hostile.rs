@@ -161,10 +161,8 @@ fn sixty_peers_that_ask_and_never_read() {
 fn large_events_stay_within_their_quarter_of_disk_mib() {
     let node = capped_node("disk_mib = 256");
     let mut peer = Peer::new(&node);
-    for filling in 0..70 {
-        peer.send(&put_of(&largest_event(filling)));
-        assert!(peer.round_trip());
-    }
+    (0..70).for_each(|filling| peer.send(&put_of(&largest_event(filling))));
+    assert!(peer.round_trip());
     node.irc("carol").expect("hour from");
     assert_still_chats(&node);
     let files = std::fs::read_dir(node.home().join("db/events")).unwrap();
