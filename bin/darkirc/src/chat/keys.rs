@@ -35,9 +35,14 @@ fn parse(text: &str) -> Result<Zeroizing<[u8; 32]>, KeyError> {
 pub struct SecretKey(Zeroizing<[u8; 32]>);
 
 impl SecretKey {
-    /// A new random key.
+    /// A new random key. It is none that could be taken for a public key in the wrong field.
     pub fn generate() -> Self {
-        Self(Zeroizing::new(crypto_box::SecretKey::generate(&mut OsRng).to_bytes()))
+        loop {
+            let key = Self(Zeroizing::new(crypto_box::SecretKey::generate(&mut OsRng).to_bytes()));
+            if !key.looks_public() {
+                return key;
+            }
+        }
     }
 
     /// The key to give to a contact.
@@ -141,5 +146,15 @@ impl FromStr for PublicKey {
 impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&bs58::encode(self.0.as_bytes()).into_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_secret_never_looks_like_a_public_key() {
+        assert!((0..500).all(|_| !SecretKey::generate().looks_public()));
     }
 }
