@@ -75,9 +75,12 @@ impl Engine {
     }
 
     /// Whether two dialled peers hold an event, or there are not two. A peer that gave it to this node
-    /// alone would otherwise know the node by the answer. `None` if the graph no longer has it.
+    /// alone would otherwise know the node by the answer. `None` if it has expired.
     pub fn may_answer(&self, slot: Slot, id: &EventId) -> Option<bool> {
-        let index = self.shared.graph.index_of(slot, id)?;
+        let Some(index) = self.shared.graph.index_of(slot, id) else {
+            // A crash can take an event that was not synced, and peers then bring it again.
+            return (slot >= self.shared.oldest_slot()).then_some(false);
+        };
         let (mut dialled, mut holders) = (BTreeSet::new(), BTreeSet::new());
         for conn in self.active_peers().map(|peer| &peer.conn).filter(|it| !it.profile.inbound) {
             dialled.insert(conn.identity.name());

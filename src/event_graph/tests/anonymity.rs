@@ -284,3 +284,12 @@ fn without_rate_limits_a_blob_cannot_tag_the_node() {
         Some(GraphMessage::EventRep(served))
     );
 }
+
+/// A kill can take an event that is not synced, and leave what the node has noted about it.
+#[test]
+fn an_answer_waits_for_an_event_that_peers_can_still_bring() {
+    let rig = Rig::new(synced());
+    let (open, id) = (rig.engine.open_slot(), EventId([1; 32]));
+    assert_eq!(rig.engine.may_answer(open.back(23), &id), Some(false));
+    assert_eq!(rig.engine.may_answer(open.back(24), &id), None);
+}
