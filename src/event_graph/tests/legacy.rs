@@ -226,9 +226,7 @@ fn chat_is_pushed_past_a_wide_flood_that_the_peer_lacks() {
 #[test]
 fn no_carrier_is_made_for_carriers_alone() {
     let mut rig = Rig::new(synced());
-    let child = |parent: &Event| Some(parent.child(START_MS - 120_000, CARRIER_CONTENT));
-    let carriers = std::iter::successors(child(&rig.genesis()), child);
-    rig.hold(&carriers.take(10_000).collect::<Vec<_>>());
+    rig.hold(&chain_of(CARRIER_CONTENT, &rig.genesis(), START_MS - 120_000, 10_000));
     rig.meet(PEER, legacy());
     rig.pass(5000);
     assert_eq!(rig.puts(PEER), []);

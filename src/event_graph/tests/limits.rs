@@ -76,8 +76,7 @@ fn statuses_do_not_pile_up_behind_a_stuck_disk() {
 
 /// Events of the largest size that is kept, each the child of the one before.
 fn large(parent: &Event, count: usize) -> Vec<Event> {
-    let child = |parent: &Event| Some(parent.child(START_MS, vec![1; MAX_CONTENT_BYTES]));
-    std::iter::successors(child(parent), child).take(count).collect()
+    chain_of(&vec![1; MAX_CONTENT_BYTES], parent, START_MS, count)
 }
 
 #[test]
@@ -294,9 +293,7 @@ fn a_large_tip_is_not_read_for_a_link_that_cannot_take_it() {
 fn a_legacy_peer_that_lacks_a_large_slot_has_it_pushed_without_a_list_of_it() {
     let mut rig = Rig::new(synced());
     // They look like carriers, which need no pushing unless something builds on them.
-    let child = |parent: &Event| Some(parent.child(START_MS - 120_000, CARRIER_CONTENT));
-    let mut events: Vec<_> =
-        std::iter::successors(child(&rig.genesis()), child).take(40_000).collect();
+    let mut events = chain_of(CARRIER_CONTENT, &rig.genesis(), START_MS - 120_000, 40_000);
     events.push(events.last().unwrap().child(START_MS - 120_000, "line"));
     rig.hold(&events);
     let counted = allocation_counter::measure(|| {

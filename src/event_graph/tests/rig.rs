@@ -33,10 +33,13 @@ pub fn tips(events: &[&Event]) -> Tips {
 
 /// `count` events, each the child of the one before.
 pub fn chain(parent: &Event, timestamp: u64, count: usize) -> Vec<Event> {
-    let first = parent.child(timestamp, "link");
-    std::iter::successors(Some(first), |parent| Some(parent.child(timestamp, "link")))
-        .take(count)
-        .collect()
+    chain_of(b"link", parent, timestamp, count)
+}
+
+/// The same, each with this `content`.
+pub fn chain_of(content: &[u8], parent: &Event, timestamp: u64, count: usize) -> Vec<Event> {
+    let child = |parent: &Event| Some(parent.child(timestamp, content));
+    std::iter::successors(child(parent), child).take(count).collect()
 }
 
 pub struct Rig {
